@@ -1,0 +1,248 @@
+package events
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/shopspring/decimal"
+)
+
+// HeaderBookedAt holds, in RFC 3339, when an imported event first entered a usage stream.
+const HeaderBookedAt = "Sandmeter-Booked-At"
+
+// MaxQuantity bounds the size of any one amount or duration in the usage
+// stream. As money it is a trillion dollars, so anything beyond it is a fault.
+const MaxQuantity = 1_000_000_000_000_000_000
+
+// Billable is a valid event of the usage stream. Exactly one of Reading and Adjustment is set.
+type Billable struct {
+	Reading    *Reading
+	Adjustment *Adjustment
+	// Time is the envelope's. It is set on every adjustment.
+	Time time.Time
+}
+
+// DecodeUsage reads an event of the usage stream. Whatever it accepts, the
+// ledger can store. It refuses no more than it must, since a refused event is a
+// charge not made: readings that merely do not add up show in the ledger's gaps.
+func DecodeUsage(body []byte) (Billable, error) {
+	// encoding/json would replace the bad bytes, and so charge a user who does not exist.
+	if !utf8.Valid(body) {
+		return Billable{}, errors.New("the event is not valid UTF-8")
+	}
+	var event struct {
+		Envelope
+		Data struct {
+			Reading
+			USDPerHour price `json:"usd_per_hour"`
+		} `json:"data"`
+	}
+	err := json.Unmarshal(body, &event)
+	switch {
+	case event.Type == TypeAdjustment:
+		return decodeAdjustment(body)
+	case err != nil:
+		return Billable{}, unreadable(err)
+	}
+	if err := event.validate(); err != nil {
+		return Billable{}, err
+	}
+	r := &event.Data.Reading
+	r.Provider, r.USDPerHour = strings.ToLower(r.Provider), string(event.Data.USDPerHour)
+	if err := r.validate(); err != nil {
+		return Billable{}, err
+	}
+	return Billable{Reading: r, Time: event.Time}, nil
+}
+
+func decodeAdjustment(body []byte) (Billable, error) {
+	var event AdjustmentEvent
+	if err := json.Unmarshal(body, &event); err != nil {
+		return Billable{}, unreadable(err)
+	}
+	a := &event.Data
+	a.ID, a.Origin, a.Provider = cmp.Or(a.ID, event.ID), cmp.Or(a.Origin, OriginManual), strings.ToLower(a.Provider)
+	var p problems
+	p.moment("time", event.Time)
+	if err := cmp.Or(event.validate(), a.Validate(), p.plainErr()); err != nil {
+		return Billable{}, err
+	}
+	return Billable{Adjustment: a, Time: event.Time}, nil
+}
+
+// Digest is equal for two events exactly when they say the same. Spelling, time
+// zones, unknown fields and the envelope do not count.
+func (b Billable) Digest() [sha256.Size]byte {
+	var canonical struct {
+		Reading    Reading
+		Adjustment Adjustment
+	}
+	if r := &canonical.Reading; b.Reading != nil {
+		*r = *b.Reading
+		r.From, r.To, r.Entries = r.From.UTC(), r.To.UTC(), append([]Entry{}, r.Entries...)
+		if rate, err := decimal.NewFromString(r.USDPerHour); err == nil {
+			r.USDPerHour = rate.String()
+		}
+	} else {
+		a := &canonical.Adjustment
+		*a = *b.Adjustment
+		a.From, a.To, a.Origin = a.From.UTC(), a.To.UTC(), cmp.Or(a.Origin, OriginManual)
+	}
+	encoded, _ := json.Marshal(canonical) // only a year beyond 9999 fails, and validation refuses that
+	return sha256.Sum256(encoded)
+}
+
+// NATSSubject is where the event belongs in the usage stream.
+func (b Billable) NATSSubject() string {
+	if b.Adjustment != nil {
+		return AdjustmentSubject(b.Adjustment.ID)
+	}
+	return UsageSubject(b.Reading.Provider, strings.Map(func(r rune) rune {
+		if isWordChar(r) || r == '-' {
+			return r
+		}
+		return '_'
+	}, b.Reading.SandboxID))
+}
+
+// price is a decimal written as a JSON string or number.
+type price string
+
+func (p *price) UnmarshalJSON(raw []byte) error {
+	switch {
+	case bytes.ContainsRune(raw, '\\'):
+		return json.Unmarshal(raw, (*string)(p))
+	case string(raw) != "null":
+		*p = price(bytes.Trim(raw, `"`))
+	}
+	return nil
+}
+
+func unreadable(err error) error {
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		// The path names embedded Go types too, which alone start with a capital.
+		path := slices.DeleteFunc(strings.Split(wrong.Field, "."), func(s string) bool { return s != strings.ToLower(s) })
+		return fmt.Errorf("%s cannot be the JSON %.60s", cmp.Or(strings.Join(path, "."), "the event"), wrong.Value)
+	}
+	if wrong, ok := errors.AsType[*time.ParseError](err); ok {
+		return fmt.Errorf("times must be in RFC 3339, got %.40q", wrong.Value)
+	}
+	return fmt.Errorf("the event cannot be read as JSON: %.200s", err)
+}
+
+func (e *Envelope) validate() error {
+	var p problems
+	if e.Type != TypeUsage && e.Type != TypeAdjustment {
+		p.addf("type must be %s or %s, got %.40q", TypeUsage, TypeAdjustment, e.Type)
+	}
+	if e.SpecVersion != "1.0" {
+		p.addf("specversion must be 1.0, got %.40q", e.SpecVersion)
+	}
+	if hasNUL(e.ID) || hasNUL(e.Source) || hasNUL(e.Subject) {
+		p.addf("id, source and subject must not hold a NUL byte")
+	}
+	return p.plainErr()
+}
+
+func (r *Reading) validate() error {
+	var p problems
+	p.id("provider", r.Provider)
+	p.name("sandbox_id", r.SandboxID, true)
+	p.name("user_id", r.UserID, true)
+	p.between("seq", &r.Seq, 1, math.MaxInt64)
+	if r.State != StateRunning && r.State != StatePaused && r.State != StateDestroyed {
+		p.addf("state must be running, paused or destroyed, got %.40q", r.State)
+	}
+	p.period(r.From, r.To)
+	p.between("vcpus", new(int64(r.VCPUs)), 0, math.MaxInt32)
+	p.between("memory_mb", new(int64(r.MemoryMB)), 0, math.MaxInt32)
+	if r.USDPerHour != "" && !validPrice(r.USDPerHour) {
+		p.addf("usd_per_hour must be a decimal such as 0.1089, got %.40q", r.USDPerHour)
+	}
+	for _, e := range r.Entries {
+		if e.Kind != KindCompute && e.Kind != KindIdle && e.Kind != KindCorrection && e.Kind != KindTrueUp {
+			p.addf("kind must be compute, idle, correction or true_up, got %.40q", e.Kind)
+		}
+		p.name("session_id", e.SessionID, false)
+		p.quantity("running_ms", e.RunningMS)
+		p.quantity("amount_micros", int64(e.AmountMicros))
+		p.storableLabels(e.Labels)
+	}
+	p.quantity("total_running_ms", r.TotalRunningMS)
+	p.quantity("total_micros", int64(r.TotalMicros))
+	if r.ReportedMicros != nil {
+		p.quantity("reported_micros", int64(*r.ReportedMicros))
+	}
+	return p.plainErr()
+}
+
+// validPrice accepts digits with an optional fraction and a short exponent, all of which Postgres reads.
+func validPrice(s string) bool {
+	digits := func(s string) bool { return s != "" && strings.Trim(s, "0123456789") == "" }
+	if i := strings.IndexAny(s, "eE"); i >= 0 {
+		exponent := s[i+1:]
+		if strings.HasPrefix(exponent, "-") || strings.HasPrefix(exponent, "+") {
+			exponent = exponent[1:]
+		}
+		if !digits(exponent) || len(exponent) > 2 {
+			return false
+		}
+		s = s[:i]
+	}
+	whole, fraction, hasPoint := strings.Cut(s, ".")
+	return len(s) <= 100 && digits(whole) && (!hasPoint || digits(fraction))
+}
+
+func hasNUL(s string) bool { return strings.IndexByte(s, 0) >= 0 }
+
+// plainErr is for what is not a command, and so has no error code.
+func (p *problems) plainErr() error {
+	if len(*p) == 0 {
+		return nil
+	}
+	return errors.New(strings.Join(*p, "; "))
+}
+
+// name checks text that the ledger indexes, which limits its length.
+func (p *problems) name(field, value string, required bool) {
+	if (required || value != "") && !ValidUserID(value) {
+		p.addf("%s must be 1 to %d bytes of text without control characters such as NUL, got %.40q", field, MaxUserIDBytes, value)
+	}
+}
+
+func (p *problems) quantity(field string, value int64) {
+	p.between(field, &value, -MaxQuantity, MaxQuantity)
+}
+
+func (p *problems) moment(field string, t time.Time) {
+	if year := t.UTC().Year(); year < 1970 || year > 9999 {
+		p.addf("%s must be a time in the years 1970 to 9999", field)
+	}
+}
+
+func (p *problems) period(from, to time.Time) {
+	p.moment("from", from)
+	p.moment("to", to)
+	if to.Before(from) {
+		p.addf("to must not be before from")
+	}
+}
+
+func (p *problems) storableLabels(l Labels) {
+	for key, value := range l {
+		if hasNUL(key) || hasNUL(value) || !utf8.ValidString(key) || !utf8.ValidString(value) {
+			// It names no key: map order would make the reason differ from one replay to the next.
+			p.addf("labels must be UTF-8 text without a NUL byte")
+			return
+		}
+	}
+}

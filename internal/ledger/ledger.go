@@ -1,0 +1,90 @@
+// Package ledger is Sandmeter's SQL: it stores the usage stream in Postgres
+// and reads it back.
+//
+// Invariants:
+//   - Rows and the stream position that covers them commit together, and only
+//     from the position at which their writer started. See [Ledger.Begin].
+//   - One event is settled under each key. The first in the stream wins, and
+//     one that differs from it is rejected.
+//   - An entry's amount never changes. Its booked_at moves only back, and only
+//     when an import shows that the same event was booked earlier.
+//   - Every sum is written in the transaction that writes its entries.
+//
+// period_start and period_end are when usage happened, by the consumer's clock.
+// booked_at is when its event first entered a stream, by the NATS server's.
+package ledger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+)
+
+// applicationName marks our connections, the only ones that we ever end.
+const applicationName = "sandmeter-settler"
+
+// Ledger is the database. It is safe for concurrent use.
+type Ledger struct {
+	pool *pgxpool.Pool
+}
+
+// Open prepares connections to the database at url, and makes none yet. Follow
+// it with [Ledger.Migrate] to write, or with [Ledger.Ready] only to read.
+func Open(ctx context.Context, url string) (*Ledger, error) {
+	if url == "" {
+		return nil, errors.New("set DATABASE_URL, for example to postgres://user:password@localhost:5432/sandmeter")
+	}
+	cfg, err := pgxpool.ParseConfig(url)
+	if err != nil {
+		// The parser's message can repeat the password.
+		return nil, errors.New("DATABASE_URL is not a Postgres URL such as postgres://user:password@localhost:5432/sandmeter, or names a file that cannot be read")
+	}
+	if cfg.ConnConfig.ConnectTimeout == 0 {
+		cfg.ConnConfig.ConnectTimeout = 10 * time.Second
+	}
+	cfg.ConnConfig.RuntimeParams["application_name"] = applicationName
+	cfg.ConnConfig.RuntimeParams["client_encoding"] = "UTF8"
+	pool, err := pgxpool.NewWithConfig(ctx, cfg)
+	if err != nil {
+		return nil, fmt.Errorf("open the ledger: %w", err)
+	}
+	return &Ledger{pool: pool}, nil
+}
+
+// Close waits for queries in progress and closes the connections.
+func (l *Ledger) Close() { l.pool.Close() }
+
+// Health is what an operator watches.
+type Health struct {
+	// Gaps and Rejected count the rows of ledger.gaps and ledger.rejected_events.
+	Gaps, Rejected int64
+}
+
+// Health costs in proportion to the faults that it counts, not to the ledger's size.
+func (l *Ledger) Health(ctx context.Context) (Health, error) {
+	var h Health
+	err := l.pool.QueryRow(ctx, `SELECT (SELECT count(*) FROM ledger.gaps), (SELECT count(*) FROM ledger.rejected_events)`).
+		Scan(&h.Gaps, &h.Rejected)
+	if err != nil {
+		return Health{}, fmt.Errorf("count gaps and rejected events: %w", err)
+	}
+	return h, nil
+}
+
+// The SQLSTATEs that we act on.
+const (
+	sqlUndefinedTable   = "42P01"
+	sqlUndefinedSchema  = "3F000"
+	sqlLockNotAvailable = "55P03"
+)
+
+func sqlState(err error) string {
+	if pg, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return pg.Code
+	}
+	return ""
+}

@@ -1,0 +1,271 @@
+package ledger
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/sandmeter/sandmeter/internal/events"
+)
+
+// The schemas that a writer can fill. A rebuild makes temporary tables under the live ones' names.
+const (
+	liveSchema    = "ledger."
+	scratchSchema = "pg_temp."
+)
+
+// allowChanges lifts the append-only triggers until the transaction ends.
+const allowChanges = `SET LOCAL sandmeter.rebuilding = on`
+
+// Outcome is what became of the records of one batch.
+type Outcome struct {
+	Settled  int
+	Rejected []Rejection
+	// repeats are the events that were already there.
+	repeats keyColumns
+}
+
+// Repeats counts the records that were dropped because their event was already settled.
+func (o Outcome) Repeats() int { return len(o.repeats.seqs) }
+
+// Rejection is a record that went to ledger.rejected_events.
+type Rejection struct {
+	*Record
+	Reason string
+}
+
+// writer turns records into rows. Settling and replay both use it, so they cannot disagree.
+type writer struct {
+	tx     pgx.Tx
+	schema string
+	// highest is the last seq of each sandbox met since the last flush. A reading above it needs no lookup.
+	highest map[sandboxKey]int64
+	sums    pendingSums
+
+	eventRows, entryRows copyBuffer
+}
+
+func newWriter(tx pgx.Tx, schema string) writer {
+	return writer{tx: tx, schema: schema, highest: map[sandboxKey]int64{}, sums: newPendingSums()}
+}
+
+// booking is the event that holds a key.
+type booking struct {
+	key  eventKey
+	body []byte
+	// event is empty for one that was read from the database, until a repeat proves it.
+	event events.Billable
+	at    time.Time
+	// storedAt is the booked_at that the database has, if it has the event.
+	storedAt time.Time
+}
+
+// Add settles a batch of records, which must be in stream order.
+func (w *writer) Add(ctx context.Context, records []Record) (Outcome, error) {
+	held, err := w.findSettled(ctx, records)
+	if err != nil {
+		return Outcome{}, fmt.Errorf("look for repeats: %w", err)
+	}
+	fresh, outcome := classify(records, held)
+	outcome.Settled = len(fresh)
+	if err := w.insert(ctx, fresh); err != nil {
+		return Outcome{}, err
+	}
+	if err := w.rebook(ctx, held); err != nil {
+		return Outcome{}, fmt.Errorf("restore imported booking times: %w", err)
+	}
+	if err := w.reject(ctx, outcome.Rejected); err != nil {
+		return Outcome{}, fmt.Errorf("store rejected events: %w", err)
+	}
+	if len(w.highest)+len(w.sums.grains) > maxPendingSums {
+		return outcome, w.flush(ctx)
+	}
+	return outcome, nil
+}
+
+// classify decides each record's fate, given the events that hold keys so far, and adds new ones to held.
+func classify(records []Record, held map[eventKey]*booking) (fresh []*booking, outcome Outcome) {
+	for i := range records {
+		r := &records[i]
+		if r.Problem != nil {
+			outcome.Rejected = append(outcome.Rejected, Rejection{r, r.Problem.Error()})
+			continue
+		}
+		key := keyOf(r.Event)
+		first, taken := held[key]
+		switch {
+		case !taken:
+			held[key] = &booking{key: key, body: r.Body, event: r.Event, at: r.BookedAt()}
+			fresh = append(fresh, held[key])
+		case first.matches(r):
+			outcome.repeats.add(key)
+			if !r.FirstBooked.IsZero() && r.BookedAt().Before(first.at) {
+				first.at = r.BookedAt()
+			}
+		default:
+			outcome.Rejected = append(outcome.Rejected, Rejection{r, fmt.Sprintf("conflict: %s is already settled with a different body", key)})
+		}
+	}
+	return fresh, outcome
+}
+
+func (b *booking) matches(r *Record) bool {
+	if bytes.Equal(b.body, r.Body) {
+		b.event = r.Event
+		return true
+	}
+	event, err := events.DecodeUsage(b.body)
+	if err != nil {
+		return false
+	}
+	b.event = event
+	return event.Digest() == r.Event.Digest()
+}
+
+// findSettled fetches the events that already hold any of the records' keys.
+func (w *writer) findSettled(ctx context.Context, records []Record) (map[eventKey]*booking, error) {
+	if err := w.learnHighest(ctx, records); err != nil {
+		return nil, err
+	}
+	var doubtful keyColumns
+	for i := range records {
+		if records[i].Problem == nil {
+			if key := keyOf(records[i].Event); key.seq <= w.highest[key.sandboxKey] {
+				doubtful.add(key)
+			}
+		}
+	}
+	held := make(map[eventKey]*booking, len(records))
+	if len(doubtful.seqs) == 0 {
+		return held, nil
+	}
+	// LIMIT keeps the planner to one index probe per key, however stale its statistics.
+	rows, _ := w.tx.Query(ctx, `
+		SELECT k.name, k.provider, k.seq, e.booked_at, e.body
+		FROM unnest($1::text[], $2::text[], $3::bigint[]) AS k (name, provider, seq),
+		LATERAL (SELECT * FROM `+w.schema+`settled_events WHERE (name, provider, seq) = (k.name, k.provider, k.seq) LIMIT 1) e`,
+		doubtful.names, doubtful.providers, doubtful.seqs)
+	var b booking
+	_, err := pgx.ForEachRow(rows, []any{&b.key.name, &b.key.provider, &b.key.seq, &b.at, &b.body}, func() error {
+		held[b.key] = &booking{key: b.key, body: b.body, at: b.at, storedAt: b.at}
+		return nil
+	})
+	return held, err
+}
+
+// learnHighest asks the events' own index, not the sums, so that a damaged sum cannot hold up settling.
+func (w *writer) learnHighest(ctx context.Context, records []Record) error {
+	var unknown keyColumns
+	for i := range records {
+		if records[i].Problem != nil || records[i].Event.Reading == nil {
+			continue
+		}
+		key := keyOf(records[i].Event)
+		if _, known := w.highest[key.sandboxKey]; !known {
+			w.highest[key.sandboxKey] = 0
+			unknown.add(key)
+		}
+	}
+	if len(unknown.seqs) == 0 {
+		return nil
+	}
+	rows, _ := w.tx.Query(ctx, `
+		SELECT k.name, k.provider, e.seq
+		FROM unnest($1::text[], $2::text[]) AS k (name, provider),
+		LATERAL (SELECT seq FROM `+w.schema+`settled_events WHERE name = k.name AND provider = k.provider ORDER BY seq DESC LIMIT 1) e`,
+		unknown.names, unknown.providers)
+	var key eventKey
+	_, err := pgx.ForEachRow(rows, []any{&key.name, &key.provider, &key.seq}, func() error {
+		w.highest[key.sandboxKey] = key.seq
+		return nil
+	})
+	return err
+}
+
+func (w *writer) insert(ctx context.Context, fresh []*booking) error {
+	// In index order, neighbours share pages.
+	slices.SortFunc(fresh, func(a, b *booking) int {
+		return cmp.Or(strings.Compare(a.key.name, b.key.name), cmp.Compare(a.key.seq, b.key.seq))
+	})
+	var rows []entry
+	for _, b := range fresh {
+		w.eventRows.event(b.key, b.at, b.body)
+		rows = appendEntries(rows[:0], b.event, b.at)
+		for i := range rows {
+			w.entryRows.entry(&rows[i])
+			w.sums.addEntry(&rows[i], 1)
+		}
+		if b.event.Reading != nil {
+			w.highest[b.key.sandboxKey] = max(w.highest[b.key.sandboxKey], b.key.seq)
+			w.sums.addReading(b.key.sandboxKey, b.event.Reading)
+		}
+	}
+	if err := w.eventRows.send(ctx, w.tx, w.schema+eventColumns); err != nil {
+		return err
+	}
+	return w.entryRows.send(ctx, w.tx, w.schema+entryColumns)
+}
+
+// rebook moves events back to the time at which an import says that they were
+// first booked. That happens when a new stream got an event again, from a
+// consumer that had seen no acknowledgement, before the archive was imported.
+func (w *writer) rebook(ctx context.Context, held map[eventKey]*booking) error {
+	var batch pgx.Batch
+	for key, b := range held {
+		if !b.at.Before(b.storedAt) {
+			continue
+		}
+		if batch.Len() == 0 {
+			batch.Queue(allowChanges)
+		}
+		batch.Queue(`UPDATE `+w.schema+`settled_events SET booked_at = $4 WHERE (name, provider, seq) = ($1, $2, $3)`,
+			key.name, key.provider, key.seq, b.at)
+		batch.Queue(`UPDATE `+w.schema+`entry_rows SET booked_at = $4
+			WHERE (sandbox_id, provider, seq) = ($1, $2, $3) OR adjustment_id = $1 AND $2 = ''`,
+			key.name, key.provider, key.seq, b.at)
+		for _, row := range appendEntries(nil, b.event, b.storedAt) {
+			w.sums.addEntry(&row, -1)
+		}
+		for _, row := range appendEntries(nil, b.event, b.at) {
+			w.sums.addEntry(&row, 1)
+		}
+	}
+	if batch.Len() == 0 {
+		return nil
+	}
+	return w.tx.SendBatch(ctx, &batch).Close()
+}
+
+func (w *writer) reject(ctx context.Context, rejected []Rejection) error {
+	if len(rejected) == 0 {
+		return nil
+	}
+	var batch pgx.Batch
+	for _, r := range rejected {
+		// A message is met again when a restored stream is read from its start.
+		batch.Queue(`INSERT INTO `+w.schema+`rejections (stream_seq, stored_at, subject, reason, payload)
+			VALUES ($1, $2, $3, $4, coalesce($5, ''::bytea)) ON CONFLICT DO NOTHING`,
+			r.Seq, r.StoredAt(), storable(r.Subject), storable(r.Reason), r.Body)
+	}
+	return w.tx.SendBatch(ctx, &batch).Close()
+}
+
+// storable replaces what a text column cannot hold.
+func storable(s string) string {
+	return strings.ReplaceAll(strings.ToValidUTF8(s, "\ufffd"), "\x00", "\ufffd")
+}
+
+// flush writes the sums that have built up.
+func (w *writer) flush(ctx context.Context) error {
+	if err := w.sums.write(ctx, w.tx, w.schema); err != nil {
+		return fmt.Errorf("update the ledger's totals: %w", err)
+	}
+	clear(w.highest)
+	return nil
+}
