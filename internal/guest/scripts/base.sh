@@ -1,0 +1,129 @@
+# The start of every program: frames, time, the account and the home.
+# Arguments arrive as SMGUEST_* variables, so no text of a user's is ever part
+# of a program. Whole-line comments and indentation are removed before sending.
+
+# frame KIND FIELD...
+frame() {
+	local IFS=,
+	printf '@%s:%s;\n' "$SMGUEST_NONCE" "$*" || exit 1
+}
+
+# data_frame KIND sends standard input. A frame cut short is never closed.
+data_frame() {
+	printf '@%s:%s' "$SMGUEST_NONCE" "$1${2-}" && base64 -w 32768 && printf ';\n' || exit 1
+}
+
+# answer KIND FIELD... sends the last frame.
+answer() {
+	frame "$@"
+	exit 0
+}
+
+# hex TEXT sets hex, for a short field that may hold any byte.
+hex() {
+	local i byte LC_ALL=C
+	hex=''
+	for ((i = 0; i < ${#1}; i++)); do
+		printf -v byte %02x "'${1:i:1}"
+		hex+=${byte: -2}
+	done
+}
+
+# clock sets now, in milliseconds.
+clock() {
+	now=${EPOCHREALTIME:-$(date +%s%6N)}
+	now=$((${now//[!0-9]/} / 1000))
+}
+
+# beat tells the reader that we are alive, and ends us if the reader is not.
+beat() {
+	clock
+	((SMGUEST_BEAT && now - beat_at >= SMGUEST_BEAT)) || return 1
+	beat_at=$now
+	frame h
+}
+
+# nap SECONDS waits on a pipe that nobody writes to, which costs no process.
+nap() {
+	[[ $idle ]] || exec {idle}<> <(:)
+	read -r -t "$1" -u "$idle" _
+	return 0
+}
+
+# locate PATH sets path.
+locate() {
+	case $1 in
+	/*) path=$1 ;;
+	'' | '~') path=$HOME ;;
+	'~/'*) path=$HOME/${1:2} ;;
+	*) path=$HOME/$1 ;;
+	esac
+}
+
+# absence PATH sets why to the reason that PATH cannot be seen.
+absence() {
+	local above=$1
+	while [[ $above && ! -e $above ]]; do above=${above%/*}; done
+	why=missing
+	[[ -d $above && ! -x $above ]] && why=denied
+}
+
+disk_is_full() {
+	local blocks inodes all
+	read -r blocks inodes all < <(stat -f -c '%a %d %c' -- "$HOME")
+	((all && inodes < 8 || ${blocks:-99} < 16))
+}
+
+# Root's commands use the ordinary account's home, so that there is one spool.
+find_home() {
+	local ordinary=~user
+	if [[ $SMGUEST_HOME ]]; then
+		HOME=$SMGUEST_HOME
+	elif ((EUID == 0)) && [[ ${HOME:-/} == / || $HOME == ~root ]] && owned_by_user "$ordinary"; then
+		HOME=$ordinary
+	elif [[ ! $HOME ]]; then
+		HOME=~
+	fi
+	[[ $HOME == / ]] || HOME=${HOME%/}
+	export HOME
+}
+
+owned_by_user() {
+	local ordinary=~user
+	[[ $ordinary == /* && -d $1 && $(stat -L -c %U -- "$1") == user ]]
+}
+
+# switch_account starts the program again under the account that was asked
+# for, where the provider does not choose it. If root cannot be had, it sets
+# no_root and carries on.
+switch_account() {
+	[[ $SMGUEST_SWITCH && ! $SMGUEST_HOME ]] || return 0
+	local again='eval "$SMGUEST_PROGRAM"'
+	if [[ $SMGUEST_ROOT ]] && ((EUID != 0)); then
+		sudo -n true </dev/null &>/dev/null || { no_root=1 && return; }
+		export SMGUEST_HOME=$HOME
+		# sudo logs its arguments. A terminal's variables hold nothing of the user's.
+		[[ $SMGUEST_OP == terminal ]] && exec sudo -n "$BASH" -c "$(declare -p "${!SMGUEST_@}"); $again"
+		exec sudo -n "$BASH" -c "eval \"\$(cat)\"; $again" < <(declare -p "${!SMGUEST_@}")
+	elif [[ ! $SMGUEST_ROOT ]] && ((EUID == 0)) && owned_by_user "$HOME"; then
+		export SMGUEST_HOME=$HOME SMGUEST_WAS_ROOT=1 USER=user LOGNAME=user
+		exec setpriv --reuid user --regid "$(id -g user)" --init-groups "$BASH" -c "$again"
+	fi
+}
+
+set +euC
+# A terminal's shell needs its standard error; nobody reads ours.
+[[ $SMGUEST_OP == terminal ]] || exec 2>/dev/null
+idle='' no_root='' beat_at=0
+find_home
+switch_account
+spool=$HOME/.sandmeter
+state=$spool/.v1
+claims=$state/claims
+
+# make_folders FOLDER... keeps what root makes usable by the home's owner.
+make_folders() {
+	mkdir -p -- "$claims" "$@" || return
+	((EUID != 0)) || [[ -O $HOME ]] || chown -h --reference="$HOME" -- "$spool" "$state" "$claims" "$@"
+	return 0
+}

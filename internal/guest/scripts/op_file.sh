@@ -1,0 +1,117 @@
+must_exist() {
+	[[ -e $path ]] && return
+	absence "$path"
+	answer r "$why"
+}
+
+must_be_regular() {
+	[[ -d $path ]] && answer r isdir
+	[[ -f $path ]] || answer r special
+}
+
+# refuse_for MESSAGE names the cause in a tool's complaint.
+refuse_for() {
+	case ${1##*: } in
+	*'No space left'* | *'quota exceeded'*) answer r full ;;
+	*'too large'* | *'Invalid argument'*) answer r large ;;
+	*'Permission denied'* | *'not permitted'* | *'Read-only'*) answer r denied ;;
+	*'Not a directory'* | *'File exists'*) answer r parent ;;
+	*'name too long'* | *'Too many levels'*) answer r name ;;
+	esac
+	answer r failed
+}
+
+try() {
+	local complaint
+	complaint=$("$@" 2>&1) || refuse_for "$complaint"
+}
+
+answer_size() {
+	local size
+	size=$(stat -L -c %s -- "$path") || exit 1
+	answer d "$size"
+}
+
+# put FILE DD-OPERAND...
+put() {
+	local name
+	for name in "${!SMGUEST_DATA_@}"; do printf %s "${!name}"; done | base64 -d | dd of="$1" bs=64K status=none "${@:2}"
+}
+
+replace() {
+	local draft=${path%/*}/.sandmeter-$SMGUEST_NONCE
+	put "$draft" conv=excl && { [[ ! -e $path ]] || chmod --reference="$path" -- "$draft"; } && mv -fT -- "$draft" "$path" && return
+	rm -f -- "$draft" 2>/dev/null
+	return 1
+}
+
+file_write() {
+	export -n "${!SMGUEST_DATA_@}" SMGUEST_PROGRAM
+	[[ $path == */ || $path == */. || $path == */.. ]] && answer r isdir
+	if [[ -L $path ]]; then
+		IFS= read -r -d '' path < <(realpath -z -m -- "$path") || answer r name
+	fi
+	if [[ -e $path ]]; then
+		must_be_regular
+		[[ -w $path ]] || answer r denied
+	elif [[ ! -d ${path%/*}/ ]]; then
+		try mkdir -p -- "${path%/*}"
+	fi
+	if [[ $SMGUEST_OFFSET ]]; then
+		try put "$path" conv=notrunc oflag=seek_bytes seek="$SMGUEST_OFFSET"
+	elif [[ -w ${path%/*}/ ]]; then
+		try replace
+	else
+		try put "$path"
+	fi
+	answer_size
+}
+
+file_read() {
+	must_exist
+	must_be_regular
+	exec 3<"$path" || answer r denied
+	local size
+	size=$(stat -L -c %s -- /dev/fd/3) || exit 1
+	# Files under /proc have content but no size.
+	if ((SMGUEST_LENGTH && (SMGUEST_OFFSET < size || size == 0 && SMGUEST_OFFSET < 1 << 32))); then
+		dd bs=64K iflag=skip_bytes,count_bytes,fullblock skip="$SMGUEST_OFFSET" count="$SMGUEST_LENGTH" status=none <&3 | data_frame o
+		[[ ${PIPESTATUS[*]} == '0 0' ]] || answer r failed
+	fi
+	answer d "$size"
+}
+
+file_list() {
+	must_exist
+	[[ -d $path ]] || answer r notdir
+	[[ -r $path ]] && cd -- "$path" || answer r denied
+	shopt -s dotglob nullglob
+	local names=(*) i
+	local more=$((${#names[@]} > SMGUEST_LENGTH))
+	names=("${names[@]:0:SMGUEST_LENGTH}")
+	for ((i = 0; i < ${#names[@]}; i += 1000)); do
+		# "./" keeps a file named "-" from meaning standard input.
+		local batch=("${names[@]:i:1000}")
+		stat --printf '%f %s %Y %n\0' -- "${batch[@]/#/./}"
+	done | data_frame o || exit 1
+	answer d "$more"
+}
+
+# A link is removed, never what it points to.
+file_remove() {
+	local real home
+	while [[ $path == ?*/ ]]; do path=${path%/}; done
+	if [[ ! -L $path || $path == "$HOME" ]]; then
+		must_exist
+		IFS= read -r -d '' real < <(realpath -z -- "$path") || exit 1
+		IFS= read -r -d '' home < <(realpath -z -- "$HOME") || exit 1
+		[[ $home/ == "${real%/}"/* ]] && answer r protected
+		path=$real
+	fi
+	try rm -rf -- "$path"
+	answer d 0
+}
+
+export LC_ALL=C
+locate "$SMGUEST_PATH"
+"$SMGUEST_OP"

@@ -1,0 +1,15 @@
+# The files are opened before the command can remove them. They are new ones,
+# since something left by an earlier command of this ID may hold the old.
+create_output() {
+	[[ ! -e $dir && ! -L $dir ]] || rm -rf -- "$dir"
+	make_folders "$dir" && exec 5>>"$dir/stdout" 6>>"$dir/stderr" && open_output
+}
+
+take_claim || attach
+create_output || refuse_unwritable
+# The supervisor is nobody's child, so that a provider which kills our group or
+# our descendants misses it. It needs a reading position of its own.
+exec {bell}< <(SMGUEST_OP=supervise SMGUEST_PROGRAM=$SMGUEST_SUPERVISOR exec setsid -f "$BASH" -c 'eval "$SMGUEST_PROGRAM"' sandmeter </dev/null 4</proc/self/fd/3 7<&- 8<&-)
+exec 5>&- 6>&-
+unset "${!SMGUEST_SETUP_@}" SMGUEST_COMMAND SMGUEST_SUPERVISOR SMGUEST_PROGRAM
+follow

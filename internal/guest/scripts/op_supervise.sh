@@ -1,0 +1,141 @@
+# The supervisor runs one command to its end, with or without a follower. It
+# inherits the claim (3, 4), the output files (5, 6) and the follower's bell (1).
+#
+# Output passes through pipes because "> /dev/stderr" would empty a file.
+
+pump() {
+	trap '' XFSZ
+	ulimit -f $((SMGUEST_LIMIT / 1024 + 1))
+	unset "${!SMGUEST_@}"
+	exec cat 3>&- 4<&- 5>&- 6>&- 7>&- 8>&-
+}
+
+# The pid is recorded before the claim is read, so a stop is seen here or its
+# author sees the pid.
+become_command() {
+	local command=$SMGUEST_COMMAND self=$BASHPID
+	inspect "$self"
+	record pid "$self" "$p_ticks" "$self" term || exit 126
+	exec 4</proc/self/fd/3
+	forget_claim
+	read_claim
+	[[ $outcome ]] && exit 143
+	echo
+	unset SMGUEST_COMMAND SMGUEST_PROGRAM SMGUEST_SUPERVISOR
+	SANDMETER_TAG=$tag exec setsid bash -l -c "$command" >&7 2>&8 3>&- 4<&- 5>&- 6>&- 7>&- 8>&-
+}
+
+launch() {
+	exec 7> >(pump >&5)
+	pumps[0]=$!
+	exec 8> >(pump >&6)
+	pumps[1]=$!
+	exec {waiter}< <(
+		(become_command)
+		record exit $?
+	)
+	# Holding the reading ends makes a command wait, not fail, when a pump stops.
+	exec {out}</proc/self/fd/7 {err}</proc/self/fd/8 7>&- 8>&-
+	pipes=("$out" "$err")
+}
+
+# overflowed also counts a pump that failed, as it does on a full disk.
+overflowed() {
+	local i size total=0
+	for i in 0 1; do
+		read -r _ size <"/proc/$$/fdinfo/$((i + 5))"
+		((total += size))
+		if [[ ${pumps[i]} && ! -e /proc/${pumps[i]} ]]; then
+			wait "${pumps[i]}"
+			(($? == 1)) && pump_failed=1
+			pumps[i]=''
+		fi
+	done
+	((total > SMGUEST_LIMIT || pump_failed))
+}
+
+stop() {
+	record stop "$1"
+	read_claim
+	# A full disk may have refused the record.
+	outcome=${outcome:-$1}
+	[[ $outcome == "$1" ]] && quietly=''
+}
+
+watch() {
+	local status
+	while [[ ! $outcome ]]; do
+		read -r -t 0.2 -u "$waiter" _
+		status=$?
+		read_claim
+		clock
+		if ((status == 0)); then
+			echo
+		elif [[ $outcome ]]; then
+			break
+		elif ((status == 1)); then
+			outcome=unknown quietly=''
+		elif ((now - began >= SMGUEST_TIMEOUT)); then
+			stop timed_out
+		elif overflowed; then
+			stop output_limit
+		fi
+	done
+}
+
+# await_record NAME gives the waiter a moment to set that variable.
+await_record() {
+	local tries
+	for ((tries = 0; tries < 100; tries++)); do
+		read_claim
+		[[ ${!1} ]] && return
+		read -r -t 0.05 -u "$waiter" _
+	done
+}
+
+# drain waits until what the command wrote is in the files. It cannot wait for
+# the pipes to close, since "server &" keeps them open.
+drain() {
+	local i limit=$((now + 5000))
+	for i in 0 1; do
+		while [[ ${pumps[i]} ]] && inspect "${pumps[i]}" && ((now < limit)); do
+			! read -r -t 0 -u "${pipes[i]}" && inspect "${pumps[i]}" && [[ $p_state == S ]] && break
+			nap 0.002
+			clock
+		done
+	done
+}
+
+# Whoever polls for a background command's exit_code must not find it empty.
+write_exit_code() {
+	if [[ $SMGUEST_BACKGROUND ]]; then
+		echo "$code" >"$dir/.exit_code" && mv -f -- "$dir/.exit_code" "$dir/exit_code"
+	else
+		echo "$code" >"$dir/exit_code"
+	fi
+}
+
+SMGUEST_BEAT=0 quietly=quietly pump_failed=0 pumps=()
+trap : PIPE HUP
+record run $$ "$own_ticks"
+read_claim
+[[ $gate == run && $keeper == "$$" ]] || exit 0
+clock
+began=$now
+launch
+unset "${!SMGUEST_SETUP_@}" SMGUEST_COMMAND
+cd /
+watch
+if [[ $outcome != exited ]]; then
+	await_record pid
+	target
+	until end_tree "$quietly"; do nap 1; done
+	[[ $outcome == unknown ]] && exit 1
+	await_record code
+fi
+clock
+took=$((now > began ? now - began : 0)) code=${code:-137}
+drain
+overflowed && [[ $outcome == exited ]] && outcome=output_limit
+write_exit_code
+record end "$outcome" "$code" "$took"
