@@ -1,0 +1,117 @@
+// Package e2b is the client of E2B: its control plane, and envd, the agent
+// inside each sandbox.
+//
+// The API key goes only to the configured API URL, and a sandbox's token only
+// to the configured sandbox URL; no reply can name another host.
+// docs/providers.md lists what is assumed.
+package e2b
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"github.com/sandmeter/sandmeter/internal/events"
+	"github.com/sandmeter/sandmeter/internal/providers"
+	"github.com/sandmeter/sandmeter/internal/providers/httpcall"
+)
+
+// Config is how to reach E2B, and what to ask it for. Empty text means the default.
+type Config struct {
+	APIKey     string `name:"e2b-api-key" env:"E2B_API_KEY" placeholder:"KEY" help:"E2B API key. Without one, E2B is not used."`
+	Template   string `name:"e2b-template" env:"E2B_TEMPLATE" default:"base" help:"Template of new E2B sandboxes. It sets their size."`
+	APIURL     string `name:"e2b-api-url" env:"E2B_API_URL" default:"https://api.e2b.app" help:"E2B's control plane."`
+	SandboxURL string `name:"e2b-sandbox-url" env:"E2B_SANDBOX_URL" placeholder:"URL" help:"E2B's proxy to sandboxes. By default the API URL, with a leading api. changed to sandbox."`
+	RateLimit  int    `name:"e2b-rate-limit" env:"E2B_RATE_LIMIT" default:"40000" help:"Requests a minute that this process may make to E2B."`
+}
+
+const (
+	// maxTimeout is the longest run on any plan; the smallest plan allows an hour.
+	maxTimeout   = 24 * time.Hour
+	cachedTokens = 1 << 15
+	failedTokens = 1 << 10
+)
+
+// Client is a [providers.Provider].
+type Client struct {
+	api, guest         *httpcall.Caller
+	process            processService
+	apiURL, sandboxURL string
+	key, template      string
+	// tokens holds envd's access token by sandbox ID. It never changes, and a GET recovers it.
+	tokens *lru.Cache[string, string]
+	// failedCreates counts, by Mark.Token, the creates that E2B said had failed.
+	failedCreates *lru.Cache[string, int]
+}
+
+var _ providers.Provider = (*Client)(nil)
+
+// New checks cfg and makes a client. It calls nobody. httpClient must have no
+// timeout, which would cut the streams of long commands.
+func New(cfg Config, httpClient *http.Client) (*Client, error) {
+	key, keyErr := httpcall.Key("E2B_API_KEY", cfg.APIKey)
+	apiURL, apiErr := httpcall.BaseURL("E2B_API_URL", cmp.Or(cfg.APIURL, "https://api.e2b.app"))
+	problems := []error{keyErr, apiErr}
+	sandboxURL := strings.Replace(apiURL, "://api.", "://sandbox.", 1)
+	if cfg.SandboxURL != "" {
+		var err error
+		sandboxURL, err = httpcall.BaseURL("E2B_SANDBOX_URL", cfg.SandboxURL)
+		problems = append(problems, err)
+	}
+	if cfg.RateLimit < 0 {
+		problems = append(problems, fmt.Errorf("E2B_RATE_LIMIT is requests a minute and cannot be negative, got %d", cfg.RateLimit))
+	}
+	tokens, tokensErr := lru.New[string, string](cachedTokens)
+	failedCreates, failedErr := lru.New[string, int](failedTokens)
+	if err := errors.Join(append(problems, tokensErr, failedErr)...); err != nil {
+		return nil, err
+	}
+	guest := httpcall.New(events.E2B, httpClient, classifyGuest)
+	return &Client{
+		api:           httpcall.New(events.E2B, httpClient, classifyAPI),
+		guest:         guest,
+		process:       newProcessService(guest, sandboxURL),
+		apiURL:        apiURL,
+		sandboxURL:    sandboxURL,
+		key:           key,
+		template:      cmp.Or(strings.TrimSpace(cfg.Template), "base"),
+		tokens:        tokens,
+		failedCreates: failedCreates,
+	}, nil
+}
+
+// Name implements [providers.Provider].
+func (c *Client) Name() string { return events.E2B }
+
+// Traits implements [providers.Provider].
+func (c *Client) Traits() providers.Traits {
+	return providers.Traits{VCPUs: 2, MemoryMB: 512, MaxTTL: time.Hour, KeepsHistory: true, SelectsUser: true}
+}
+
+// Usage gives ErrUnsupported: no E2B call states a cost.
+func (c *Client) Usage(context.Context, string) (providers.Usage, error) {
+	return providers.Usage{}, c.api.Unsent("usage", providers.ErrUnsupported, "")
+}
+
+func (c *Client) request(call, method, path string, body any) httpcall.Request {
+	header := http.Header{"X-Api-Key": {c.key}, "Accept": {"application/json"}}
+	return httpcall.Request{Call: call, Method: method, URL: c.apiURL + path, Header: header, JSON: body}
+}
+
+// on calls a route of the control plane in which {id} stands for the sandbox.
+func (c *Client) on(ctx context.Context, call, method, route, id string, body any) ([]byte, error) {
+	if err := c.api.CheckID(call, id); err != nil {
+		return nil, err
+	}
+	reply, _, err := c.api.Fetch(ctx, c.request(call, method, strings.Replace(route, "{id}", id, 1), body))
+	if httpcall.Status(err) == http.StatusBadRequest && (id != strings.ToLower(id) || strings.ContainsAny(id, "-_")) {
+		return nil, c.api.Unsent(call, providers.ErrNotFound, "malformed_id")
+	}
+	return reply, err
+}
