@@ -104,3 +104,14 @@ func TestFrozenProcessEndsWithItsTest(t *testing.T) {
 		t.Fatalf("the process is still there: %v", err)
 	}
 }
+
+func TestProgramIsBuiltOnce(t *testing.T) {
+	t.Parallel()
+	binary := testenv.Build(t, "./testdata/hello")
+	if again := testenv.Build(t, "./testdata/hello"); again != binary {
+		t.Errorf("built %s and then %s", binary, again)
+	}
+	if p := testenv.Start(t, binary, nil); p.Wait() != 0 || p.Output() != "hello\n" {
+		t.Error("the program did not greet")
+	}
+}
