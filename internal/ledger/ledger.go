@@ -20,6 +20,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 )
@@ -73,6 +74,16 @@ func (l *Ledger) Health(ctx context.Context) (Health, error) {
 		return Health{}, fmt.Errorf("count gaps and rejected events: %w", err)
 	}
 	return h, nil
+}
+
+// EachEvent calls fn with every settled event as it was sent, in order of
+// booking. It sees one moment's ledger, and holds one event in memory at a time.
+func (l *Ledger) EachEvent(ctx context.Context, fn func(body []byte, bookedAt time.Time) error) error {
+	var body []byte
+	var bookedAt time.Time
+	rows, _ := l.pool.Query(ctx, `SELECT body, booked_at FROM ledger.settled_events ORDER BY booked_at, name, seq, provider`)
+	_, err := pgx.ForEachRow(rows, []any{&body, &bookedAt}, func() error { return fn(body, bookedAt) })
+	return err
 }
 
 // The SQLSTATEs that we act on.

@@ -216,19 +216,14 @@ func (w *writer) insert(ctx context.Context, fresh []*booking) error {
 // first booked. That happens when a new stream got an event again, from a
 // consumer that had seen no acknowledgement, before the archive was imported.
 func (w *writer) rebook(ctx context.Context, held map[eventKey]*booking) error {
-	var batch pgx.Batch
+	var keys keyColumns
+	var times []time.Time
 	for key, b := range held {
 		if !b.at.Before(b.storedAt) {
 			continue
 		}
-		if batch.Len() == 0 {
-			batch.Queue(allowChanges)
-		}
-		batch.Queue(`UPDATE `+w.schema+`settled_events SET booked_at = $4 WHERE (name, provider, seq) = ($1, $2, $3)`,
-			key.name, key.provider, key.seq, b.at)
-		batch.Queue(`UPDATE `+w.schema+`entry_rows SET booked_at = $4
-			WHERE (sandbox_id, provider, seq) = ($1, $2, $3) OR adjustment_id = $1 AND $2 = ''`,
-			key.name, key.provider, key.seq, b.at)
+		keys.add(key)
+		times = append(times, b.at)
 		for _, row := range appendEntries(nil, b.event, b.storedAt) {
 			w.sums.addEntry(&row, -1)
 		}
@@ -236,8 +231,18 @@ func (w *writer) rebook(ctx context.Context, held map[eventKey]*booking) error {
 			w.sums.addEntry(&row, 1)
 		}
 	}
-	if batch.Len() == 0 {
+	if len(times) == 0 {
 		return nil
+	}
+	const set = ` e SET booked_at = k.at FROM unnest($1::text[], $2::text[], $3::bigint[], $4::timestamptz[]) AS k (name, provider, seq, at) `
+	var batch pgx.Batch
+	batch.Queue(allowChanges)
+	for _, update := range []string{
+		`settled_events` + set + `WHERE (e.name, e.provider, e.seq) = (k.name, k.provider, k.seq)`,
+		`entry_rows` + set + `WHERE (e.sandbox_id, e.provider, e.seq) = (k.name, k.provider, k.seq)`,
+		`entry_rows` + set + `WHERE e.adjustment_id = k.name AND k.provider = ''`,
+	} {
+		batch.Queue(`UPDATE `+w.schema+update, keys.names, keys.providers, keys.seqs, times)
 	}
 	return w.tx.SendBatch(ctx, &batch).Close()
 }

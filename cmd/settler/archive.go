@@ -1,0 +1,80 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+
+	"github.com/sandmeter/sandmeter/internal/ledger"
+	"github.com/sandmeter/sandmeter/internal/settle"
+)
+
+type archiveVerb struct{}
+
+// Run needs no NATS, since losing it is one reason to make an archive.
+func (archiveVerb) Run(ctx context.Context, cfg settle.Config) error {
+	l, err := ledger.Open(ctx, cfg.DatabaseURL)
+	if err != nil {
+		return err
+	}
+	defer l.Close()
+	count, err := settle.Archive(ctx, l, os.Stdout)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(os.Stderr, "Archived %d events.\n", count)
+	return nil
+}
+
+type importVerb struct {
+	File string `arg:"" help:"What settler archive wrote, or - for standard input."`
+}
+
+func (v importVerb) Run(ctx context.Context, cfg settle.Config, log *slog.Logger) error {
+	file := os.Stdin
+	if v.File != "-" {
+		var err error
+		if file, err = os.Open(v.File); err != nil {
+			return err
+		}
+		defer file.Close()
+	}
+	// An import reads its archive twice, which a pipe does not allow.
+	if offset, err := file.Seek(0, io.SeekCurrent); err != nil || offset != 0 {
+		if file, err = spool(file); err != nil {
+			return fmt.Errorf("copy the archive to a temporary file: %w", err)
+		}
+		defer file.Close()
+	}
+	result, err := settle.Import(ctx, cfg.NATS, file, log)
+	switch {
+	case err != nil:
+		return err
+	case result == settle.Imported{}:
+		fmt.Println("Nothing to import: the archive is empty.")
+	case result.Added == 0:
+		fmt.Printf("Nothing to import: the stream already has all %d events.\n", result.Present)
+	default:
+		fmt.Printf("Imported %d events; the stream already had %d.\n", result.Added, result.Present)
+	}
+	return nil
+}
+
+// spool copies r to a file that is gone once it is closed.
+func spool(r io.Reader) (*os.File, error) {
+	file, err := os.CreateTemp("", "sandmeter-import-")
+	if err != nil {
+		return nil, err
+	}
+	_ = os.Remove(file.Name()) // where an open file cannot be removed, it stays in the temporary folder
+	if _, err = io.Copy(file, r); err == nil {
+		_, err = file.Seek(0, io.SeekStart)
+	}
+	if err != nil {
+		file.Close()
+		return nil, err
+	}
+	return file, nil
+}

@@ -1,0 +1,4 @@
+package main
+
+// financeVerbs are the verbs that finance uses.
+type financeVerbs struct{}

@@ -1,0 +1,53 @@
+// Command settler reads the usage stream into the Postgres ledger. Its verbs
+// rebuild, archive and report on that ledger.
+package main
+
+import (
+	"context"
+	"log/slog"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/alecthomas/kong"
+
+	"github.com/sandmeter/sandmeter/internal/ops"
+	"github.com/sandmeter/sandmeter/internal/settle"
+)
+
+// cli is the command line. A verb's Run may take a context.Context, a settle.Config and a *slog.Logger.
+type cli struct {
+	Config settle.Config `embed:""`
+	Log    ops.LogConfig `embed:""`
+
+	Settle  settleVerb  `cmd:"" default:"1" help:"Migrate the ledger and keep it up to date with the usage stream. This is the default."`
+	Replay  replayVerb  `cmd:"" help:"Rebuild the ledger from the usage stream, or check it against the stream."`
+	Archive archiveVerb `cmd:"" help:"Write every settled event to standard output, as JSON Lines."`
+	Import  importVerb  `cmd:"" help:"Publish those events of an archive that the usage stream lacks."`
+
+	Finance financeVerbs `embed:""`
+}
+
+type settleVerb struct{}
+
+func (settleVerb) Run(ctx context.Context, cfg settle.Config, log *slog.Logger) error {
+	return settle.Run(ctx, cfg, log)
+}
+
+func main() {
+	// Compose and Kubernetes pass an unset variable on as an empty one, which kong would take over its default.
+	for _, variable := range os.Environ() {
+		if name, value, _ := strings.Cut(variable, "="); value == "" {
+			_ = os.Unsetenv(name)
+		}
+	}
+	var c cli
+	parsed := kong.Parse(&c, kong.Name("settler"), kong.Description("Keeps Sandmeter's ledger: what each sandbox cost, and who is charged."))
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop) // a second signal ends the program at once
+	parsed.BindTo(ctx, (*context.Context)(nil))
+	parsed.FatalIfErrorf(parsed.Run(c.Config, c.Log.Logger(os.Stderr)))
+}

@@ -1,0 +1,82 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/sandmeter/sandmeter/internal/ledger"
+	"github.com/sandmeter/sandmeter/internal/settle"
+	"github.com/sandmeter/sandmeter/internal/streams"
+)
+
+type replayVerb struct {
+	Check bool `help:"Change nothing: name each sandbox whose rows are not what the stream gives, and exit 1 if there is one."`
+}
+
+const restoreAdvice = `put them back with "settler archive > events.jsonl" and "settler import events.jsonl"`
+
+func (v replayVerb) Run(ctx context.Context, cfg settle.Config, log *slog.Logger) error {
+	conn, err := settle.Connect(ctx, cfg, streams.RoleSettler, log)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	if v.Check {
+		return checkLedger(ctx, conn)
+	}
+	found, err := conn.Replay(ctx, showProgress())
+	printDifferences(found.Comparison)
+	switch {
+	case errors.Is(err, ledger.ErrEventsLost):
+		return fmt.Errorf("refusing to replay: %w (%d), and they would be dropped; %s, then replay", err, found.LostEvents, restoreAdvice)
+	case err != nil && ctx.Err() != nil:
+		return errors.New("the replay was interrupted; the ledger is whole")
+	case err != nil:
+		return err
+	}
+	fmt.Printf("Replayed %d messages. The ledger now matches the stream; differences mended: %d.\n", found.Messages, found.Total)
+	return nil
+}
+
+func checkLedger(ctx context.Context, conn *settle.Conn) error {
+	found, err := conn.Check(ctx, showProgress())
+	if err != nil {
+		return err
+	}
+	printDifferences(found.Comparison)
+	if found.Unsettled > 0 {
+		fmt.Printf("Not compared: %d later messages, which the ledger has yet to take.\n", found.Unsettled)
+	}
+	switch {
+	case found.LostEvents > 0:
+		return fmt.Errorf("%w (%d); %s", ledger.ErrEventsLost, found.LostEvents, restoreAdvice)
+	case found.Total > 0:
+		return fmt.Errorf(`the ledger differs from the stream (differences: %d); "settler replay" mends it`, found.Total)
+	}
+	fmt.Printf("Checked %d messages. The ledger matches the stream.\n", found.Messages)
+	return nil
+}
+
+func printDifferences(c ledger.Comparison) {
+	for _, d := range c.Differences {
+		fmt.Printf("%s  %s\n", d.Name, d.Detail)
+	}
+	if more := c.Total - int64(len(c.Differences)); more > 0 {
+		fmt.Printf("and %d more\n", more)
+	}
+}
+
+// showProgress writes whole lines, at most one a second, so that it reads the same in a log.
+func showProgress() settle.Progress {
+	var shown time.Time
+	return func(done, total uint64) {
+		if total > 0 && (done == total || time.Since(shown) >= time.Second) {
+			shown = time.Now()
+			fmt.Fprintf(os.Stderr, "read %d of %d messages (%d%%)\n", done, total, 100*done/total)
+		}
+	}
+}

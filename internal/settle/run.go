@@ -1,0 +1,153 @@
+package settle
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"github.com/nats-io/nats.go"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sandmeter/sandmeter/internal/ledger"
+	"github.com/sandmeter/sandmeter/internal/ops"
+	"github.com/sandmeter/sandmeter/internal/streams"
+)
+
+// takeOverAfter is how long a settler that stands by lets the ledger stay still.
+// A working settler moves it every idleEvery.
+const takeOverAfter = 3 * time.Second
+
+// Run settles until ctx ends, and then returns nil. It waits out any outage of
+// NATS or Postgres, and fails only on a bad setting or on [ledger.ErrUnusable].
+func Run(ctx context.Context, cfg Config, log *slog.Logger) error {
+	conn, err := Connect(ctx, cfg, streams.RoleSettler, log, nats.RetryOnFailedConnect(true))
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	s := &settler{Conn: conn}
+
+	group, ctx := errgroup.WithContext(ctx)
+	if cfg.HTTPAddr != "" {
+		ln, err := ops.Listen(ctx, cfg.HTTPAddr)
+		if err != nil {
+			return err
+		}
+		reg := ops.NewRegistry()
+		reg.MustRegister(conn.counts.events, conn.counts.rewinds, conn.counts.failures, &gauges{conn: conn, started: time.Now()})
+		log.Info("serving health and metrics", "addr", ln.Addr().String())
+		group.Go(func() error { return ops.Serve(ctx, ln, ops.Handler(reg, s.ready)) })
+	}
+	group.Go(func() error { return s.run(ctx) })
+	return group.Wait()
+}
+
+// settler starts session after session.
+type settler struct {
+	*Conn
+	// fault is why the last session failed, until one works.
+	fault atomic.Pointer[string]
+	retry backoff.ExponentialBackOff
+}
+
+func (s *settler) run(ctx context.Context) error {
+	s.retry = backoff.ExponentialBackOff{InitialInterval: 50 * time.Millisecond, RandomizationFactor: 0.3, Multiplier: 2, MaxInterval: time.Second}
+	s.retry.Reset()
+	for {
+		began := time.Now()
+		err := s.settle(ctx)
+		if errors.Is(err, ledger.ErrMoved) {
+			s.working()
+			// Losing once may be to a replay or a restore. Losing again at once is to a rival.
+			if time.Since(began) > takeOverAfter {
+				continue
+			}
+			err = s.standBy(ctx)
+		}
+		switch {
+		case ctx.Err() != nil:
+			return nil //nolint:nilerr // whatever failed, it was told to stop
+		case errors.Is(err, ledger.ErrUnusable):
+			return err
+		case err != nil:
+			s.failing(err)
+			_ = sleep(ctx, s.retry.NextBackOff()) // the next round sees that ctx has ended
+		}
+	}
+}
+
+// settle runs one session, and returns why it ended.
+func (s *settler) settle(ctx context.Context) error {
+	setup, cancel := context.WithTimeout(ctx, txTimeout)
+	defer cancel()
+	if err := s.prepare(setup); err != nil {
+		return err
+	}
+	session, err := s.openSession(setup)
+	if err != nil {
+		return err
+	}
+	defer session.feed.close(ctx)
+	s.log.Debug("reading the usage stream", "after_seq", session.committed.Seq)
+	for {
+		if err := session.step(ctx); err != nil {
+			return err
+		}
+		s.working()
+	}
+}
+
+// standBy waits while another settler keeps the ledger moving, since racing it would only double the reading.
+func (s *settler) standBy(ctx context.Context) error {
+	s.log.Info("another settler is at work; standing by")
+	var last ledger.Status
+	for moved := time.Now(); time.Since(moved) < takeOverAfter; {
+		request, cancel := context.WithTimeout(ctx, txTimeout)
+		status, err := s.Ledger.Status(request)
+		cancel()
+		if err != nil {
+			return err
+		}
+		if status.Position != last.Position || !status.SettledThrough.Equal(last.SettledThrough) {
+			last, moved = status, time.Now()
+		}
+		if err := sleep(ctx, 250*time.Millisecond); err != nil {
+			return err
+		}
+	}
+	s.log.Info("no other settler is at work; taking over")
+	return nil
+}
+
+func (s *settler) failing(err error) {
+	s.counts.failures.Inc()
+	reason := err.Error()
+	if before := s.fault.Swap(&reason); before == nil || *before != reason {
+		s.log.Warn("cannot settle; trying again", "error", err)
+	}
+}
+
+func (s *settler) working() {
+	if s.fault.Swap(nil) != nil {
+		s.retry.Reset()
+		s.log.Info("settling")
+	}
+}
+
+// ready gives every reason why the settler cannot work.
+func (s *settler) ready(ctx context.Context) error {
+	var group errgroup.Group
+	group.Go(func() error { return s.Ledger.Ready(ctx) })
+	_, stream := usageStream(ctx, s.js)
+	if err := errors.Join(stream, group.Wait()); err != nil {
+		return err
+	}
+	if fault := s.fault.Load(); fault != nil {
+		return fmt.Errorf("cannot settle: %s", *fault)
+	}
+	return nil
+}

@@ -1,0 +1,196 @@
+package settle
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/sandmeter/sandmeter/internal/ledger"
+)
+
+const (
+	// idleEvery is how often settled_through advances while nothing arrives.
+	idleEvery = time.Second
+	// A backlog is committed in parts of at most this size and length. Longer
+	// ones update each sum less often; shorter ones lose less work in a crash.
+	commitRecords = 100_000
+	commitEvery   = 2 * time.Second
+	// txTimeout gives up on a Postgres that has stopped answering.
+	txTimeout = 2 * time.Minute
+	// loggedRejections is how many rejections of one transaction get a line each.
+	loggedRejections = 10
+)
+
+// session settles from one reading of the ledger's position until something fails.
+type session struct {
+	*Conn
+	feed *feed
+	// committed is the ledger's position, unless somebody else has moved it.
+	committed ledger.Position
+}
+
+func (c *Conn) openSession(ctx context.Context) (*session, error) {
+	status, err := c.Ledger.Status(ctx)
+	if err != nil {
+		return nil, err
+	}
+	s := &session{Conn: c, committed: status.Position}
+	s.feed, err = openFeed(ctx, c.js, s.committed)
+	if errors.Is(err, errNotInStream) {
+		if err := c.rewind(ctx, s.committed); err != nil {
+			return nil, err
+		}
+		s.committed = ledger.Position{}
+		s.feed, err = openFeed(ctx, c.js, s.committed)
+	}
+	return s, err
+}
+
+func (c *Conn) rewind(ctx context.Context, from ledger.Position) error {
+	state, err := streamState(ctx, c.js)
+	if err != nil {
+		return err
+	}
+	if err := c.Ledger.Rewind(ctx, from); err != nil {
+		return err
+	}
+	c.counts.rewinds.Inc()
+	what := "the usage stream was recreated or restored to an earlier point"
+	if state.FirstSeq > from.Seq {
+		what = "the usage stream was trimmed past the ledger's position"
+	}
+	c.log.Warn(what+"; keeping every row and reading it from its start. Put back what it lacks with settler archive and settler import",
+		"ledger_seq", from.Seq, "stream_first_seq", state.FirstSeq, "stream_last_seq", state.LastSeq)
+	return nil
+}
+
+// step commits what has arrived or, if nothing does for a while, that there was nothing.
+func (s *session) step(ctx context.Context) error {
+	batch, err := s.feed.take(ctx, idleEvery)
+	if err != nil {
+		return err
+	}
+	if len(batch) > 0 {
+		return s.commit(ctx, batch, time.Time{})
+	}
+	through, ended, err := s.feed.atEnd(ctx)
+	if err != nil || !ended {
+		return err
+	}
+	return s.commit(ctx, nil, through)
+}
+
+// commit settles batch, and the backlog behind it, in one transaction.
+func (s *session) commit(ctx context.Context, batch []ledger.Record, through time.Time) error {
+	ctx, cancel := context.WithTimeout(ctx, txTimeout)
+	defer cancel()
+	tx, err := s.Ledger.Begin(ctx, s.committed)
+	if err != nil {
+		return err
+	}
+	defer tx.Close(ctx)
+
+	var done tally
+	for began := time.Now(); len(batch) > 0; {
+		outcome, err := tx.Add(ctx, batch)
+		if err != nil {
+			return err
+		}
+		done.add(outcome)
+		through = s.feed.through()
+		if !s.feed.more || done.Messages() >= commitRecords || time.Since(began) >= commitEvery {
+			break
+		}
+		if batch, err = s.feed.take(ctx, straggleWait); err != nil {
+			return err
+		}
+	}
+	if err := tx.Commit(ctx, s.feed.at, through); err != nil {
+		return err
+	}
+	s.report(done)
+	s.committed = s.feed.at
+	return nil
+}
+
+func (s *session) report(done tally) {
+	s.counts.add(done.Counts)
+	if absent := s.feed.at.Seq - s.committed.Seq - done.Messages(); absent > 0 {
+		s.log.Warn("the usage stream was trimmed, and no longer has some messages; import an archive that has any which were never settled",
+			"missing", absent, "after_seq", s.committed.Seq)
+	}
+	for _, r := range done.firstRejections {
+		s.log.Warn("rejected a usage event; it is kept in ledger.rejected_events", "stream_seq", r.seq, "reason", r.reason)
+	}
+	if done.Rejected > loggedRejections {
+		s.log.Warn("rejected further usage events", "count", done.Rejected-loggedRejections)
+	}
+}
+
+// Counts is what became of the messages that were read.
+type Counts struct {
+	Settled, Repeats, Rejected uint64
+}
+
+// Messages is how many were read.
+func (c Counts) Messages() uint64 { return c.Settled + c.Repeats + c.Rejected }
+
+// tally holds what is to be told once a transaction has committed.
+type tally struct {
+	Counts
+	firstRejections []rejection
+}
+
+type rejection struct {
+	seq    uint64
+	reason string
+}
+
+func (t *tally) add(o ledger.Outcome) {
+	t.Settled += uint64(o.Settled)
+	t.Repeats += uint64(o.Repeats())
+	t.Rejected += uint64(len(o.Rejected))
+	for _, r := range o.Rejected[:min(len(o.Rejected), loggedRejections-len(t.firstRejections))] {
+		t.firstRejections = append(t.firstRejections, rejection{r.Seq, r.Reason})
+	}
+}
+
+// CatchUp returns once the ledger has every message that the stream had when it
+// was called. It leaves a running settler a moment to see to that, and otherwise
+// settles them itself, which needs a settler's rights.
+func (c *Conn) CatchUp(ctx context.Context) error {
+	if err := c.prepare(ctx); err != nil {
+		return err
+	}
+	goal, err := streamState(ctx, c.js)
+	if err != nil || goal.Msgs == 0 {
+		return err
+	}
+	for began := time.Now(); ; {
+		status, err := c.Ledger.Status(ctx)
+		switch {
+		case err != nil:
+			return err
+		case status.Seq >= goal.LastSeq && status.StoredNS >= goal.LastTime.UnixNano():
+			return nil
+		case time.Since(began) < 300*time.Millisecond:
+			err = sleep(ctx, 10*time.Millisecond)
+		default:
+			if err = c.settleTo(ctx, goal.LastSeq); err == nil {
+				return nil
+			}
+		}
+		if err != nil && !errors.Is(err, ledger.ErrMoved) {
+			return err
+		}
+	}
+}
+
+func (c *Conn) settleTo(ctx context.Context, last uint64) error {
+	s, err := c.openSession(ctx)
+	if err != nil {
+		return err
+	}
+	defer s.feed.close(ctx)
+	return s.feed.each(ctx, last, func(batch []ledger.Record) error { return s.commit(ctx, batch, time.Time{}) })
+}
