@@ -1,0 +1,100 @@
+package finance
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/sandmeter/sandmeter/internal/ledger"
+)
+
+// MonthLayout is how a month is written in flags, links and file names.
+const MonthLayout = "2006-01"
+
+// Period is a run of whole UTC days. End is the midnight after the last one.
+type Period struct{ Start, End time.Time }
+
+// The bounds of a period that was left open.
+var (
+	earliest = time.Date(1, 1, 1, 0, 0, 0, 0, time.UTC)
+	latest   = time.Date(9999, 12, 31, 0, 0, 0, 0, time.UTC)
+)
+
+// MonthOf is the UTC month that holds t.
+func MonthOf(t time.Time) Period {
+	year, month, _ := t.UTC().Date()
+	start := time.Date(year, month, 1, 0, 0, 0, 0, time.UTC)
+	return Period{start, start.AddDate(0, 1, 0)}
+}
+
+// DayOf is the UTC day that holds t.
+func DayOf(t time.Time) Period {
+	start := t.UTC().Truncate(24 * time.Hour)
+	return Period{start, start.AddDate(0, 0, 1)}
+}
+
+// ParsePeriod reads --month, or --from and --to, which are both included and
+// either of which may be left open. With none of them it gives the month of now.
+func ParsePeriod(month, from, to string, now time.Time) (Period, error) {
+	switch {
+	case month != "" && from+to != "":
+		return Period{}, errors.New("give --month, or --from and --to, but not both")
+	case month != "":
+		start, err := time.Parse(MonthLayout, month)
+		if err != nil {
+			return Period{}, fmt.Errorf("--month must be a month such as 2026-12, got %q", month)
+		}
+		return MonthOf(start), nil
+	case from+to == "":
+		return MonthOf(now), nil
+	}
+	period := Period{earliest, latest}
+	if from != "" {
+		day, err := ParseDay("--from", from)
+		if err != nil {
+			return Period{}, err
+		}
+		period.Start = day.Start
+	}
+	if to != "" {
+		day, err := ParseDay("--to", to)
+		if err != nil {
+			return Period{}, err
+		}
+		period.End = day.End
+	}
+	if !period.Start.Before(period.End) {
+		return Period{}, fmt.Errorf("--from %s is after --to %s", from, to)
+	}
+	return period, nil
+}
+
+// ParseDay reads the value of a flag that takes one day.
+func ParseDay(flag, value string) (Period, error) {
+	day, err := time.Parse(time.DateOnly, value)
+	if err != nil {
+		return Period{}, fmt.Errorf("%s must be a UTC day such as 2026-12-31, got %q", flag, value)
+	}
+	return DayOf(day), nil
+}
+
+// String names the period as a sentence would.
+func (p Period) String() string {
+	first, last := p.Start.Format(time.DateOnly), p.End.AddDate(0, 0, -1).Format(time.DateOnly)
+	switch {
+	case p == MonthOf(p.Start):
+		return p.Start.Format("January 2006")
+	case p.Start.Equal(earliest):
+		return "the days up to " + last
+	case p.End.Equal(latest):
+		return "the days from " + first
+	case first == last:
+		return first
+	}
+	return first + " to " + last
+}
+
+// Select picks the period's entries.
+func (p Period) Select(basis ledger.Basis) ledger.Selection {
+	return ledger.Selection{Start: p.Start, End: p.End, Basis: basis}
+}

@@ -1,0 +1,210 @@
+package finance
+
+import (
+	"bufio"
+	"context"
+	"encoding/csv"
+	"encoding/json"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/sandmeter/sandmeter/internal/events"
+	"github.com/sandmeter/sandmeter/internal/ledger"
+)
+
+// Format is how a report is written.
+type Format string
+
+// The formats.
+const (
+	FormatTable Format = "table"
+	FormatCSV   Format = "csv"
+	FormatJSON  Format = "json"
+	// FormatFOCUS has a row for each entry, and so takes no grouping.
+	FormatFOCUS Format = "focus"
+)
+
+// Report is a question to the ledger and the form of its answer.
+type Report struct {
+	Period Period
+	Basis  ledger.Basis
+	// User, if set, is the only user reported on.
+	User   string
+	By     ledger.Grouping
+	Format Format
+	// Issuer is who sends the invoices. Only FOCUS names one.
+	Issuer string
+}
+
+// Summary is what a report added up to.
+type Summary struct {
+	Rows      int64
+	RunningMS int64
+	Amount    events.Micros
+	// Earlier is the part of Amount that is for a month before the one it was booked in.
+	Earlier events.Micros
+}
+
+func (s *Summary) add(runningMS int64, amount, earlier events.Micros) {
+	s.Rows++
+	s.RunningMS += runningMS
+	s.Amount += amount
+	s.Earlier += earlier
+}
+
+// Write streams the report to w, in memory that does not grow with it.
+func (r Report) Write(ctx context.Context, books *ledger.Books, w io.Writer) (Summary, error) {
+	var out subtotalWriter
+	switch r.Format {
+	case FormatFOCUS:
+		return r.writeFOCUS(ctx, books, w)
+	case FormatCSV:
+		out = newCSVReport(w, r.By.Columns())
+	case FormatJSON:
+		out = &jsonReport{out: bufio.NewWriter(w), columns: r.By.Columns()}
+	default:
+		out = &tableReport{out: w, report: r}
+	}
+	var sum Summary
+	err := books.Subtotals(ctx, r.selection(), r.By, func(s ledger.Subtotal) error {
+		sum.add(s.RunningMS, s.Amount, s.Earlier)
+		return out.write(s)
+	})
+	if err != nil {
+		return sum, err
+	}
+	return sum, out.end(sum)
+}
+
+// Notes is what the reader should know that the rows themselves do not say.
+func (r Report) Notes(sum Summary) []string {
+	switch {
+	case sum.Rows == 0 && r.Format != FormatTable:
+		return []string{r.empty()}
+	case sum.Earlier != 0 && r.Basis == ledger.BasisBooked:
+		return []string{fmt.Sprintf("%s of the total is for an earlier month than it was booked in. --by period says which.", Dollars(sum.Earlier))}
+	}
+	return nil
+}
+
+func (r Report) selection() ledger.Selection {
+	selection := r.Period.Select(r.Basis)
+	selection.User = r.User
+	return selection
+}
+
+func (r Report) scope() string {
+	scope := "booked in " + r.Period.String()
+	if r.Basis == ledger.BasisUsage {
+		scope = "for usage in " + r.Period.String()
+	}
+	if r.User != "" {
+		scope += ", for user " + printable(r.User)
+	}
+	return scope + " (UTC)"
+}
+
+func (r Report) empty() string { return "The period is empty: no entries " + r.scope() + "." }
+
+type subtotalWriter interface {
+	write(ledger.Subtotal) error
+	end(Summary) error
+}
+
+type tableReport struct {
+	out    io.Writer
+	report Report
+	// table is nil until there is a row.
+	table *table
+}
+
+func (t *tableReport) write(s ledger.Subtotal) error {
+	if t.table == nil {
+		fmt.Fprintf(t.out, "Charges %s\n\n", t.report.scope())
+		t.table = newTable(t.out, len(s.Keys), slices.Concat(t.report.By.Columns(), []string{"running", "USD"})...)
+	}
+	cells := make([]string, len(s.Keys))
+	for i, key := range s.Keys {
+		if cells[i] = "(none)"; key != nil {
+			cells[i] = *key
+		}
+	}
+	return t.table.row(append(cells, Duration(s.RunningMS), s.Amount.USD())...)
+}
+
+func (t *tableReport) end(sum Summary) error {
+	if t.table == nil {
+		_, err := fmt.Fprintln(t.out, t.report.empty())
+		return err
+	}
+	cells := make([]string, len(t.report.By.Columns()))
+	cells[0] = "Total"
+	return t.table.end(append(cells, Duration(sum.RunningMS), sum.Amount.USD())...)
+}
+
+// csvReport has no row of totals, so that a column can be summed as it stands.
+type csvReport struct{ out *csv.Writer }
+
+func newCSVReport(w io.Writer, columns []string) csvReport {
+	out := csv.NewWriter(w)
+	_ = out.Write(slices.Concat(columns, []string{"running_ms", "amount_micros", "amount_usd"})) // Error reports it.
+	return csvReport{out}
+}
+
+func (c csvReport) write(s ledger.Subtotal) error {
+	cells := make([]string, len(s.Keys))
+	for i, key := range s.Keys {
+		if key != nil {
+			cells[i] = spreadsheetText(*key)
+		}
+	}
+	return c.out.Write(append(cells, strconv.FormatInt(s.RunningMS, 10), strconv.FormatInt(int64(s.Amount), 10), s.Amount.USD()))
+}
+
+func (c csvReport) end(Summary) error {
+	c.out.Flush()
+	return c.out.Error()
+}
+
+// spreadsheetText keeps a spreadsheet from taking text for a formula. Some
+// spreadsheets trim a cell before they look at it.
+func spreadsheetText(s string) string {
+	if strings.IndexAny(strings.TrimSpace(s), "=+-@") == 0 || strings.IndexAny(s, "\t\r") == 0 {
+		return "'" + s
+	}
+	return s
+}
+
+// jsonReport is an array with the CSV's rows, one a line.
+type jsonReport struct {
+	out     *bufio.Writer
+	columns []string
+	begun   bool
+}
+
+func (j *jsonReport) write(s ledger.Subtotal) error {
+	line := ",\n{"
+	if !j.begun {
+		line, j.begun = "[\n{", true
+	}
+	for i, key := range s.Keys {
+		// Neither a string nor a pointer to one can fail to encode.
+		name, _ := json.Marshal(j.columns[i])
+		value, _ := json.Marshal(key)
+		line += string(name) + ":" + string(value) + ","
+	}
+	_, err := fmt.Fprintf(j.out, `%s"running_ms":%d,"amount_micros":%d,"amount_usd":%q}`, line, s.RunningMS, s.Amount, s.Amount.USD())
+	return err
+}
+
+func (j *jsonReport) end(Summary) error {
+	if j.begun {
+		fmt.Fprintln(j.out, "\n]")
+	} else {
+		fmt.Fprintln(j.out, "[]")
+	}
+	return j.out.Flush()
+}
