@@ -1,0 +1,102 @@
+package standin
+
+import (
+	"encoding/base64"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// metadataFilter decodes twice more what the query string has decoded once.
+func metadataFilter(text string) (map[string]string, *refusal) {
+	if text == "" {
+		return nil, nil
+	}
+	bad := refuse(http.StatusBadRequest, "", "Error parsing metadata")
+	text, err := url.QueryUnescape(text)
+	if err != nil {
+		return nil, bad
+	}
+	pairs := map[string]string{}
+	for pair := range strings.SplitSeq(text, "&") {
+		key, value, _ := strings.Cut(pair, "=")
+		key, keyErr := url.QueryUnescape(key)
+		value, valueErr := url.QueryUnescape(value)
+		if strings.Count(pair, "=") != 1 || keyErr != nil || valueErr != nil {
+			return nil, bad
+		}
+		pairs[key] = value
+	}
+	return pairs, nil
+}
+
+type e2bQuery struct {
+	state     State
+	metadata  map[string]string
+	limit     int
+	ascending bool
+	cursor    int64
+	since     time.Time
+}
+
+func (q *e2bQuery) read(x *exchange) (no *refusal) {
+	invalid := func(name string) *refusal { return refuse(http.StatusBadRequest, "", "Invalid "+name) }
+	switch state := x.query("state"); state {
+	case "running", "paused":
+		q.state = State(state)
+	case "", "running,paused", "paused,running":
+	default:
+		return invalid("state")
+	}
+	if q.limit, q.ascending = x.number("limit", 100), x.query("order") == "asc"; q.limit < 1 || q.limit > 100 {
+		return invalid("limit")
+	}
+	var err error
+	if token := x.query("nextToken"); token != "" {
+		text, _ := base64.URLEncoding.DecodeString(token)
+		if q.cursor, err = strconv.ParseInt(string(text), 10, 64); err != nil {
+			return invalid("nextToken")
+		}
+	}
+	if since := x.query("startedAfter"); since != "" {
+		if q.since, err = time.Parse(time.RFC3339, since); err != nil {
+			return invalid("startedAfter")
+		}
+	}
+	q.metadata, no = metadataFilter(x.query("metadata"))
+	return no
+}
+
+func (e *E2B) list(x *exchange) *refusal {
+	var q e2bQuery
+	if no := q.read(x); no != nil {
+		return no
+	}
+	e.mu.Lock()
+	all, rows := e.lookup(q.state, q.metadata), []object{}
+	if q.state != StatePaused {
+		x.w.Header().Set("X-Total-Running", strconv.Itoa(len(e.lookup(StateRunning, q.metadata))))
+	}
+	if template := x.query("template"); template != "" || !q.since.IsZero() {
+		all = keep(all, func(sb *sandbox) bool {
+			return (template == "" || template == sb.Template || template == "tpl"+sb.Template) && !sb.RunStarted.Before(q.since)
+		})
+	}
+	if q.ascending {
+		all = all[position(all, q.cursor+1):]
+	} else if q.cursor > 0 {
+		all = all[:position(all, q.cursor)]
+	}
+	page := window(all, 0, capped(q.limit, e.common().PageSize), !q.ascending)
+	for _, sb := range page {
+		rows = append(rows, listed(sb))
+	}
+	if len(page) < len(all) {
+		x.w.Header().Set("X-Next-Token", base64.URLEncoding.EncodeToString(strconv.AppendInt(nil, page[len(page)-1].Order, 10)))
+	}
+	e.mu.Unlock()
+	writeJSON(x.w, http.StatusOK, rows)
+	return nil
+}

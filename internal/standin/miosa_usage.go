@@ -1,0 +1,63 @@
+package standin
+
+import (
+	"net/http"
+	"time"
+)
+
+// MIOSA's published prices of October 2026, in billionths of a dollar an hour.
+const (
+	miosaVCPUHour = 27_216_000
+	miosaGiBHour  = 8_707_500
+	nanosPerCent  = 10_000_000
+)
+
+type usage struct{ seconds, cents int64 }
+
+// measure is what the counters say: whole seconds at the published price, in whole cents.
+func measure(sb *sandbox, switches MIOSASwitches) usage {
+	ran, prior := sb.RunningTime(), usage{wholeSeconds(sb.PriorRuntime), sb.PriorCents}
+	switch {
+	case switches.Usage == UsageFlat:
+		return usage{}
+	case switches.Usage == UsageFrozen && sb.lastUsage != nil:
+		return *sb.lastUsage
+	case switches.Usage == UsageResets && len(sb.Runs) > 1:
+		ran, prior = sb.Runs[len(sb.Runs)-1].Duration(), usage{}
+	}
+	const centHour = nanosPerCent * int64(time.Hour/time.Second)
+	cost := wholeSeconds(ran) * (int64(sb.VCPUs)*miosaVCPUHour + int64(sb.MemoryMB)*miosaGiBHour/1024)
+	if !switches.UsageRoundsDown {
+		cost += centHour - 1
+	}
+	return usage{prior.seconds + wholeSeconds(ran), prior.cents + cost/centHour + switches.UsageExtraCents}
+}
+
+func (m *MIOSA) usage(x *exchange) *refusal {
+	switches := m.switches.get()
+	if switches.Usage == UsageHangs {
+		<-x.r.Context().Done()
+	}
+	if switches.Usage == UsageHangs || !sleep(x.r.Context(), switches.UsageDelay) {
+		x.interrupt()
+		return nil
+	}
+	if switches.Usage == UsageFails {
+		return refuse(http.StatusInternalServerError, "", "usage is unavailable")
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	sb, no := m.named(x.Sandbox, switches.NoUsageAfterDestroy || switches.NotFoundAfterDestroy)
+	if no != nil {
+		return no
+	}
+	u := measure(sb, switches)
+	sb.lastUsage = &u
+	return m.wrapped(x, object{
+		"sandbox_id": sb.ID, "state": m.stateName(sb), "runtime_sec": u.seconds, "estimated_cost_cents": u.cents,
+		"provisioned_vcpu_ms": u.seconds * 1000 * int64(sb.VCPUs), "provisioned_memory_mb_ms": nil, "creation_count": 1,
+		"active_cpu_ms": nil, "network_ingress_bytes": nil, "network_egress_bytes": nil,
+		"measurement_status": object{"active_cpu": "unavailable", "network": "unavailable", "provisioned_resources": "measured"},
+		"timeout_sec":        wholeSeconds(sb.TTL), "timeout_remaining_ms": remainingMillis(sb),
+	})
+}
