@@ -19,6 +19,8 @@ const (
 	// linger is how long a stream may stay open after its answer. Letting it
 	// end by itself keeps the connection fit for the next call.
 	linger = 250 * time.Millisecond
+	// modestEnv is the size below which a refusal is not put down to size.
+	modestEnv = 32 << 10
 )
 
 // call is one run of a guest program.
@@ -60,7 +62,23 @@ func (b Box) newBeatingCall(op string, root bool) *call {
 // run gives the program's answer. Once there is one, it does not matter how
 // the stream ends.
 func (b Box) run(ctx context.Context, c *call) (answer, error) {
-	return b.stream(ctx, c, runProgram, c.args)
+	a, err := b.stream(ctx, c, runProgram, c.args)
+	if providers.Refused(err) && errors.Is(err, providers.ErrInvalid) && c.args.size() > modestEnv {
+		return b.runUploaded(ctx, c)
+	}
+	return a, err
+}
+
+// runUploaded is for a provider that will not take so large an environment.
+// The file is put straight in the home, where its reader may remove it whoever
+// owns it. MIOSA's uploads start at /home/user, whatever $HOME is.
+func (b Box) runUploaded(ctx context.Context, c *call) (answer, error) {
+	name := ".sandmeter-upload-" + c.args.get("NONCE")
+	if err := b.Provider.Upload(ctx, b.ID, name, []byte(exports(c.args))); err != nil {
+		return answer{}, fmt.Errorf("%w: guest %s: %w", ErrNotStarted, c.op, err)
+	}
+	script := `for f in ~/` + name + ` /home/user/` + name + `; do [ -f "$f" ] && . "$f" && rm -f "$f" && exec bash -c ` + quote(runProgram) + `; done`
+	return b.stream(ctx, c, script, nil)
 }
 
 func (b Box) stream(ctx context.Context, c *call, script string, env map[string]string) (answer, error) {
@@ -118,10 +136,11 @@ func (l *listener) Write(p []byte) (int, error) {
 		l.timer.Reset(linger)
 		return len(p), nil
 	}
-	l.timer.Reset(time.Until(l.deadline))
 	if l.err != nil {
+		l.timer.Reset(linger)
 		return 0, l.err
 	}
+	l.timer.Reset(time.Until(l.deadline))
 	return len(p), nil
 }
 
@@ -156,6 +175,14 @@ func (l *listener) Frame(kind wire.Kind, fields []string) error {
 // it certainly did not.
 func unstarted(err error) error {
 	if providers.Refused(err) {
+		return fmt.Errorf("%w: %w", ErrNotStarted, err)
+	}
+	return err
+}
+
+// unread marks the error of a request that changes nothing, if the provider failed.
+func unread(err error) error {
+	if _, failed := errors.AsType[*providers.Error](err); failed || errors.Is(err, ErrSilent) {
 		return fmt.Errorf("%w: %w", ErrNotStarted, err)
 	}
 	return err

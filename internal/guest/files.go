@@ -100,6 +100,9 @@ func (b Box) runFile(ctx context.Context, c *call, path string, limit int) ([]by
 		return nil
 	}
 	a, err := b.run(ctx, c)
+	if err != nil && (c.op == wire.OpRead || c.op == wire.OpList) {
+		return nil, 0, unread(err)
+	}
 	if err != nil {
 		return nil, 0, unstarted(err)
 	}

@@ -28,6 +28,7 @@ func (b Box) kill(ctx context.Context, ref Ref, reason events.Status) (status ev
 // tag is closed for good: a later Start with it gives ErrNotStarted.
 func (b Box) KillSession(ctx context.Context, session string, reason events.Status) error {
 	c := b.newBeatingCall(wire.OpKillSession, true)
+	c.args.setFlag("ROOT_IF_NEEDED", true)
 	if err := c.args.setSession(session); err != nil {
 		return err
 	}

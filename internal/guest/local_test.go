@@ -113,7 +113,12 @@ type sandbox struct {
 	ctx context.Context
 }
 
-const testEpoch = "e1"
+func bootID() string {
+	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return strings.TrimSpace(string(id))
+}
+
+func testEpoch() string { return "e1-" + bootID() }
 
 // setup plants the epoch itself, since a probe asks every tool for its version.
 func setup(t testing.TB) *sandbox {
@@ -126,7 +131,7 @@ func setup(t testing.TB) *sandbox {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
 	s := &sandbox{local: &local{home: home}, t: t, ctx: ctx}
 	s.Box = guest.Box{Provider: s.local, ID: "local"}
-	s.write(".sandmeter/.v1/claims/epoch", testEpoch+"\n")
+	s.write(".sandmeter/.v1/claims/epoch", "e1\n")
 	t.Cleanup(func() {
 		defer cancel()
 		s.before = nil
@@ -204,7 +209,7 @@ func (s *sandbox) follow(job guest.Job) (guest.End, error) {
 }
 
 func newJob(id, command string) guest.Job {
-	return guest.Job{Ref: guest.Ref{ID: id, Attempt: "a", Epoch: testEpoch}, Session: "s", Command: command, Timeout: 2 * time.Minute}
+	return guest.Job{Ref: guest.Ref{ID: id, Attempt: "a", Epoch: testEpoch()}, Session: "s", Command: command, Timeout: 2 * time.Minute}
 }
 
 // recorder keeps the start of the output, and counts all of it.

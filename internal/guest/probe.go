@@ -8,6 +8,7 @@ import (
 	"math"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/guest/wire"
@@ -16,6 +17,8 @@ import (
 const (
 	maxTools     = 64
 	maxToolField = 64
+	// maxPatience is how long the login profile, and then the tools, get to answer.
+	maxPatience = 4 * time.Second
 )
 
 // Facts are what was found in a sandbox.
@@ -24,15 +27,21 @@ type Facts struct {
 	Root, Terminal bool
 	// Tools maps the common programs that a login shell finds to their versions.
 	Tools map[string]string
-	// Epoch names the spool as it is now; see [Ref.Epoch]. It is empty if the
+	// Epoch names the spool and the boot; see [Ref.Epoch]. It is empty if the
 	// disk is too full to make one.
 	Epoch string
 }
 
-// Probe checks that the sandbox can run commands, describes it, and removes old spools.
+// Probe checks that the sandbox can run commands, describes it, and removes old
+// spools. A tool too slow for the deadline of ctx is left out.
 func (b Box) Probe(ctx context.Context) (Facts, error) {
 	facts := Facts{Tools: map[string]string{}}
 	c := b.newCall(wire.OpProbe, false)
+	patience := maxPatience
+	if deadline, ok := ctx.Deadline(); ok {
+		patience = max(min(patience, time.Until(deadline)/3), 10*time.Millisecond)
+	}
+	c.args.set("PATIENCE", fmt.Sprintf("%.3f", patience.Seconds()))
 	c.note = func(kind wire.Kind, f []string) error {
 		if kind != wire.Tool || len(f) != 2 || len(facts.Tools) == maxTools || max(len(f[0]), len(f[1])) > maxToolField {
 			return wire.ErrDamaged
@@ -58,7 +67,7 @@ func (b Box) Probe(ctx context.Context) (Facts, error) {
 		return Facts{}, wire.ErrDamaged
 	}
 	facts.Home, facts.Root, facts.Terminal = string(home), a.fields[1] == "1", a.fields[2] == "1"
-	if validTag(a.fields[3], 64) {
+	if validTag(a.fields[3], 100) {
 		facts.Epoch = a.fields[3]
 	}
 	return facts, nil
@@ -68,7 +77,7 @@ func (b Box) Probe(ctx context.Context) (Facts, error) {
 func (b Box) Sample(ctx context.Context) (events.Sample, error) {
 	a, err := b.run(ctx, b.newCall(wire.OpSample, false))
 	if err != nil {
-		return events.Sample{}, unstarted(err)
+		return events.Sample{}, unread(err)
 	}
 	if a.kind != wire.Sampled || len(a.fields) != 6 {
 		return events.Sample{}, wire.ErrDamaged

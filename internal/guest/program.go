@@ -8,6 +8,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/guest/wire"
 )
 
@@ -22,10 +23,10 @@ var (
 	supervisor  = assemble("claim", "tree", "op_supervise")
 	fileProgram = assemble("op_file")
 	programs    = map[string]string{
-		wire.OpStart:       assemble("claim", "prepare", "follower", "op_start"),
-		wire.OpFollow:      assemble("claim", "follower", "op_follow"),
-		wire.OpKill:        assemble("claim", "tree", "stopper", "op_kill"),
-		wire.OpKillSession: assemble("claim", "tree", "stopper", "op_kill_session"),
+		wire.OpStart:       assemble("claim", "find", "prepare", "follower", "op_start"),
+		wire.OpFollow:      assemble("claim", "find", "follower", "op_follow"),
+		wire.OpKill:        assemble("claim", "find", "tree", "stopper", "op_kill"),
+		wire.OpKillSession: assemble("claim", "find", "tree", "stopper", "op_kill_session"),
 		wire.OpStage:       assemble("claim", "prepare", "op_stage"),
 		wire.OpTerminal:    assemble("claim", "tree", "op_terminal"),
 		wire.OpProbe:       assemble("op_probe"),
@@ -68,6 +69,8 @@ func (a arguments) setFlag(name string, on bool) {
 		a.set(name, "1")
 	}
 }
+
+func (a arguments) size() int { return events.Env(a).Size() }
 
 // maxPiece stays under the kernel's 128 KiB for one variable.
 const maxPiece = 96 << 10

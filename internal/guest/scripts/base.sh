@@ -8,7 +8,7 @@ frame() {
 	printf '@%s:%s;\n' "$SMGUEST_NONCE" "$*" || exit 1
 }
 
-# data_frame KIND sends standard input. A frame cut short is never closed.
+# data_frame KIND [BASE64] sends standard input. A frame cut short is never closed.
 data_frame() {
 	printf '@%s:%s' "$SMGUEST_NONCE" "$1${2-}" && base64 -w 32768 && printf ';\n' || exit 1
 }
@@ -97,7 +97,7 @@ owned_by_user() {
 # for, where the provider does not choose it. If root cannot be had, it sets
 # no_root and carries on.
 switch_account() {
-	[[ $SMGUEST_SWITCH && ! $SMGUEST_HOME ]] || return 0
+	[[ $SMGUEST_SWITCH && ! $SMGUEST_HOME && ! $SMGUEST_ROOT_IF_NEEDED ]] || return 0
 	local again='eval "$SMGUEST_PROGRAM"'
 	if [[ $SMGUEST_ROOT ]] && ((EUID != 0)); then
 		sudo -n true </dev/null &>/dev/null || { no_root=1 && return; }
@@ -120,6 +120,8 @@ switch_account
 spool=$HOME/.sandmeter
 state=$spool/.v1
 claims=$state/claims
+read -r boot </proc/sys/kernel/random/boot_id
+boot=${boot:-unknown}
 
 # make_folders FOLDER... keeps what root makes usable by the home's owner.
 make_folders() {

@@ -12,8 +12,6 @@
 
 claim=$claims/$SMGUEST_ID.$SMGUEST_ATTEMPT
 dir=$spool/$SMGUEST_ID
-read -r boot </proc/sys/kernel/random/boot_id
-boot=${boot:-unknown}
 read -r -a fields </proc/$$/stat
 stat_fields=${#fields[@]} own_ticks=${fields[21]} own_sid=${fields[5]}
 
@@ -73,32 +71,6 @@ inspect() {
 # alive PID TICKS
 alive() {
 	[[ $claim_boot == "$boot" ]] && inspect "$1" && [[ $p_ticks == "$2" ]]
-}
-
-same_epoch() {
-	local epoch
-	read -r epoch <"$claims/epoch" && [[ $epoch && $epoch == "$SMGUEST_EPOCH" ]]
-}
-
-# settle_gate makes sure that a command which has not started never will.
-# Absence proves something only in the folder that the caller knows. The pause
-# lets a removal that is under way reach the epoch too.
-settle_gate() {
-	[[ -d $claims ]] || make_folders
-	open_claim || exit 1
-	read_claim
-	if [[ ! $tag$gate ]]; then
-		if same_epoch && nap 0.2 && same_epoch; then record tomb; else record lost; fi
-		read_claim
-	fi
-	local tries=0
-	while [[ $tag && ! $gate ]] && ((tries++ < $1)) && alive "$keeper" "$keeper_ticks"; do
-		beat
-		nap 0.02
-		read_claim
-	done
-	[[ $gate ]] || { record tomb && read_claim; }
-	[[ $gate ]] || exit 1
 }
 
 # answer_unless_running ends the program if the command did not pass the gate.

@@ -10,15 +10,15 @@ send_new() {
 	data_frame "$1" "${digits:(byte & 255) >> 2:1}${digits:(byte & 3) << 4:1}=="
 }
 
-# seek FILE OFFSET moves standard input, which is that file.
+# seek OFFSET moves standard input, and fails if the file has been cut.
 seek() {
-	(($2)) || return 0
-	(($(stat -L -c %s -- "$1") >= $2)) && dd iflag=skip_bytes skip="$2" count=0 status=none
+	(($1)) || return 0
+	(($(stat -c %s -) >= $1)) && dd iflag=skip_bytes skip="$1" count=0 status=none
 }
 
+# open_output STDOUT STDERR
 open_output() {
-	[[ -f $dir/stdout && -f $dir/stderr ]] && exec 7<"$dir/stdout" 8<"$dir/stderr" &&
-		seek "$dir/stdout" "${SMGUEST_STDOUT:-0}" <&7 && seek "$dir/stderr" "${SMGUEST_STDERR:-0}" <&8
+	[[ -f $1 && -f $2 ]] && exec 7<"$1" 8<"$2" && seek "${SMGUEST_STDOUT:-0}" <&7 && seek "${SMGUEST_STDERR:-0}" <&8
 }
 
 # await_news waits for the supervisor's bell, if we have it, or for the next look.
@@ -73,7 +73,11 @@ attach() {
 	bell=''
 	settle_gate 250
 	answer_unless_running
-	[[ $SMGUEST_BACKGROUND ]] || open_output || answer l output
+	if [[ ! $SMGUEST_BACKGROUND ]]; then
+		# A living supervisor holds the output, even if it was removed.
+		{ alive "$keeper" "$keeper_ticks" && open_output "/proc/$keeper/fd/5" "/proc/$keeper/fd/6"; } ||
+			open_output "$dir/stdout" "$dir/stderr" || answer l output
+	fi
 	record follow
 	read_claim
 	follow

@@ -101,7 +101,7 @@ file_list() {
 file_remove() {
 	local real home
 	while [[ $path == ?*/ ]]; do path=${path%/}; done
-	if [[ ! -L $path || $path == "$HOME" ]]; then
+	if [[ ! -L $path || $HOME/ == "$path"/* ]]; then
 		must_exist
 		IFS= read -r -d '' real < <(realpath -z -- "$path") || exit 1
 		IFS= read -r -d '' home < <(realpath -z -- "$HOME") || exit 1

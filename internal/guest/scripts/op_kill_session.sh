@@ -2,17 +2,23 @@
 failed='' stopped=()
 [[ -d $state/closed ]] || make_folders "$state/closed"
 : >>"$state/closed/$SMGUEST_SESSION" || [[ -e $state/closed/$SMGUEST_SESSION ]] || disk_is_full || failed=1
-for claim in "$claims"/*.*; do
+find_removed '*.*'
+for claim in "$claims"/*.* "${removed[@]}"; do
 	beat
 	[[ -f $claim ]] && read -r kind _ session _ <"$claim" || continue
 	[[ $kind == claim && $session == "$SMGUEST_SESSION" ]] && open_claim || continue
 	read_claim
+	if [[ ! -w $claim && ! $ended && ${gate:-run} == run ]]; then
+		SMGUEST_ROOT_IF_NEEDED='' switch_account
+		{ [[ ! $gate ]] || alive "$keeper" "$keeper_ticks"; } && failed=1
+		continue
+	fi
 	[[ $gate ]] || { record tomb && read_claim; } || failed=1
 	[[ -e $claim.job ]] && rm -f -- "$claim.job"
 	[[ $gate == run && ! $ended ]] && stop_claim && stopped+=("$claim")
 done
 end_tree && [[ ! $failed ]] || answer u
 for claim in "${stopped[@]}"; do
-	open_claim && read_claim && await_end
+	[[ -f $claim ]] && open_claim && read_claim && await_end
 done
 answer k cancelled

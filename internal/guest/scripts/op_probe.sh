@@ -1,62 +1,67 @@
-tools='bash cargo curl docker gcc git go java jq make node npm perl php pip3 python3 rg ruby rustc uv'
+tools=(bash cargo curl docker gcc git go java jq make node npm perl php python3 rg ruby rustc uv)
+
+make_epoch() {
+	make_folders && echo "$SMGUEST_NONCE" >>"$claims/epoch" && read -r epoch <"$claims/epoch"
+}
 
 find_epoch() {
-	read -r epoch <"$claims/epoch" && [[ $epoch ]] && return
-	make_folders && echo "$SMGUEST_NONCE" >>"$claims/epoch" && read -r epoch <"$claims/epoch" && return
+	read -r epoch <"$claims/epoch" && [[ $epoch && -w $claims && -w $spool ]] && return
+	[[ -w $claims || ! -e $claims ]] && [[ -w $spool || ! -e $spool ]] && make_epoch && return
 	# The owner of a full disk must be let in to clear it.
 	epoch=''
-	disk_is_full
+	disk_is_full && return
+	mv -T -- "$spool" "$spool.unusable-$SMGUEST_NONCE" && make_epoch
 }
 
-# A file takes the answer, since a profile may leave a pipe open for ever.
+# Answers end in a NUL, since a profile or a tool may leave its pipe open.
 find_login_path() {
-	local answer=$state/path.$SMGUEST_NONCE found
-	timeout -k 1 5 bash -l -c 'printf %s "$PATH" >"$0"' "$answer" </dev/null &>/dev/null
-	IFS= read -r -d '' found <"$answer"
-	rm -f -- "$answer"
-	login_path=${found:-$PATH}
+	IFS= read -r -d '' -t "$SMGUEST_PATIENCE" login_path < <(
+		exec timeout -s KILL "$SMGUEST_PATIENCE" bash -l -c 'printf "%s\0" "$PATH" >&8' 8>&1 </dev/null >/dev/null
+	) || login_path=$PATH
 }
 
-# ask_version TOOL PATH prints the first thing that looks like a version.
+# ask_version TOOL PATH sets text, and fails if the tool takes too long.
 ask_version() {
-	local text='' flag=--version pattern='[0-9]+(\.[0-9]+)+'
+	local flag=--version
 	case $1 in
 	go) flag=version && export XDG_CONFIG_HOME=/dev/null GOTOOLCHAIN=local ;;
 	java) flag=-version ;;
-	# npm takes longer to start than all the others together.
-	npm) text=$(realpath -- "$2") && text=$(<"${text%/bin/*}/package.json") && [[ $text =~ \"version\":\ *\"([^\"]*) ]] && text=${BASH_REMATCH[1]} || text='' ;;
+	npm)
+		# It takes longer to start than all the others together.
+		text=$(realpath -- "$2") && IFS= read -r -d '' text <"${text%/bin/*}/package.json"
+		[[ $text =~ \"version\":\ *\"[^\"]* ]] && text=${BASH_REMATCH[0]} && return
+		;;
 	esac
-	if [[ ! $text ]]; then
-		text=$(timeout -s KILL 4 env PATH="$login_path" "$2" "$flag" 2>&1 </dev/null) || return
-	fi
-	[[ $text =~ $pattern ]] && echo "${BASH_REMATCH[0]}"
+	IFS= read -r -d '' -n 8192 -t "$SMGUEST_PATIENCE" text < <(
+		timeout -s KILL "$SMGUEST_PATIENCE" env PATH="$login_path" "$2" "$flag" 2>&1 </dev/null
+		printf '\n=%s\0' $?
+	) && [[ $text != *=137 ]] || return
+	[[ $text == *=0 ]] || text=''
 }
 
-# report_tool TOOL PATH KEY
+# report_tool TOOL PATH KEY also remembers a tool that does not work, as ".".
 report_tool() {
-	local version
-	version=$(ask_version "$1" "$2") || return
-	frame t "$1" "${version:0:40}"
-	echo "${version:0:40} $3" >"$state/tools/$1"
+	local text version=. pattern='[0-9]+(\.[0-9]+)+'
+	ask_version "$1" "$2" || return
+	[[ $text =~ $pattern ]] && version=${BASH_REMATCH[0]:0:40} && frame t "$1" "$version"
+	echo "$version $3" >"$state/tools/$1"
 }
 
 report_tools() {
-	local tool version key i names=() paths=() times=()
-	for tool in $tools; do
-		PATH=$login_path hash "$tool" && names+=("$tool")
-	done
-	mapfile -t paths < <(PATH=$login_path type -P "${names[@]}")
-	((${#paths[@]} == ${#names[@]})) || return
+	local version key i names=() paths=() times=() asked=()
+	mapfile -t paths < <(PATH=$login_path type -P "${tools[@]}")
+	names=("${paths[@]##*/}")
 	mapfile -t times < <(stat -L -c %y -- "${paths[@]}")
 	[[ -d $state/tools ]] || make_folders "$state/tools"
 	for i in "${!names[@]}"; do
 		if read -r version key <"$state/tools/${names[i]}" && [[ $key == "${times[i]} ${paths[i]}" && $version != *[!0-9.]* ]]; then
-			frame t "${names[i]}" "$version"
+			[[ $version == . ]] || frame t "${names[i]}" "$version"
 		else
 			report_tool "${names[i]}" "${paths[i]}" "${times[i]} ${paths[i]}" &
+			asked+=($!)
 		fi
 	done
-	wait
+	((${#asked[@]} == 0)) || wait "${asked[@]}"
 }
 
 # sweep removes, once an hour, what no command can still be asked about: the
@@ -95,4 +100,4 @@ find_login_path
 report_tools
 sweep
 hex "$HOME"
-answer p "$hex" "$root" "$terminal" "$epoch"
+answer p "$hex" "$root" "$terminal" "${epoch:+$epoch-$boot}"

@@ -2,7 +2,7 @@
 # since something left by an earlier command of this ID may hold the old.
 create_output() {
 	[[ ! -e $dir && ! -L $dir ]] || rm -rf -- "$dir"
-	make_folders "$dir" && exec 5>>"$dir/stdout" 6>>"$dir/stderr" && open_output
+	make_folders "$dir" && exec 5>>"$dir/stdout" 6>>"$dir/stderr" && open_output "$dir/stdout" "$dir/stderr"
 }
 
 take_claim || attach

@@ -31,6 +31,7 @@ launch() {
 	exec 8> >(pump >&6)
 	pumps[1]=$!
 	exec {waiter}< <(
+		trap : HUP TERM
 		(become_command)
 		record exit $?
 	)
@@ -39,16 +40,21 @@ launch() {
 	pipes=("$out" "$err")
 }
 
-# overflowed also counts a pump that failed, as it does on a full disk.
+# overflowed also counts a pump that failed, as it does on a full disk. One that
+# was killed, as by "killall cat", is replaced.
 overflowed() {
-	local i size total=0
+	local i size status total=0
 	for i in 0 1; do
 		read -r _ size <"/proc/$$/fdinfo/$((i + 5))"
 		((total += size))
 		if [[ ${pumps[i]} && ! -e /proc/${pumps[i]} ]]; then
 			wait "${pumps[i]}"
-			(($? == 1)) && pump_failed=1
-			pumps[i]=''
+			status=$? pumps[i]=''
+			((status == 1)) && pump_failed=1
+			if ((status > 128)); then
+				pump <&"${pipes[i]}" >&$((i + 5)) &
+				pumps[i]=$!
+			fi
 		fi
 	done
 	((total > SMGUEST_LIMIT || pump_failed))
@@ -116,7 +122,7 @@ write_exit_code() {
 }
 
 SMGUEST_BEAT=0 quietly=quietly pump_failed=0 pumps=()
-trap : PIPE HUP
+trap : PIPE HUP TERM
 record run $$ "$own_ticks"
 read_claim
 [[ $gate == run && $keeper == "$$" ]] || exit 0
@@ -135,6 +141,7 @@ if [[ $outcome != exited ]]; then
 fi
 clock
 took=$((now > began ? now - began : 0)) code=${code:-137}
+overflowed
 drain
 overflowed && [[ $outcome == exited ]] && outcome=output_limit
 write_exit_code

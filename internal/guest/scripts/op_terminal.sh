@@ -10,9 +10,10 @@ startup_file() {
 }
 
 become_shell() {
-	local self=$BASHPID
+	local self=$BASHPID session=0
+	[[ $own_sid == "$$" || /proc/$own_sid/fd/0 -ef /proc/$$/fd/0 ]] && session=$own_sid
 	inspect "$self"
-	record pid "$self" "$p_ticks" $((own_sid == $$ ? $$ : 0)) hup || exit 126
+	record pid "$self" "$p_ticks" "$session" hup || exit 126
 	exec 4</proc/self/fd/3
 	forget_claim
 	read_claim

@@ -3,6 +3,8 @@
 stop_claim() {
 	if alive "$keeper" "$keeper_ticks"; then
 		record stop "$SMGUEST_REASON"
+		# Followers wait for the supervisor, which a command can suspend.
+		[[ $p_state == T && $keeper == [1-9]* ]] && kill -CONT "$keeper"
 		read_claim
 		[[ $outcome == exited ]] && return 0
 	else

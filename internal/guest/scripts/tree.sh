@@ -17,7 +17,11 @@ target() {
 	elif ! alive "$keeper" "$keeper_ticks" || { [[ $sid == "$pid" ]] && inspect "$pid"; }; then
 		return 0
 	fi
-	((sid > 1)) && tree_sids[$sid]=1
+	((sid > 1)) || return 0
+	tree_sids[$sid]=1
+	# A terminal shares its session with whatever the provider wraps it in.
+	local above=$keeper
+	while inspect "$above" && ((p_sid == sid)); do spared[$above]=$p_ticks above=$p_parent; done
 	return 0
 }
 
@@ -32,12 +36,13 @@ tagged() {
 
 # survey sets members to the tree's living processes, and fails if there is none.
 survey() {
-	local p grew=1 LC_ALL=C
+	local p seen=0 grew=1 LC_ALL=C
 	local -A parents=() ticks=() found=()
 	members=()
 	[[ $tree_since ]] || return 1
 	for p in /proc/[1-9]*; do
 		p=${p#/proc/}
+		((++seen % 64)) || beat
 		inspect "$p" && ((p_ticks >= tree_since && p != BASHPID && p != 1)) || continue
 		[[ ${spared[$p]} == "$p_ticks" ]] && continue
 		ticks[$p]=$p_ticks

@@ -1,0 +1,127 @@
+package guest_test
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/sandmeter/sandmeter/internal/events"
+)
+
+func refused(t *testing.T, err error, code events.Code, message string) {
+	t.Helper()
+	if e, ok := errors.AsType[*events.Error](err); !ok || e.Code != code || !strings.Contains(e.Message, message) {
+		t.Errorf("got error %v, want %s saying %q", err, code, message)
+	}
+}
+
+func TestReadAtTheEdges(t *testing.T) {
+	s := setup(t)
+	s.write("f", "abc")
+	for _, c := range []struct {
+		offset, length int64
+		want           string
+	}{{0, 0, ""}, {1, 1, "b"}, {2, 9, "c"}, {3, 9, ""}, {1<<63 - 1, 9, ""}} {
+		content, size, err := s.ReadFile(s.ctx, "~/f", c.offset, c.length)
+		must(t, err)
+		equal(t, fmt.Sprint(c), fmt.Sprint(string(content), size, content != nil), fmt.Sprint(c.want, 3, true))
+	}
+}
+
+func TestReplacingIsAtomicAndGoesThroughLinks(t *testing.T) {
+	s := setup(t)
+	s.write("d/f", "old")
+	must(t, os.Symlink("d/f", s.home+"/link"))
+	must(t, os.Link(s.home+"/d/f", s.home+"/before"))
+	_, err := s.WriteFile(s.ctx, "link", []byte("new"), nil)
+	must(t, err)
+	equal(t, "the new and the old file", s.read("d/f")+s.read("before"), "newold")
+
+	must(t, os.Symlink("d", s.home+"/folder"))
+	must(t, s.RemoveFile(s.ctx, "folder/"))
+	equal(t, "what a removed link pointed to", s.read("d/f"), "new")
+}
+
+func TestFileRefusals(t *testing.T) {
+	s := setup(t)
+	s.write("f", "")
+	s.write("locked/f", "")
+	must(t, syscall.Mkfifo(s.home+"/pipe", 0o666))
+	s.unprivileged()
+	must(t, errors.Join(os.Chmod(s.home+"/f", 0), os.Chmod(s.home+"/locked", 0o500)))
+	defer func() { must(t, os.Chmod(s.home+"/locked", 0o700)) }()
+	write := func(path string) error { _, err := s.WriteFile(s.ctx, path, []byte("x"), nil); return err }
+	read := func(path string) error { _, _, err := s.ReadFile(s.ctx, path, 0, 1); return err }
+	_, _, listed := s.ListFiles(s.ctx, "f")
+	_, far := s.WriteFile(s.ctx, "far", []byte("x"), new(int64(1<<63-1)))
+	for message, errs := range map[string][]error{
+		"permission denied": {write("f"), read("f"), write("locked/new"), write("locked/d/new"), s.RemoveFile(s.ctx, "locked/f")},
+		"not a regular":     {write("pipe"), read("pipe")},
+		"not a directory":   {write("f/x"), write("f/x/y"), listed},
+		"is a directory":    {write("new/")},
+		"too long":          {write(strings.Repeat("n", 300))},
+		"larger":            {far},
+	} {
+		for _, err := range errs {
+			refused(t, err, events.CodeInvalidCommand, message)
+		}
+	}
+}
+
+func TestHomeAndWhatHoldsItCannotBeRemoved(t *testing.T) {
+	s := setup(t)
+	s.write("outer/home/d/f", "kept")
+	s.env = []string{"HOME=" + s.home + "/outer/home"}
+	for _, path := range []string{".", "~", "~/", "d/..", "..", s.home + "/outer//"} {
+		refused(t, s.RemoveFile(s.ctx, path), events.CodeInvalidCommand, "home")
+	}
+	equal(t, "the file", s.read("outer/home/d/f"), "kept")
+}
+
+func TestListingFitsAMessage(t *testing.T) {
+	s := setup(t)
+	s.write("small/-", "12")
+	must(t, errors.Join(os.Symlink("absent", s.home+"/small/.link"), os.Mkdir(s.home+"/small/a ", 0o700), os.Mkdir(s.home+"/large", 0o700)))
+	names := func(path string) (string, bool) {
+		files, truncated, err := s.ListFiles(s.ctx, path)
+		must(t, err)
+		encoded, err := json.Marshal(files)
+		must(t, err)
+		equal(t, "over 800 KiB", len(encoded) > 800<<10, false)
+		var text strings.Builder
+		for _, f := range files {
+			fmt.Fprintf(&text, "%s:%s ", f.Name, f.Type)
+		}
+		return text.String(), truncated
+	}
+	equal(t, "empty", fmt.Sprint(names("large")), "false")
+	equal(t, "small", fmt.Sprint(names("small")), "-:file .link:symlink a :directory false")
+	for i := range 1100 {
+		must(t, os.WriteFile(fmt.Sprint(s.home, "/large/", i, strings.Repeat("\x01", 200)), nil, 0o600))
+	}
+	listing, truncated := names("large")
+	equal(t, "truncated but not empty", truncated && listing != "", true)
+}
+
+func BenchmarkFileChunk(b *testing.B) {
+	s := setup(b)
+	s.write("f", strings.Repeat("x", events.MaxFileChunk))
+	b.Run("write", func(b *testing.B) {
+		b.SetBytes(events.MaxFileChunk)
+		for chunk := make([]byte, events.MaxFileChunk); b.Loop(); {
+			_, err := s.WriteFile(s.ctx, "f", chunk, new(int64(0)))
+			must(b, err)
+		}
+	})
+	b.Run("read", func(b *testing.B) {
+		b.SetBytes(events.MaxFileChunk)
+		for b.Loop() {
+			_, _, err := s.ReadFile(s.ctx, "f", 0, events.MaxFileChunk)
+			must(b, err)
+		}
+	})
+}

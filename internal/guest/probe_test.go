@@ -1,0 +1,98 @@
+package guest_test
+
+import (
+	"context"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/sandmeter/sandmeter/internal/guest"
+)
+
+// setupTools gives a sandbox whose login shell finds only the tools under ~/tools.
+func setupTools(t *testing.T) *sandbox {
+	s := setup(t)
+	s.sudo("exit 1")
+	s.write(".profile", "echo hello; PATH=~/tools\n")
+	return s
+}
+
+func (s *sandbox) probe() guest.Facts {
+	s.t.Helper()
+	facts, err := s.Probe(s.ctx)
+	must(s.t, err)
+	return facts
+}
+
+func TestProbeAsksEachToolOnceUntilItChanges(t *testing.T) {
+	s := setupTools(t)
+	s.write("tools/node", "#!/bin/sh\necho >>asked; echo v20.1.2")
+	s.write("tools/git", "#!/bin/sh\necho >>asked; echo needs libc 2.40; exit 1")
+	for range 2 {
+		facts := s.probe()
+		equal(t, "tools", len(facts.Tools), 1)
+		equal(t, "node", facts.Tools["node"], "20.1.2")
+		equal(t, "home", facts.Home, s.home)
+	}
+	equal(t, "questions", s.read("asked"), "\n\n")
+	s.write("tools/node", "#!/bin/sh\necho v22.0.0")
+	equal(t, "node", s.probe().Tools["node"], "22.0.0")
+}
+
+func TestProbeLeavesOutAToolThatHangs(t *testing.T) {
+	s := setupTools(t)
+	s.write("tools/node", "#!/bin/sh\necho 1.0; exec /bin/sleep 300")
+	ctx, cancel := context.WithTimeout(s.ctx, 9*time.Second)
+	defer cancel()
+	facts, err := s.Probe(ctx)
+	must(t, err)
+	equal(t, "node", facts.Tools["node"], "")
+}
+
+func TestProbeRenewsARemovedOrUnusableSpool(t *testing.T) {
+	s := setupTools(t)
+	equal(t, "epoch", s.probe().Epoch, testEpoch())
+	must(t, os.RemoveAll(s.home+"/.sandmeter"))
+	s.write(".sandmeter", "in the way")
+	job := newJob("c", "true")
+	job.Epoch = s.probe().Epoch
+	_, err := s.follow(job)
+	is(t, err, guest.ErrNotStarted)
+	_, err = s.follow(newJob("d", "true"))
+	is(t, err, guest.ErrLost)
+}
+
+func TestProbeRemovesOnlyOldSpools(t *testing.T) {
+	s := setupTools(t)
+	const claims = ".sandmeter/.v1/claims/"
+	for _, id := range []string{"old", "young", "followed"} {
+		s.run(newJob(id, "true"))
+	}
+	for path, hours := range map[string]time.Duration{
+		".sandmeter/old": 50, claims + "old.a": 50, ".sandmeter/young": 47, claims + "young.a": 47, ".sandmeter/followed": 50, claims + "epoch": 50,
+	} {
+		then := time.Now().Add(-hours * time.Hour)
+		must(t, os.Chtimes(s.home+"/"+path, then, then))
+	}
+	s.probe()
+	for path, want := range map[string]bool{
+		".sandmeter/old": false, claims + "old.a": false, ".sandmeter/young": true, claims + "young.a": true, ".sandmeter/followed": true, claims + "epoch": true,
+	} {
+		equal(t, path+" exists", s.exists(path), want)
+	}
+}
+
+func BenchmarkProbe(b *testing.B) {
+	s := setup(b)
+	b.Run("first", func(b *testing.B) {
+		for b.Loop() {
+			must(b, os.RemoveAll(s.home+"/.sandmeter"))
+			s.probe()
+		}
+	})
+	b.Run("again", func(b *testing.B) {
+		for b.Loop() {
+			s.probe()
+		}
+	})
+}

@@ -1,0 +1,53 @@
+# How a call finds the claim of a command that another call may have started.
+
+# find_removed NAME-PATTERN sets removed to the claims that are deleted, but
+# still open in a process, through which they can be reached.
+find_removed() {
+	local links held name folder=''
+	removed=()
+	while read -r links held; do
+		[[ $links == 0 ]] || continue
+		[[ $folder ]] || folder=$(realpath -m -- "$claims")
+		name=$(readlink -- "$held")
+		[[ $name == "$folder"/$1' (deleted)' ]] && removed+=("$held")
+		beat
+	done < <(stat -L -c '%h %n' /proc/[1-9]*/fd/3)
+}
+
+find_claim() {
+	local claim=$claim
+	if [[ ! -e $claim ]]; then
+		find_removed "${claim##*/}"
+		for claim in "${removed[@]}"; do
+			open_claim && read_claim && [[ $gate == run ]] && return
+		done
+		claim=$claims/$SMGUEST_ID.$SMGUEST_ATTEMPT
+		[[ -d $claims ]] || make_folders
+	fi
+	open_claim && read_claim
+}
+
+# A crash can lose a claim that was not yet on disk, so the boot is part of it.
+same_epoch() {
+	local epoch
+	read -r epoch <"$claims/epoch" && [[ $epoch && $epoch-$boot == "$SMGUEST_EPOCH" ]]
+}
+
+# settle_gate TRIES makes sure that a command which has not started never will.
+# Absence proves something only in the folder that the caller knows. The pause
+# lets a removal that is under way reach the epoch too.
+settle_gate() {
+	find_claim || exit 1
+	if [[ ! $tag$gate ]]; then
+		if same_epoch && nap 0.2 && same_epoch; then record tomb; else record lost; fi
+		read_claim
+	fi
+	local tries=0
+	while [[ $tag && ! $gate ]] && ((tries++ < $1)) && alive "$keeper" "$keeper_ticks"; do
+		beat
+		nap 0.02
+		read_claim
+	done
+	[[ $gate ]] || { record tomb && read_claim; }
+	[[ $gate ]] || exit 1
+}
