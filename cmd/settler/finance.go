@@ -1,4 +1,138 @@
 package main
 
-// financeVerbs are the verbs that finance uses.
-type financeVerbs struct{}
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/alecthomas/kong"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sandmeter/sandmeter/internal/finance"
+	"github.com/sandmeter/sandmeter/internal/ledger"
+	"github.com/sandmeter/sandmeter/internal/settle"
+	"github.com/sandmeter/sandmeter/internal/streams"
+)
+
+// financeVerbs are the verbs that finance uses. None writes to Postgres.
+type financeVerbs struct {
+	Report  reportVerb  `cmd:"" help:"Total a period's charges, as a table or an export."`
+	Adjust  adjustVerb  `cmd:"" help:"Post a credit or a charge. The same --id again posts nothing."`
+	Reprice repriceVerb `cmd:"" help:"Show, or post as adjustments, what other rates change."`
+	Web     webVerb     `cmd:"" help:"Serve the finance page, on HTTP_ADDR or else 127.0.0.1:9466."`
+}
+
+// verbatim is a flag's value that may begin with a hyphen, as a credit does.
+type verbatim string
+
+func (v *verbatim) Decode(ctx *kong.DecodeContext) error {
+	token := ctx.Scan.Pop()
+	// Another flag here means that the value was forgotten, unless the two were joined by "=".
+	if token.IsEOL() || token.Type == kong.UntypedToken && strings.HasPrefix(token.String(), "--") {
+		return errors.New("expected a value")
+	}
+	*v = verbatim(token.String())
+	if *v == "" {
+		// An unset shell variable must not turn one user's report into everyone's.
+		return errors.New("the value is empty")
+	}
+	return nil
+}
+
+// given reports whether a setting came from the command line or the environment, and not from its default.
+func given(parsed *kong.Context, flag, variable string) bool {
+	return os.Getenv(variable) != "" || slices.ContainsFunc(parsed.Path, func(p *kong.Path) bool { return p.Flag != nil && p.Flag.Name == flag })
+}
+
+// desk is the connections of one verb.
+type desk struct {
+	ledger *ledger.Ledger
+	// js and stream are nil for a verb that goes on without NATS.
+	js     jetstream.JetStream
+	stream *finance.Stream
+}
+
+// openToPost needs both Postgres and NATS.
+func openToPost(ctx context.Context, cfg settle.Config, log *slog.Logger) (*desk, error) {
+	l, err := ledger.Open(ctx, cfg.DatabaseURL)
+	if err != nil {
+		return nil, err
+	}
+	d := &desk{ledger: l}
+	if err = d.dial(cfg.NATS, log); err == nil {
+		err = streams.Ensure(ctx, d.js, cfg.NATS.Replicas, streams.Usage())
+	}
+	if err == nil {
+		d.stream, err = finance.OpenStream(ctx, d.js)
+	}
+	if err != nil {
+		d.close()
+		return nil, fmt.Errorf("%w; adjustments are posted to NATS, so check NATS_URL", err)
+	}
+	return d, nil
+}
+
+// openToRead needs only Postgres. If NATS is configured, it is asked how far behind the ledger is.
+func openToRead(ctx context.Context, parsed *kong.Context, cfg settle.Config, log *slog.Logger) (*desk, error) {
+	l, err := ledger.Open(ctx, cfg.DatabaseURL)
+	if err != nil {
+		return nil, err
+	}
+	d := &desk{ledger: l}
+	if given(parsed, "nats-url", "NATS_URL") {
+		if err = d.dial(cfg.NATS, log); err == nil {
+			d.stream, err = finance.OpenStream(ctx, d.js)
+		}
+		if err != nil {
+			noteUnchecked(err)
+		}
+	}
+	return d, nil
+}
+
+func noteUnchecked(err error) {
+	fmt.Fprintf(os.Stderr, "note: The ledger was not compared with the usage stream: %v\n", err)
+}
+
+func (d *desk) dial(cfg streams.Config, log *slog.Logger) error {
+	nc, err := streams.Connect(cfg, streams.RoleFinance, log)
+	if err != nil {
+		return err
+	}
+	if d.js, err = jetstream.New(nc); err != nil {
+		nc.Close()
+	}
+	return err
+}
+
+func (d *desk) close() {
+	if d.js != nil {
+		d.js.Conn().Close()
+	}
+	d.ledger.Close()
+}
+
+// warnings is why the selected entries may not be the whole story.
+func (d *desk) warnings(ctx context.Context, books *ledger.Books, s ledger.Selection) []string {
+	var backlog *int64
+	if d.stream != nil {
+		if n, err := d.stream.Backlog(ctx, books.Standing); err != nil {
+			noteUnchecked(err)
+		} else {
+			backlog = &n
+		}
+	}
+	return finance.Warnings(books.Standing, s, backlog, time.Now())
+}
+
+// remark writes to standard error, so that an export holds nothing but its rows.
+func remark(label string, lines []string) {
+	for _, line := range lines {
+		fmt.Fprintf(os.Stderr, "%s: %s\n", label, line)
+	}
+}

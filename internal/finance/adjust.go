@@ -23,16 +23,28 @@ func CheckAdjustment(a events.Adjustment) error {
 	return a.Validate()
 }
 
-// Adjust posts a credit or charge, and reports false if it had been posted
-// before. If its ID was used for anything else, it fails with [ErrIDTaken].
-func Adjust(ctx context.Context, l *ledger.Ledger, stream *Stream, a events.Adjustment) (posted bool, err error) {
+// Outcome is what came of an adjustment.
+type Outcome struct {
+	// Posted is false if it had been posted before.
+	Posted bool
+	// NewUser means that the ledger had no entry for the user, whose ID may be mistyped.
+	NewUser bool
+}
+
+// Adjust posts a credit or charge, unless it has been posted before. If its ID
+// was used for anything else, it fails with [ErrIDTaken].
+func Adjust(ctx context.Context, l *ledger.Ledger, stream *Stream, a events.Adjustment) (Outcome, error) {
 	if err := CheckAdjustment(a); err != nil {
-		return false, err
+		return Outcome{}, err
 	}
 	a.Origin = events.OriginManual
 	// The ledger knows the IDs of streams that have been lost, and the stream those not yet settled.
 	var held *events.Adjustment
-	err = l.Read(ctx, func(books *ledger.Books) error {
+	var known bool
+	err := l.Read(ctx, func(books *ledger.Books) (err error) {
+		if known, err = books.HasUser(ctx, a.UserID); err != nil {
+			return err
+		}
 		entry, err := books.Adjustment(ctx, a.ID)
 		if err == nil {
 			held = new(adjustmentOf(entry))
@@ -42,13 +54,16 @@ func Adjust(ctx context.Context, l *ledger.Ledger, stream *Stream, a events.Adju
 	if errors.Is(err, ledger.ErrNoAdjustment) || errors.Is(err, ledger.ErrNotMigrated) {
 		held, err = stream.post(ctx, a)
 	}
-	if err != nil || held == nil {
-		return err == nil, err
+	if err != nil {
+		return Outcome{}, err
+	}
+	if held == nil {
+		return Outcome{Posted: true, NewUser: !known}, nil
 	}
 	if differences := compare(*held, a); differences != "" {
-		return false, fmt.Errorf("%w: adjustment %s was posted with %s. Nothing was posted; use a new --id", ErrIDTaken, a.ID, differences)
+		return Outcome{}, fmt.Errorf("%w: adjustment %s has %s. Nothing was posted; use a new --id", ErrIDTaken, a.ID, differences)
 	}
-	return false, nil
+	return Outcome{}, nil
 }
 
 func adjustmentOf(p ledger.Posting) events.Adjustment {

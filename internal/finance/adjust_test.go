@@ -28,14 +28,14 @@ func TestAdjustmentIsPostedOnceWhereverItIsRemembered(t *testing.T) {
 	dated := credit
 	dated.ID, dated.Labels, dated.From, dated.To = "ticket-2", events.Labels{"org": "acme"}, november.Start, november.End
 	for _, a := range []events.Adjustment{credit, dated} {
-		if posted, err := finance.Adjust(t.Context(), o.Ledger, openStream(t, o), a); !posted || err != nil {
-			t.Fatalf("first time: posted %v, %v", posted, err)
+		if got, err := finance.Adjust(t.Context(), o.Ledger, openStream(t, o), a); !got.Posted || err != nil {
+			t.Fatalf("first time: %+v, %v", got, err)
 		}
 	}
 	again := func(where string, messages int) {
 		for _, a := range []events.Adjustment{credit, dated} {
-			if posted, err := finance.Adjust(t.Context(), o.Ledger, openStream(t, o), a); posted || err != nil {
-				t.Errorf("%s: %s again: posted %v, %v", where, a.ID, posted, err)
+			if got, err := finance.Adjust(t.Context(), o.Ledger, openStream(t, o), a); got.Posted || err != nil {
+				t.Errorf("%s: %s again: %+v, %v", where, a.ID, got, err)
 			}
 			for field, change := range map[string]func(*events.Adjustment){
 				"amount": func(a *events.Adjustment) { a.AmountMicros-- },
@@ -77,11 +77,11 @@ func TestParallelAdjustmentsUnderOneIDPostOne(t *testing.T) {
 	for range 8 {
 		stream := openStream(t, o)
 		all.Go(func() {
-			posted, err := finance.Adjust(t.Context(), o.Ledger, stream, credit)
+			got, err := finance.Adjust(t.Context(), o.Ledger, stream, credit)
 			if err != nil {
 				t.Error(err)
 			}
-			if posted {
+			if got.Posted {
 				posts.Add(1)
 			}
 		})

@@ -50,14 +50,14 @@ func ParsePeriod(month, from, to string, now time.Time) (Period, error) {
 	}
 	period := Period{earliest, latest}
 	if from != "" {
-		day, err := ParseDay("--from", from)
+		day, err := parseDay("--from", from)
 		if err != nil {
 			return Period{}, err
 		}
 		period.Start = day.Start
 	}
 	if to != "" {
-		day, err := ParseDay("--to", to)
+		day, err := parseDay("--to", to)
 		if err != nil {
 			return Period{}, err
 		}
@@ -69,8 +69,18 @@ func ParsePeriod(month, from, to string, now time.Time) (Period, error) {
 	return period, nil
 }
 
-// ParseDay reads the value of a flag that takes one day.
-func ParseDay(flag, value string) (Period, error) {
+// ParseMonthOrDay reads the value of a flag that takes either.
+func ParseMonthOrDay(flag, value string) (Period, error) {
+	if start, err := time.Parse(MonthLayout, value); err == nil {
+		return MonthOf(start), nil
+	}
+	if day, err := parseDay(flag, value); err == nil {
+		return day, nil
+	}
+	return Period{}, fmt.Errorf("%s must be a UTC month or day, such as 2026-12 or 2026-12-31, got %q", flag, value)
+}
+
+func parseDay(flag, value string) (Period, error) {
 	day, err := time.Parse(time.DateOnly, value)
 	if err != nil {
 		return Period{}, fmt.Errorf("%s must be a UTC day such as 2026-12-31, got %q", flag, value)
@@ -78,20 +88,31 @@ func ParseDay(flag, value string) (Period, error) {
 	return DayOf(day), nil
 }
 
-// String names the period as a sentence would.
+// String names the period.
 func (p Period) String() string {
+	_, name := p.words()
+	return name
+}
+
+// During names the period with its preposition, as in "booked on 2026-12-01".
+func (p Period) During() string {
+	preposition, name := p.words()
+	return preposition + " " + name
+}
+
+func (p Period) words() (preposition, name string) {
 	first, last := p.Start.Format(time.DateOnly), p.End.AddDate(0, 0, -1).Format(time.DateOnly)
 	switch {
 	case p == MonthOf(p.Start):
-		return p.Start.Format("January 2006")
+		return "in", p.Start.Format("January 2006")
 	case p.Start.Equal(earliest):
-		return "the days up to " + last
+		return "in", "the days up to " + last
 	case p.End.Equal(latest):
-		return "the days from " + first
+		return "in", "the days from " + first
 	case first == last:
-		return first
+		return "on", first
 	}
-	return first + " to " + last
+	return "from", first + " to " + last
 }
 
 // Select picks the period's entries.

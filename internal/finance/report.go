@@ -84,7 +84,7 @@ func (r Report) Notes(sum Summary) []string {
 	switch {
 	case sum.Rows == 0 && r.Format != FormatTable:
 		return []string{r.empty()}
-	case sum.Earlier != 0 && r.Basis == ledger.BasisBooked:
+	case sum.Earlier != 0 && r.Basis == ledger.BasisBooked && !slices.Contains(r.By.Columns(), "period"):
 		return []string{fmt.Sprintf("%s of the total is for an earlier month than it was booked in. --by period says which.", Dollars(sum.Earlier))}
 	}
 	return nil
@@ -97,9 +97,9 @@ func (r Report) selection() ledger.Selection {
 }
 
 func (r Report) scope() string {
-	scope := "booked in " + r.Period.String()
+	scope := "booked " + r.Period.During()
 	if r.Basis == ledger.BasisUsage {
-		scope = "for usage in " + r.Period.String()
+		scope = "for usage " + r.Period.During()
 	}
 	if r.User != "" {
 		scope += ", for user " + printable(r.User)

@@ -101,6 +101,7 @@ func TestLateCorrectionIsBookedInDecemberAndSaysItIsForNovember(t *testing.T) {
 	if text != want {
 		t.Errorf("got\n%swant\n%s", text, want)
 	}
+	// That grouping needs no note; any other does.
 	if notes := report.Notes(sum); len(notes) != 1 || !strings.Contains(notes[0], "-$0.1656") {
 		t.Errorf("notes: %q", notes)
 	}

@@ -217,7 +217,7 @@ func (p *Plan) Summary() string {
 
 // WriteTable shows the change for each user and provider that has one.
 func (p *Plan) WriteTable(w io.Writer) error {
-	fmt.Fprintf(w, "Repricing of usage in %s (UTC), in USD\n\n", p.Period)
+	fmt.Fprintf(w, "Repricing of usage %s (UTC), in USD\n\n", p.Period.During())
 	t := newTable(w, 2, "user_id", "provider", "charged", "rates", "true-ups", "change", "repriced")
 	cells := func(user, provider string, l planLine) []string {
 		change := l.rates + l.trueUps

@@ -163,9 +163,9 @@ func TestRacingRepricingsAtOtherRatesDoNotAddUp(t *testing.T) {
 
 func TestRepricingRemembersItselfWhenTheStreamIsRecreated(t *testing.T) {
 	t.Parallel()
-	o := financetest.November(t)
+	o := financetest.NovemberAsOf(t, time.Time{})
 	apply(t, o, plan(t, o, dearer(t)))
-	o.Settle()
+	o.SettleAsOf(time.Now().Add(-time.Hour))
 	old := o.Messages()
 	o.RecreateStream()
 	if n := apply(t, o, plan(t, o, dearer(t))); n != 0 {

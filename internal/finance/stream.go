@@ -16,6 +16,10 @@ import (
 // ErrIDTaken means that an adjustment's ID is that of one which says something else.
 var ErrIDTaken = errors.New("the ID is taken")
 
+// settlerMargin exceeds how far a settler keeps settled_through behind the last
+// message it took, to allow for the clocks of a cluster.
+const settlerMargin = 15 * time.Second
+
 // Stream is the usage stream as finance uses it. It reads single messages and
 // creates no consumer, so it needs few permissions.
 type Stream struct {
@@ -34,6 +38,7 @@ func OpenStream(ctx context.Context, js jetstream.JetStream) (*Stream, error) {
 
 // settledTo is how much of this stream the ledger has read. If the ledger's
 // position is in a stream that has since been recreated or restored, that is none.
+// Should such a stream go unnoticed, IDs are tried that are taken, and none is posted twice.
 func (s *Stream) settledTo(ctx context.Context, standing ledger.Standing) (uint64, error) {
 	if standing.StreamSeq == 0 {
 		return 0, nil
@@ -44,7 +49,7 @@ func (s *Stream) settledTo(ctx context.Context, standing ledger.Standing) (uint6
 		return 0, nil
 	case err != nil:
 		return 0, fmt.Errorf("read stream %s: %w", events.StreamUsage, err)
-	case msg.Time.After(standing.SettledThrough.Add(time.Millisecond)):
+	case msg.Time.After(standing.SettledThrough.Add(settlerMargin)):
 		return 0, nil
 	}
 	return standing.StreamSeq, nil

@@ -166,6 +166,14 @@ func (b *Books) Repricings(ctx context.Context, s Selection, each func(Posting) 
 		  AND (provider, sandbox_id) IN (SELECT provider, sandbox_id `+from+`AND kind <> 'adjustment')`, args, each)
 }
 
+// HasUser reports whether a user has any entry.
+func (b *Books) HasUser(ctx context.Context, user string) (found bool, err error) {
+	if err := b.tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM ledger.entries WHERE user_id = $1)`, user).Scan(&found); err != nil {
+		return false, fmt.Errorf("read the ledger: %w", err)
+	}
+	return found, nil
+}
+
 // ErrNoAdjustment means that the ledger holds no adjustment under an ID.
 var ErrNoAdjustment = errors.New("no such adjustment")
 

@@ -27,6 +27,8 @@ import (
 type Office struct {
 	NATS *testenv.NATSServer
 	JS   jetstream.JetStream
+	// OwnerURL is for a settler.
+	OwnerURL string
 	// AnalystURL is a role that can only select from the views, in a time zone far from UTC.
 	AnalystURL string
 	// Ledger is connected as the analyst.
@@ -43,10 +45,10 @@ func New(t testing.TB) *Office {
 	o := &Office{t: t, NATS: testenv.NATS(t), last: map[string]events.Reading{}}
 	o.JS = o.NATS.JetStream(t)
 	o.must(streams.Ensure(t.Context(), o.JS, 1, streams.Usage()))
-	owner := testenv.Database(t)
-	o.writer = o.open(owner)
+	o.OwnerURL = testenv.Database(t)
+	o.writer = o.open(o.OwnerURL)
 	o.must(o.writer.Migrate(t.Context()))
-	o.AnalystURL = o.addAnalyst(owner)
+	o.AnalystURL = o.addAnalyst(o.OwnerURL)
 	o.Ledger = o.open(o.AnalystURL)
 	return o
 }
@@ -188,7 +190,10 @@ func (o *Office) RecreateStream() {
 }
 
 // Settle brings the ledger up to the end of the stream.
-func (o *Office) Settle() {
+func (o *Office) Settle() { o.SettleAsOf(time.Now()) }
+
+// SettleAsOf is Settle by a settler that has not run since the given time.
+func (o *Office) SettleAsOf(through time.Time) {
 	o.t.Helper()
 	ctx := o.t.Context()
 	status, err := o.writer.Status(ctx)
@@ -214,5 +219,5 @@ func (o *Office) Settle() {
 	defer tx.Close(ctx)
 	_, err = tx.Add(ctx, records)
 	o.must(err)
-	o.must(tx.Commit(ctx, at, time.Now()))
+	o.must(tx.Commit(ctx, at, through))
 }

@@ -9,7 +9,10 @@ import (
 
 // November gives a settled ledger of the month that docs/finance.md works
 // through. An hour costs $0.1656 on E2B and $0.089262 on MIOSA.
-func November(t testing.TB) *Office {
+func November(t testing.TB) *Office { return NovemberAsOf(t, time.Now()) }
+
+// NovemberAsOf is November with a settler that has not run since the given time.
+func NovemberAsOf(t testing.TB, through time.Time) *Office {
 	t.Helper()
 	const e2b, miosa, hour = events.E2B, events.MIOSA, time.Hour
 	o := New(t)
@@ -29,6 +32,6 @@ func November(t testing.TB) *Office {
 		Use{Provider: e2b, Sandbox: "e-bo", User: "bo", Session: "b1", Org: "globex", From: "2026-11-30 22:00", Time: -hour, Kind: events.KindCorrection, Booked: "2026-12-01 00:10"},
 		Use{Provider: e2b, Sandbox: "e-bo", User: "bo", Session: "b2", Org: "globex", From: "2026-12-01 09:00", Time: 2 * hour},
 	)
-	o.Settle()
+	o.SettleAsOf(through)
 	return o
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/sandmeter/sandmeter/internal/events"
@@ -92,7 +93,11 @@ func (c *chart) scale(low, high events.Micros) {
 		return plotBottom - (plotBottom-plotTop)*float64(m-low)/float64(high-low)
 	}
 	for m := low; m <= high; m += step {
-		c.Ticks = append(c.Ticks, tick{y(m), money(m)})
+		label := money(m)
+		if step >= 100*events.Cent {
+			label = strings.TrimSuffix(label, ".00")
+		}
+		c.Ticks = append(c.Ticks, tick{y(m), label})
 	}
 	for _, d := range c.Days {
 		for i, b := range d.Bars {

@@ -32,7 +32,7 @@ func TestBarsStackAwayFromZeroAndLeaveAdjustmentsOut(t *testing.T) {
 			got = append(got, b.Provider+" "+label(b.Y+b.Height)+" to "+label(b.Y))
 		}
 	}
-	if want := []string{"e2b $0.00 to $1.00", "miosa $1.00 to $3.00", "e2b −$1.00 to $0.00"}; !slices.Equal(got, want) || len(c.Days) != 28 {
+	if want := []string{"e2b $0 to $1", "miosa $1 to $3", "e2b −$1 to $0"}; !slices.Equal(got, want) || len(c.Days) != 28 {
 		t.Errorf("got %q over %d days, want %q over 28", got, len(c.Days), want)
 	}
 }

@@ -1,0 +1,144 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/alecthomas/kong"
+
+	"github.com/sandmeter/sandmeter/internal/events"
+	"github.com/sandmeter/sandmeter/internal/finance"
+	"github.com/sandmeter/sandmeter/internal/ledger"
+	"github.com/sandmeter/sandmeter/internal/meter"
+	"github.com/sandmeter/sandmeter/internal/settle"
+)
+
+type adjustVerb struct {
+	ID      verbatim      `required:"" placeholder:"ID" help:"Your own name for it, such as a ticket's: letters, digits, _ and -."`
+	User    verbatim      `required:"" placeholder:"ID" help:"Who is credited or charged."`
+	USD     verbatim      `required:"" name:"usd" placeholder:"AMOUNT" help:"Dollars, with at most six decimals. Negative is a credit."`
+	Reason  verbatim      `required:"" placeholder:"TEXT" help:"Why. It is kept in the ledger and shown in exports."`
+	Label   events.Labels `mapsep:"none" placeholder:"KEY=VALUE" help:"A label, so that reports by label count it. May be repeated."`
+	Session verbatim      `placeholder:"ID" help:"The session that it concerns."`
+	For     verbatim      `placeholder:"YYYY-MM[-DD]" help:"The UTC month or day that it is for. It is still booked now."`
+}
+
+func (v adjustVerb) adjustment() (events.Adjustment, error) {
+	amount, err := finance.ParseUSD(string(v.USD))
+	if err != nil {
+		return events.Adjustment{}, err
+	}
+	a := events.Adjustment{
+		ID: string(v.ID), UserID: string(v.User), AmountMicros: amount, Reason: string(v.Reason), Labels: v.Label, SessionID: string(v.Session),
+	}
+	if v.For != "" {
+		period, err := finance.ParseMonthOrDay("--for", string(v.For))
+		if err != nil {
+			return a, err
+		}
+		a.From, a.To = period.Start, period.End
+	}
+	return a, finance.CheckAdjustment(a)
+}
+
+func (v adjustVerb) Run(ctx context.Context, cfg settle.Config, log *slog.Logger) error {
+	a, err := v.adjustment()
+	if err != nil {
+		return err
+	}
+	d, err := openToPost(ctx, cfg, log)
+	if err != nil {
+		return err
+	}
+	defer d.close()
+	outcome, err := finance.Adjust(ctx, d.ledger, d.stream, a)
+	if err != nil {
+		return err
+	}
+	what := fmt.Sprintf("a charge of %s to %s", finance.Dollars(a.AmountMicros), a.UserID)
+	if a.AmountMicros < 0 {
+		what = fmt.Sprintf("a credit of %s to %s", finance.Dollars(-a.AmountMicros), a.UserID)
+	}
+	if !outcome.Posted {
+		fmt.Printf("Nothing posted: adjustment %s, %s, was already posted.\n", a.ID, what)
+		return nil
+	}
+	fmt.Printf("Posted adjustment %s: %s.\n", a.ID, what)
+	if outcome.NewUser {
+		remark("warning", []string{fmt.Sprintf("The ledger has no other entry for %q. If that is a mistake, post the opposite amount under a new --id.", a.UserID)})
+	}
+	return nil
+}
+
+type repriceVerb struct {
+	Rates    verbatim `required:"" placeholder:"FILE" help:"The right rates, in the format of RATES_FILE."`
+	From     verbatim `required:"" placeholder:"YYYY-MM-DD" help:"First UTC day of usage, included."`
+	To       verbatim `required:"" placeholder:"YYYY-MM-DD" help:"Last UTC day of usage, included."`
+	Provider verbatim `placeholder:"NAME" help:"Only this provider's usage."`
+	Apply    bool     `help:"Post the adjustments. Without it, they are only shown."`
+}
+
+func (v repriceVerb) Run(ctx context.Context, parsed *kong.Context, cfg settle.Config, log *slog.Logger) error {
+	period, periodErr := finance.ParsePeriod("", string(v.From), string(v.To), time.Now())
+	rates, ratesErr := meter.LoadRates(string(v.Rates))
+	err := errors.Join(periodErr, ratesErr)
+	if err != nil {
+		return err
+	}
+	var d *desk
+	if v.Apply {
+		d, err = openToPost(ctx, cfg, log)
+	} else {
+		d, err = openToRead(ctx, parsed, cfg, log)
+	}
+	if err != nil {
+		return err
+	}
+	defer d.close()
+	var plan *finance.Plan
+	var warnings []string
+	err = d.ledger.Read(ctx, func(books *ledger.Books) error {
+		warnings = d.warnings(ctx, books, period.Select(ledger.BasisUsage))
+		plan, err = finance.Repricing{Period: period, Rates: rates, Provider: strings.ToLower(string(v.Provider))}.Plan(ctx, books, d.stream)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	defer remark("warning", warnings)
+	return v.carryOut(ctx, plan, d.stream)
+}
+
+func (v repriceVerb) carryOut(ctx context.Context, plan *finance.Plan, stream *finance.Stream) error {
+	usage := strings.TrimSpace(string(v.Provider) + " usage")
+	switch {
+	case plan.Entries == 0 && len(plan.Adjustments) == 0:
+		fmt.Printf("Nothing to post: there is no %s %s.\n", usage, plan.Period.During())
+		return nil
+	case len(plan.Adjustments) == 0:
+		fmt.Printf("Nothing to post: %s %s is already charged at these rates.\n", usage, plan.Period.During())
+		return nil
+	}
+	if err := plan.WriteTable(os.Stdout); err != nil {
+		return err
+	}
+	if !v.Apply {
+		fmt.Printf("\nNothing was posted. Add --apply to post %s.\n", plan.Summary())
+		return nil
+	}
+	posted, err := plan.Apply(ctx, stream)
+	switch all := len(plan.Adjustments); {
+	case err != nil:
+		return fmt.Errorf("stopped with at least %d of %d adjustments posted; running it again posts only the rest: %w", posted, all, err)
+	case posted < all:
+		fmt.Printf("\nPosted %d of %s; another run had already posted the rest.\n", posted, plan.Summary())
+	default:
+		fmt.Printf("\nPosted %s.\n", plan.Summary())
+	}
+	return nil
+}
