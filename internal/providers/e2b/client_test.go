@@ -201,7 +201,7 @@ func TestHistoryTimes(t *testing.T) {
 		ending("updated", 500*s, 400*s, 100*s),
 		ending("killed", 302*s, 0, 302*s), // the same run again
 		ending("paused", 301200*ms, 0, 301077*ms),
-	), failure(404, "", ""))
+	), array(), failure(404, "", ""))
 	ours := providers.Mark{Deployment: "d"}
 	want := []providers.Run{
 		{SandboxID: "ia", Mark: ours, From: ten.Add(123 * ms), To: ten.Add(301200 * ms)},

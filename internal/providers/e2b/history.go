@@ -94,11 +94,13 @@ func (c *Client) eventsSince(ctx context.Context, id string, since time.Time) ([
 	}
 	var events []lifecycleEvent
 	seen := map[identity]bool{} // new events push old ones onto the next page
-	for page := range httpcall.MaxPages {
-		rows, err := c.eventPage(ctx, id, page*eventsPerPage)
+	offset := 0
+	for range httpcall.MaxPages {
+		rows, err := c.eventPage(ctx, id, offset)
 		if err != nil {
 			return nil, err
 		}
+		offset += len(rows)
 		before, passed := len(events), false
 		for _, event := range rows {
 			if key := (identity{event.SandboxID, event.Type, event.At.Time}); !seen[key] {
@@ -107,10 +109,12 @@ func (c *Client) eventsSince(ctx context.Context, id string, since time.Time) ([
 			}
 			passed = !event.At.IsZero() && !event.At.After(since)
 		}
-		if passed || len(rows) < eventsPerPage {
+		// A short page may be only the server's cap, so the end is a short one with no news.
+		stalled := len(events) == before
+		if passed || (stalled && len(rows) < eventsPerPage) {
 			return events, nil
 		}
-		if len(events) == before {
+		if stalled {
 			break
 		}
 	}

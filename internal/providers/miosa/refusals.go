@@ -74,7 +74,7 @@ func readVerdict(body []byte) verdict {
 	}
 }
 
-func classify(e *providers.Error, _ http.Header, body []byte) {
+func classify(e *providers.Error, header http.Header, body []byte) {
 	v := readVerdict(body)
 	e.Code, e.RetryAfter = v.code, cmp.Or(e.RetryAfter, v.delay)
 	if kind, known := kinds[v.code]; known {
@@ -82,7 +82,9 @@ func classify(e *providers.Error, _ http.Header, body []byte) {
 	} else if e.Status == http.StatusConflict {
 		e.Kind = providers.ErrNotRunning // some wrong state, and waiting may never mend it
 	}
-	httpcall.DoubtWebPage(e, body)
+	if header.Get("X-Request-Id") == "" { // MIOSA's own replies all have one
+		httpcall.DoubtWebPage(e, body)
+	}
 	switch {
 	case v.code == codeUncertain, v.code == codeBootFailed:
 		e.NoEffect, e.Permanent = false, true

@@ -82,6 +82,7 @@ func TestTerminalCloseWithoutExitIsNeverSuccess(t *testing.T) {
 		4008: providers.ErrUnavailable, 4009: providers.ErrNotRunning, 4013: providers.ErrQuota,
 	} {
 		client, _ := setup(t, granted(""), socket(func(conn *websocket.Conn) {
+			_ = conn.WriteMessage(websocket.BinaryMessage, []byte("$ "))
 			_ = conn.WriteMessage(websocket.CloseMessage, websocket.FormatCloseMessage(code, scripted.Secret))
 		}), coded(500, "X"), coded(404, "NOT_FOUND"))
 		terminal, err := client.OpenTerminal(t.Context(), "a", providers.TerminalSpec{})
