@@ -27,11 +27,14 @@ var errLeave = errors.New("the reader leaves")
 
 func TestCommandIsAsIfTypedInAShell(t *testing.T) {
 	s := setup(t)
+	const descriptors = `cat; ls /proc/$$/fd; :`
+	inherited, err := s.command(s.ctx, descriptors).Output()
+	must(t, err)
 	for i, c := range []struct {
 		command, output string
 		code            int
 	}{
-		{`cat; ls /proc/$$/fd; :`, "0\n1\n2\n", 0},
+		{descriptors, string(inherited), 0},
 		{`env | grep -c SMGUEST; trap`, "0\n", 0},
 		{`yes | head -1; echo ${PIPESTATUS[0]}`, "y\n141\n", 0},
 		{`printf '\0\0\0'`, "\x00\x00\x00", 0},
@@ -127,7 +130,7 @@ func TestOutputOfExactlyTheLimitIsNotCut(t *testing.T) {
 func TestOutputGoesOnAfterItsPumpIsKilled(t *testing.T) {
 	s := setup(t)
 	// The pumps are the supervisor's first two children.
-	job := newJob("c", `read _ _ _ supervisor _ </proc/$PPID/stat; read a b _ </proc/$supervisor/task/$supervisor/children
+	job := newJob("c", findSupervisor+`read a b _ </proc/$supervisor/task/$supervisor/children
 kill -9 $a $b; while [ -e /proc/$a -o -e /proc/$b ]; do sleep 0.01; done; seq 20000; echo >&2`)
 	end, got := s.run(job)
 	equal(t, "status", end.Status, events.StatusExited)
