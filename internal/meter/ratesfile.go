@@ -136,7 +136,7 @@ func parseProvider(s string) (string, error) {
 }
 
 func parseStart(s string) (time.Time, error) {
-	for _, layout := range []string{time.DateOnly, time.RFC3339, "2006-01-02 15:04:05Z07:00"} {
+	for _, layout := range []string{time.DateOnly, "2006/01/02", time.RFC3339, "2006-01-02 15:04:05Z07:00"} {
 		if t, err := time.Parse(layout, s); err == nil {
 			// Readings are cut on whole milliseconds.
 			return t.UTC().Truncate(time.Millisecond), nil

@@ -41,6 +41,7 @@ func TestRatesFilesAsPeopleSaveThem(t *testing.T) {
 		"CRLF and blanks": with("\n", "\r\n\r\n"),
 		"numbers":         with(`"0.027216"`, "0.027216", `"0.0087075"`, "8.7075e-3", `"0"`, "0"),
 		"capitals":        with(`"miosa"`, `" MIOSA "`, `"from"`, `"From"`),
+		"slashes":         with("2026-01-01", "2026/01/01"),
 		"another zone":    with("12:00:00Z", "14:00:00+02:00"),
 		"a note":          with(`"provider"`, `"note":"contract of May","provider"`),
 	} {

@@ -1,0 +1,105 @@
+package providers
+
+import (
+	"context"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+)
+
+// Lane is whose share of a provider's rate limit a request uses.
+type Lane int
+
+const (
+	// Work is the default: commands that somebody waits for. It is not paced
+	// until the provider has answered 429, and then keeps to its share for a minute.
+	Work Lane = iota
+	// Urgent is cancel, release and terminate. It is never paced; the other lanes leave it room.
+	Urgent
+	// Background is metering and upkeep. Its callers wait in [Pacer.Admit].
+	Background
+)
+
+// Shares of a limit given per minute. Background's steady rate, its burst and
+// the calls of chores already admitted stay under half in any minute.
+const (
+	workShare       = 0.40
+	backgroundShare = 0.35
+	backgroundBurst = 0.10
+)
+
+type laneKey struct{}
+
+// InLane marks the requests made with the returned context.
+func InLane(ctx context.Context, lane Lane) context.Context {
+	return context.WithValue(ctx, laneKey{}, lane)
+}
+
+// Pacer is the HTTP transport for one provider. It divides the provider's rate limit between the lanes.
+type Pacer struct {
+	next             http.RoundTripper
+	perMinute        float64
+	work, background *rate.Limiter
+	throttledUntil   atomic.Int64 // Unix nanoseconds
+	requests         [Background + 1]atomic.Int64
+}
+
+// NewPacer paces next to a limit in requests a minute.
+func NewPacer(next http.RoundTripper, perMinute int) *Pacer {
+	p := &Pacer{next: next, perMinute: float64(perMinute)}
+	p.work = rate.NewLimiter(0, 1)
+	p.background = rate.NewLimiter(0, max(2, int(p.perMinute*backgroundBurst)))
+	p.Share(1)
+	return p
+}
+
+// Share says how many consumers use the same limit.
+func (p *Pacer) Share(consumers int) {
+	mine := p.perMinute / float64(max(consumers, 1))
+	p.work.SetLimit(rate.Limit(mine * workShare / 60))
+	p.background.SetLimit(rate.Limit(mine * backgroundShare / 60))
+	p.background.SetBurst(max(2, int(mine*backgroundBurst)))
+}
+
+// BackgroundRate is the steady number of background requests a second, over all consumers.
+func (p *Pacer) BackgroundRate() float64 { return p.perMinute * backgroundShare / 60 }
+
+// Requests counts the requests made in a lane.
+func (p *Pacer) Requests(lane Lane) int64 { return p.requests[lane].Load() }
+
+// Admit waits until a background request can be made with the given fraction of
+// the burst still left. Work that matters less leaves more, and so goes last.
+func (p *Pacer) Admit(ctx context.Context, leave float64) error {
+	for {
+		short := 1 + leave*float64(p.background.Burst()-1) - p.background.Tokens()
+		if short <= 0 {
+			return ctx.Err()
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(time.Millisecond + time.Duration(short/float64(p.background.Limit())*float64(time.Second))):
+		}
+	}
+}
+
+// RoundTrip implements http.RoundTripper.
+func (p *Pacer) RoundTrip(req *http.Request) (*http.Response, error) {
+	lane, _ := req.Context().Value(laneKey{}).(Lane)
+	switch {
+	case lane == Background:
+		// A request of admitted work does not wait, lest that use up its timeout. The next admission pays the debt.
+		p.background.Reserve()
+	case lane == Work && time.Now().UnixNano() < p.throttledUntil.Load():
+		// If the turn would come after the deadline, the provider gets to refuse the request itself.
+		_ = p.work.Wait(req.Context())
+	}
+	p.requests[lane].Add(1)
+	resp, err := p.next.RoundTrip(req)
+	if err == nil && resp.StatusCode == http.StatusTooManyRequests && resp.Header.Get("Retry-After") != "" {
+		p.throttledUntil.Store(time.Now().Add(time.Minute).UnixNano())
+	}
+	return resp, err
+}

@@ -1,0 +1,273 @@
+package sandboxes
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/sandmeter/sandmeter/internal/events"
+	"github.com/sandmeter/sandmeter/internal/guest"
+	"github.com/sandmeter/sandmeter/internal/meter"
+	"github.com/sandmeter/sandmeter/internal/providers"
+	"github.com/sandmeter/sandmeter/internal/rollout"
+	"github.com/sandmeter/sandmeter/internal/tenancy"
+)
+
+// Acquire opens or renews a session and gives it a working sandbox. stored is when the command entered the queue.
+func (s *Service) Acquire(ctx context.Context, c *events.Acquire, stored time.Time) (*events.Sandbox, error) {
+	opening, err := s.prepare(ctx, c, stored)
+	if err != nil {
+		return nil, err
+	}
+	_, err = s.records.change(ctx, c.UserID, func(tx tenancy.Tx) (err error) {
+		// Read after the record, because a session is archived before it leaves the record.
+		if tx.Session(c.SessionID, tx.Now) == nil {
+			if opening.Archived, err = s.shelf.closed(ctx, c.UserID, c.SessionID); err != nil {
+				return err
+			}
+		}
+		_, err = tx.Open(opening)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	defer s.Keep(ctx, c.UserID, c.SessionID)()
+
+	got, err := s.place(ctx, c.UserID, c.SessionID)
+	if err != nil {
+		_, dropErr := s.records.change(ctx, c.UserID, func(tx tenancy.Tx) error {
+			tx.Discard(c.SessionID, c.ID)
+			return nil
+		})
+		return nil, errors.Join(err, dropErr)
+	}
+	sandbox := got.session.Binding.Describe()
+	sandbox.Capabilities = &events.Capabilities{
+		Terminal: got.facts.Terminal, Root: got.facts.Root, Home: got.facts.Home, Tools: got.facts.Tools,
+		Template: got.box.Template, VCPUs: got.box.Meter.VCPUs, MemoryMB: got.box.Meter.MemoryMB,
+	}
+	return sandbox, nil
+}
+
+// prepare stores what the session's record will refer to.
+func (s *Service) prepare(ctx context.Context, c *events.Acquire, stored time.Time) (o tenancy.Opening, err error) {
+	o = tenancy.Opening{
+		SessionID: c.SessionID, CommandID: c.ID, Stored: meter.At(stored), Requested: c.Provider,
+		KeepWorkspace: c.KeepWorkspace, Budget: c.BudgetMicros, Stalled: s.stalled.Load().backedUp(),
+	}
+	if o.Labels, err = s.shelf.saveLabels(ctx, c.Labels); err != nil || c.Env == nil && c.FlagProperties == nil {
+		return o, err
+	}
+	next := setup{Env: c.Env, Properties: c.FlagProperties}
+	if c.Env == nil || c.FlagProperties == nil {
+		// What this acquire leaves out stays as an earlier one gave it.
+		var earlier setup
+		if _, session, err := s.find(ctx, c.UserID, c.SessionID); err == nil {
+			earlier, _ = s.shelf.setup(ctx, session) // if it is lost, this acquire is the way to mend that
+		}
+		if c.Env == nil {
+			next.Env = earlier.Env
+		} else {
+			next.Properties = earlier.Properties
+		}
+	}
+	o.Setup, err = s.shelf.saveSetup(ctx, next)
+	return o, err
+}
+
+// placed is a session on a sandbox that has just been seen to work.
+type placed struct {
+	session *tenancy.Session
+	box     *tenancy.Sandbox
+	facts   guest.Facts
+}
+
+// search is one session's search for a sandbox.
+type search struct {
+	*Service
+	userID, sessionID string
+	began             time.Time
+	// deadlines gives each provider ACQUIRE_TIMEOUT from when it is first asked.
+	deadlines map[string]time.Time
+	// unreachable is why the session's own sandbox failed, where its provider would only offer that one again.
+	unreachable map[string]error
+}
+
+// place gives an open session a sandbox that works: the one it has, if possible.
+func (s *Service) place(ctx context.Context, userID, sessionID string) (*placed, error) {
+	tx, err := s.records.read(ctx, userID)
+	if err != nil {
+		return nil, err
+	}
+	session, err := tx.Working(sessionID)
+	if err != nil {
+		return nil, err
+	}
+	f := &search{s, userID, sessionID, time.Now(), map[string]time.Time{}, map[string]error{}}
+	own := session.Binding
+	kept := session.KeepWorkspace && own.Ref != tenancy.Ref{}
+	if tx.Held(session) != nil || kept {
+		got, err := f.try(ctx, own, own.Ref)
+		switch {
+		case !providerFailed(ctx, err):
+			return got, err
+		case kept:
+			return nil, workspaceUnavailable(own.Ref, err)
+		case !errors.Is(err, errUnusable):
+			f.unreachable[own.Provider] = err
+		}
+	}
+
+	got, choice, err := f.choose(ctx, tx, session)
+	if err == nil {
+		took := time.Since(f.began)
+		s.metrics.acquireSeconds.WithLabelValues(got.box.Provider).Observe(took.Seconds())
+		s.rollout.Completed(userID, choice, got.session.Binding.Describe(), took)
+		s.logFor(got.box.Ref).Info("session has a sandbox", "session_id", sessionID, "boot", got.session.Binding.Boot, "reason", choice.Reason)
+	}
+	return got, err
+}
+
+// choose asks the rollout for a provider, tries it, and falls back from MIOSA to E2B.
+func (f *search) choose(ctx context.Context, tx tenancy.Tx, session *tenancy.Session) (*placed, rollout.Choice, error) {
+	if own := session.Binding; own.FallbackFrom != "" {
+		// A session that has fallen back stays where it fell.
+		got, err := f.acquire(ctx, own, tenancy.Ref{})
+		return got, rollout.Choice{Provider: own.FallbackFrom, Reason: own.Reason}, unavailable(ctx, err)
+	}
+	setup, err := f.shelf.setup(ctx, session)
+	if err != nil {
+		return nil, rollout.Choice{}, err
+	}
+	choice := f.rollout.Choose(ctx, rollout.Need{
+		UserID: f.userID, Requested: session.Requested, LastWorked: tx.LastWorked.Provider,
+		KeepWorkspace: session.KeepWorkspace, Properties: setup.Properties,
+	})
+	if err := f.expose(ctx, session, choice); err != nil {
+		return nil, choice, err
+	}
+	binding := tenancy.Binding{Ref: tenancy.Ref{Provider: choice.Provider}, Reason: choice.Reason}
+	if choice.Reason == events.ReasonWorkspaceKept {
+		got, err := f.acquire(ctx, binding, tx.LastWorked)
+		if providerFailed(ctx, err) {
+			err = workspaceUnavailable(tx.LastWorked, err)
+		}
+		return got, choice, err
+	}
+
+	got, err := f.acquire(ctx, binding, tenancy.Ref{})
+	if !providerFailed(ctx, err) || choice.Provider != events.MIOSA || f.backends[events.E2B] == nil {
+		return got, choice, unavailable(ctx, err)
+	}
+	f.metrics.fallbacks.Inc()
+	f.rollout.FellBack(f.userID, events.MIOSA, events.E2B, errorCode(err))
+	binding.Provider, binding.FallbackFrom = events.E2B, events.MIOSA
+	got, second := f.acquire(ctx, binding, tenancy.Ref{})
+	if providerFailed(ctx, second) {
+		second = events.Errorf(events.CodeProviderUnavailable, "%v; then %v", err, second)
+	}
+	return got, choice, second
+}
+
+// expose tells PostHog the session's arm, once.
+func (f *search) expose(ctx context.Context, session *tenancy.Session, choice rollout.Choice) error {
+	if !choice.ByFlag() || session.Exposed {
+		return nil
+	}
+	first := false
+	err := f.records.changeSession(ctx, f.userID, f.sessionID, func(_ tenancy.Tx, session *tenancy.Session) {
+		first, session.Exposed = !session.Exposed, true
+	})
+	if first && err == nil {
+		f.rollout.Exposed(f.userID, choice)
+	}
+	return err
+}
+
+// acquire is one acquisition at one provider, as the breaker, the metrics and PostHog count them.
+func (f *search) acquire(ctx context.Context, binding tenancy.Binding, only tenancy.Ref) (got *placed, err error) {
+	began, provider := time.Now(), binding.Provider
+	b := f.backends[provider]
+	if b != nil && b.switches.Load() == nil {
+		f.refreshSwitch(ctx, b)
+	}
+	switch {
+	case b == nil:
+		err = &failure{provider: provider, cause: errUnconfigured}
+	case f.unreachable[provider] != nil:
+		err = f.unreachable[provider]
+	case b.closedTo() != nil:
+		err = &failure{provider: provider, cause: b.closedTo()}
+	default:
+		got, err = f.try(ctx, binding, only)
+	}
+	if err == nil {
+		b.count(f.userID, false, nil)
+		f.metrics.acquisitions.WithLabelValues(provider, "success").Inc()
+	} else if fail, ok := errors.AsType[*failure](err); ok && ctx.Err() == nil {
+		if fail.providersFault() {
+			b.count(f.userID, fail.ownSandbox, err)
+		}
+		f.metrics.acquisitions.WithLabelValues(provider, "failure").Inc()
+		f.rollout.Failed(f.userID, provider, errorCode(err), time.Since(began))
+		f.log.Warn("could not acquire a sandbox", "provider", provider, "session_id", f.sessionID, "error", err)
+	}
+	return got, err
+}
+
+// failure is a provider's failure to deliver a working sandbox.
+type failure struct {
+	provider string
+	// ownSandbox means that it was a sandbox which the user already had that failed.
+	ownSandbox bool
+	cause      error
+}
+
+func (f *failure) Error() string { return f.provider + " gave no working sandbox: " + f.cause.Error() }
+func (f *failure) Unwrap() error { return f.cause }
+
+// providersFault reports whether the next user would be likely to meet the same failure.
+func (f *failure) providersFault() bool {
+	for _, not := range []error{errUnconfigured, errDrained, errBreakerOpen, errUnusable, providers.ErrInvalid} {
+		if errors.Is(f.cause, not) {
+			return false
+		}
+	}
+	return true
+}
+
+func providerFailed(ctx context.Context, err error) bool {
+	_, ok := errors.AsType[*failure](err)
+	return ok && ctx.Err() == nil
+}
+
+func unavailable(ctx context.Context, err error) error {
+	if providerFailed(ctx, err) {
+		return events.Errorf(events.CodeProviderUnavailable, "%v", err)
+	}
+	return err
+}
+
+func workspaceUnavailable(ref tenancy.Ref, err error) error {
+	return events.Errorf(events.CodeWorkspaceUnavailable, "keep_workspace allows only %s, and %v; a session without keep_workspace gets another sandbox", ref, err)
+}
+
+// errorCode names a failure for telemetry, in our words and never the provider's.
+func errorCode(err error) string {
+	for _, known := range []struct {
+		err  error
+		code string
+	}{
+		{errDrained, "drained"}, {errBreakerOpen, "breaker_open"}, {errUnconfigured, "not_configured"},
+		{context.DeadlineExceeded, "timeout"}, {providers.ErrAuth, "unauthorized"}, {providers.ErrQuota, "quota"},
+		{providers.ErrRateLimited, "rate_limited"}, {providers.ErrInvalid, "invalid_request"},
+		{providers.ErrUnrestorable, "unrestorable"}, {providers.ErrBroken, "sandbox_broken"}, {errUnusable, "sandbox_broken"},
+		{providers.ErrNotRunning, "sandbox_unreachable"},
+	} {
+		if errors.Is(err, known.err) {
+			return known.code
+		}
+	}
+	return "unavailable"
+}

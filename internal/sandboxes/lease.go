@@ -1,0 +1,89 @@
+package sandboxes
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/sandmeter/sandmeter/internal/tenancy"
+)
+
+type sessionKey struct{ userID, sessionID string }
+
+// leases keeps alive the sessions that have a foreground command on this consumer.
+type leases struct {
+	mu   sync.Mutex
+	kept map[sessionKey]*lease
+}
+
+type lease struct {
+	commands int
+	timer    *time.Timer
+	// marked means that the record may say Busy because of us.
+	marked   bool
+	renewing sync.WaitGroup
+}
+
+// Keep stops a session from lapsing until the returned function is called. A
+// short command costs no write. If ctx has ended by then, the session stays
+// marked busy, since the command is being handed over.
+func (s *Service) Keep(ctx context.Context, userID, sessionID string) (done func()) {
+	key := sessionKey{userID, sessionID}
+	s.leases.mu.Lock()
+	defer s.leases.mu.Unlock()
+	l := s.leases.kept[key]
+	if l == nil {
+		l = &lease{}
+		l.timer = time.AfterFunc(min(time.Second, s.policy.KeepEvery()), func() { s.renew(context.WithoutCancel(ctx), key, l) })
+		if s.leases.kept == nil {
+			s.leases.kept = map[sessionKey]*lease{}
+		}
+		s.leases.kept[key] = l
+	}
+	l.commands++
+	return func() { s.drop(ctx, key, l) }
+}
+
+func (s *Service) renew(ctx context.Context, key sessionKey, l *lease) {
+	s.leases.mu.Lock()
+	if l.commands == 0 {
+		s.leases.mu.Unlock()
+		return
+	}
+	l.marked = true
+	l.renewing.Add(1)
+	defer l.renewing.Done()
+	l.timer.Reset(s.policy.KeepEvery())
+	s.leases.mu.Unlock()
+
+	ctx, cancel := context.WithTimeout(ctx, min(s.policy.KeepEvery(), 5*time.Second)+time.Second)
+	defer cancel()
+	s.markBusy(ctx, key, true)
+}
+
+func (s *Service) drop(ctx context.Context, key sessionKey, l *lease) {
+	s.leases.mu.Lock()
+	l.commands--
+	last := l.commands == 0
+	if last {
+		l.timer.Stop()
+		delete(s.leases.kept, key)
+	}
+	marked := l.marked
+	s.leases.mu.Unlock()
+	if last && marked {
+		l.renewing.Wait()
+		s.markBusy(ctx, key, false)
+	}
+}
+
+// markBusy may fail: the next renewal comes well before the lease ends, and a session left marked only lapses a little later.
+func (s *Service) markBusy(ctx context.Context, key sessionKey, busy bool) {
+	err := s.records.changeSession(ctx, key.userID, key.sessionID, func(tx tenancy.Tx, session *tenancy.Session) {
+		session.Busy = busy
+		tx.Renew(session)
+	})
+	if err != nil {
+		s.log.Debug("could not renew a session's lease", "session_id", key.sessionID, "error", err)
+	}
+}

@@ -1,0 +1,165 @@
+package sandboxes
+
+import (
+	"context"
+	"errors"
+
+	"github.com/sandmeter/sandmeter/internal/events"
+	"github.com/sandmeter/sandmeter/internal/guest"
+	"github.com/sandmeter/sandmeter/internal/providers"
+	"github.com/sandmeter/sandmeter/internal/tenancy"
+)
+
+// Seat is where a session's command runs.
+type Seat struct {
+	Box     guest.Box
+	Binding tenancy.Binding
+	// Tag marks the command as the session's, so that closing the session ends it.
+	Tag string
+	Env events.Env
+}
+
+// find gives a session, open or closed, and the record that it was looked for in.
+func (s *Service) find(ctx context.Context, userID, sessionID string) (tenancy.Tx, *tenancy.Session, error) {
+	tx, err := s.records.read(ctx, userID)
+	if err != nil {
+		return tx, nil, err
+	}
+	session := tx.Session(sessionID, tx.Now)
+	if session == nil {
+		if session, err = s.shelf.closed(ctx, userID, sessionID); session == nil && err == nil {
+			err = tenancy.NoSession(sessionID)
+		}
+	}
+	return tx, session, err
+}
+
+// Usage gives a session's sandbox and its cost so far. It calls no provider and writes nothing.
+func (s *Service) Usage(ctx context.Context, userID, sessionID string) (*events.Sandbox, *events.Cost, error) {
+	tx, session, err := s.find(ctx, userID, sessionID)
+	if err != nil {
+		return nil, nil, err
+	}
+	return session.Binding.Describe(), tx.Cost(session), nil
+}
+
+// Seat finds where a command runs, and renews the session's lease. While all is
+// well it reads one record, calls no provider, and seldom writes. With recheck,
+// or if the sandbox is in doubt, it first makes sure of it or acquires another.
+func (s *Service) Seat(ctx context.Context, c *events.InSandbox, recheck bool) (*Seat, error) {
+	tx, session, err := s.find(ctx, c.UserID, c.SessionID)
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(tx.Refusal(session), expected(c, session)); err != nil {
+		return nil, err
+	}
+	if tx.NeedsRenewal(session) {
+		if err := s.records.changeSession(ctx, c.UserID, c.SessionID, tenancy.Tx.Renew); err != nil {
+			return nil, err
+		}
+	}
+	if recheck || !s.trusted(tx, tx.Held(session)) {
+		got, err := s.place(ctx, c.UserID, c.SessionID)
+		if err != nil {
+			return nil, err
+		}
+		session = got.session
+		if err := expected(c, session); err != nil {
+			return nil, err
+		}
+	}
+	setup, err := s.shelf.setup(ctx, session)
+	if err != nil {
+		return nil, err
+	}
+	box, err := s.Box(session.Binding.Ref)
+	return &Seat{Box: box, Binding: session.Binding, Tag: session.Tag, Env: setup.Env}, err
+}
+
+// trusted reports whether a command can be sent straight to a sandbox. A start
+// that fails unclearly can never be run elsewhere, so where there is reason to
+// expect a failure, a harmless probe goes first.
+func (s *Service) trusted(tx tenancy.Tx, box *tenancy.Sandbox) bool {
+	if box == nil || !box.Running(tx.Now) || box.Doubted || box.CheckAt != 0 {
+		return false
+	}
+	b := s.backends[box.Provider]
+	return b != nil && !b.sweep.Load().Failing
+}
+
+func expected(c *events.InSandbox, session *tenancy.Session) error {
+	if c.ExpectSandbox == "" || c.ExpectSandbox == session.Binding.String() {
+		return nil
+	}
+	return events.Errorf(events.CodeSandboxChanged, "the session's sandbox is %q, not the expected %q; nothing ran", session.Binding.String(), c.ExpectSandbox)
+}
+
+// NoteBackground records that the session has a command which outlives its result.
+func (s *Service) NoteBackground(ctx context.Context, userID, sessionID string) error {
+	return s.records.changeSession(ctx, userID, sessionID, func(_ tenancy.Tx, session *tenancy.Session) { session.Background = true })
+}
+
+// AddTerminal counts a terminal against its session's limit.
+func (s *Service) AddTerminal(ctx context.Context, c *events.Terminal) error {
+	var refusal error
+	err := s.records.changeSession(ctx, c.UserID, c.SessionID, func(_ tenancy.Tx, session *tenancy.Session) { refusal = session.AddTerminal(c.ID) })
+	return errors.Join(err, refusal)
+}
+
+// RemoveTerminal undoes AddTerminal.
+func (s *Service) RemoveTerminal(ctx context.Context, c *events.Terminal) error {
+	return s.records.changeSession(ctx, c.UserID, c.SessionID, func(_ tenancy.Tx, session *tenancy.Session) { session.RemoveTerminal(c.ID) })
+}
+
+// Fate is what has become of a sandbox that a command lost touch with.
+type Fate int
+
+const (
+	// Unclear: following the command again may work.
+	Unclear Fate = iota
+	// Terminated: we destroyed it, and the command with it.
+	Terminated
+	// Lost: it is gone or broken, and nothing more can be learnt from it.
+	Lost
+	// Asleep: it is paused and its session has let go. The command is killed before it does more work.
+	Asleep
+)
+
+// Inquire finds out why a command lost touch with its sandbox, and resumes the sandbox if its session still holds it.
+func (s *Service) Inquire(ctx, limit context.Context, userID, sessionID string, ref tenancy.Ref) (Fate, error) {
+	box, err := s.records.changeBox(ctx, userID, ref, func(_ tenancy.Tx, box *tenancy.Sandbox) { box.Doubted = !box.Dead() })
+	b := s.backends[ref.Provider]
+	if err != nil || b == nil {
+		return Unclear, err
+	}
+	if box != nil && box.State != providers.Gone {
+		if box, err = s.observe(ctx, limit, b, userID, box); err != nil {
+			return Unclear, ctx.Err()
+		}
+	}
+	switch {
+	case box != nil && box.State == providers.Gone && box.DoomedBy != "":
+		return Terminated, nil
+	case box == nil || box.State == providers.Gone || box.State == providers.Broken:
+		return Lost, nil
+	case box.Awake() || box.Dead():
+		return Unclear, nil
+	}
+
+	held := false
+	box, err = s.records.changeBox(ctx, userID, ref, func(tx tenancy.Tx, box *tenancy.Sandbox) {
+		session := tx.Session(sessionID, tx.Now)
+		held = session != nil && tx.Held(session) == box && tx.Reserve(box)
+	})
+	if err != nil || box == nil {
+		return Unclear, err
+	}
+	if !held {
+		return Asleep, nil
+	}
+	if _, err := (attempt{s, b, userID, limit}).wake(ctx, box); errors.Is(err, errUnusable) {
+		return Lost, nil
+	}
+	return Unclear, ctx.Err()
+}

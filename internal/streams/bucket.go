@@ -1,0 +1,135 @@
+package streams
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// CallTimeout bounds one request to JetStream. A request that a restart swallowed gets no answer at all.
+const CallTimeout = 5 * time.Second
+
+// ErrConflict means that somebody else wrote first.
+var ErrConflict = errors.New("written by somebody else meanwhile")
+
+// Stream reads and writes single messages. It can be made before its stream exists.
+type Stream struct {
+	js     jetstream.JetStream
+	name   string
+	handle atomic.Pointer[jetstream.Stream]
+}
+
+// Open does no I/O.
+func Open(js jetstream.JetStream, name string) *Stream { return &Stream{js: js, name: name} }
+
+func (s *Stream) get(ctx context.Context, read func(context.Context, jetstream.Stream) (*jetstream.RawStreamMsg, error)) (*jetstream.RawStreamMsg, error) {
+	ctx, cancel := context.WithTimeout(ctx, CallTimeout)
+	defer cancel()
+	handle := s.handle.Load()
+	if handle == nil {
+		stream, err := s.js.Stream(ctx, s.name)
+		if err != nil {
+			return nil, fmt.Errorf("open %s: %w", s.name, err)
+		}
+		handle = &stream
+		s.handle.Store(handle)
+	}
+	msg, err := read(ctx, *handle)
+	if errors.Is(err, jetstream.ErrMsgNotFound) {
+		return nil, nil
+	}
+	if err != nil {
+		// The stream may have been made again, with another way to read it.
+		s.handle.Store(nil)
+		return nil, fmt.Errorf("read %s: %w", s.name, err)
+	}
+	return msg, nil
+}
+
+// Last gives a subject's last message, or nil.
+func (s *Stream) Last(ctx context.Context, subject string) (*jetstream.RawStreamMsg, error) {
+	return s.get(ctx, func(ctx context.Context, stream jetstream.Stream) (*jetstream.RawStreamMsg, error) {
+		return stream.GetLastMsgForSubject(ctx, subject)
+	})
+}
+
+// Next gives a subject's first message after seq, or nil.
+func (s *Stream) Next(ctx context.Context, subject string, after uint64) (*jetstream.RawStreamMsg, error) {
+	return s.get(ctx, func(ctx context.Context, stream jetstream.Stream) (*jetstream.RawStreamMsg, error) {
+		return stream.GetMsg(ctx, after+1, jetstream.WithGetMsgSubject(subject))
+	})
+}
+
+// Publish stores a message and gives its sequence.
+func (s *Stream) Publish(ctx context.Context, msg *nats.Msg, opts ...jetstream.PublishOpt) (uint64, error) {
+	ctx, cancel := context.WithTimeout(ctx, CallTimeout)
+	defer cancel()
+	ack, err := s.js.PublishMsg(ctx, msg, opts...)
+	if IsConflict(err) {
+		return 0, ErrConflict
+	}
+	if err != nil {
+		return 0, fmt.Errorf("write to %s: %w", s.name, err)
+	}
+	return ack.Sequence, nil
+}
+
+// Append stores a message only if its subject's last one has sequence last, or 0 for none.
+func (s *Stream) Append(ctx context.Context, msg *nats.Msg, last uint64) (uint64, error) {
+	return s.Publish(ctx, msg, jetstream.WithExpectLastSequencePerSubject(last))
+}
+
+// Bucket is a KV bucket.
+type Bucket struct {
+	stream *Stream
+	prefix string
+}
+
+// OpenBucket does no I/O.
+func OpenBucket(js jetstream.JetStream, name string) *Bucket {
+	return &Bucket{Open(js, BucketStream(name)), BucketPrefix(name)}
+}
+
+// Get gives a key's value and revision. A key that is absent has an empty value.
+func (b *Bucket) Get(ctx context.Context, key string) (value []byte, revision uint64, err error) {
+	msg, err := b.stream.Last(ctx, b.prefix+key)
+	if msg == nil {
+		return nil, 0, err
+	}
+	return msg.Data, msg.Sequence, nil
+}
+
+// Swap writes a key that is still at the given revision, or fails with ErrConflict.
+func (b *Bucket) Swap(ctx context.Context, key string, value []byte, revision uint64) (uint64, error) {
+	return b.stream.Append(ctx, &nats.Msg{Subject: b.prefix + key, Data: value}, revision)
+}
+
+// Put writes a key whatever it holds.
+func (b *Bucket) Put(ctx context.Context, key string, value []byte) error {
+	_, err := b.stream.Publish(ctx, &nats.Msg{Subject: b.prefix + key, Data: value})
+	return err
+}
+
+// Insist repeats a step against NATS until it succeeds, fails with an error
+// marked by [Fatal], or ctx ends. The delays are random, because writers that
+// retry one key in step keep colliding.
+func Insist[T any](ctx context.Context, step func() (T, error)) (T, error) {
+	delays := backoff.NewExponentialBackOff()
+	delays.InitialInterval, delays.MaxInterval, delays.RandomizationFactor = 2*time.Millisecond, 500*time.Millisecond, 0.9
+	return backoff.Retry(ctx, step, backoff.WithBackOff(delays), backoff.WithMaxElapsedTime(0))
+}
+
+// InsistOn is [Insist] for a step without a value.
+func InsistOn(ctx context.Context, step func() error) error {
+	_, err := Insist(ctx, func() (struct{}, error) { return struct{}{}, step() })
+	return err
+}
+
+// Fatal marks an error that trying again cannot mend. It leaves nil alone.
+func Fatal(err error) error { return backoff.Permanent(err) }
