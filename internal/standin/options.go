@@ -26,7 +26,8 @@ type ExecFunc func(ctx context.Context, command Command) (exitCode int)
 // Command is what an [ExecFunc] is asked to run.
 type Command struct {
 	Sandbox string
-	// Script is the argument of the shell's -c.
+	// Script is the argument of the shell's -c. A shell line of the form
+	// bash -c '…' is unquoted, so that it is the same on both providers.
 	Script         string
 	Env            map[string]string
 	Stdout, Stderr io.Writer

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	ossignal "os/signal"
 	"slices"
 	"strconv"
 	"strings"
@@ -34,6 +35,10 @@ func launch(cmd *exec.Cmd, spec Spec, mark uint64) (err error) {
 		return err
 	}
 	cmd.Args = append([]string{"prlimit", fmt.Sprintf("--locks=%d:", mark), "--"}, spec.Argv...)
+	if ossignal.Ignored(syscall.SIGINT) || ossignal.Ignored(syscall.SIGHUP) {
+		// Under nohup or "&", guests would inherit that, and Ctrl-C would do nothing.
+		cmd.Path, cmd.Args = "/usr/bin/env", append([]string{"env", "--default-signal", cmd.Path}, cmd.Args[1:]...)
+	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Setctty: spec.Terminal != nil}
 	if spec.Follower && spec.Terminal == nil {
 		// Staying in our group would let a guest's "kill 0" reach us. A process

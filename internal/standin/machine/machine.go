@@ -170,7 +170,10 @@ func (m *Machine) kill() {
 	}
 	// One empty scan can miss the child of a parent that exited during it.
 	deadline := time.Now().Add(10 * time.Second)
-	for empty := 0; empty < 2 && time.Now().Before(deadline); empty++ {
+	for empty := 0; empty < 2; empty++ {
+		if time.Now().After(deadline) {
+			return // Processes goes on showing the survivors
+		}
 		pids := m.pids()
 		for _, pid := range pids {
 			signal(pid, syscall.SIGKILL)
