@@ -48,7 +48,7 @@ FROM ledger.sandbox_totals
 WHERE abs(amount_micros - reported_micros) > 10000;
 
 CREATE VIEW ledger.status AS
-SELECT stream_seq, settled_through
+SELECT stream_seq, settled_through, timestamptz 'epoch' + nullif(stored_ns, 0) / 1000 * interval '1 microsecond' AS stored_at
 FROM ledger.stream_position;
 
 CREATE VIEW ledger.gaps AS
@@ -136,4 +136,5 @@ END
 $$;
 COMMENT ON COLUMN ledger.invoice_lines.month IS 'First day of the UTC month of booked_at.';
 COMMENT ON COLUMN ledger.status.stream_seq IS 'Sequence of the last message of the usage stream that was settled, dropped as a repeat or rejected.';
+COMMENT ON COLUMN ledger.status.stored_at IS 'When the stream stored the message at stream_seq. A recreated or restored stream has another time there.';
 COMMENT ON COLUMN ledger.rejected_events.reason IS 'Why the message was not settled.';

@@ -115,25 +115,6 @@ func streamState(ctx context.Context, js jetstream.JetStream) (jetstream.StreamS
 	return stream.CachedInfo().State, nil
 }
 
-// Pending counts the messages of the stream that the ledger has yet to take.
-func (c *Conn) Pending(ctx context.Context) (uint64, error) {
-	status, err := c.Ledger.Status(ctx)
-	if err != nil {
-		return 0, err
-	}
-	state, err := streamState(ctx, c.js)
-	return pending(state, status.Position), err
-}
-
-func pending(state jetstream.StreamState, at ledger.Position) uint64 {
-	switch {
-	case at.Seq > state.LastSeq, at.Seq == state.LastSeq && at.StoredNS != state.LastTime.UnixNano(), at.StoredNS < state.FirstTime.UnixNano():
-		return state.Msgs // the position is in another stream, or before all of this one
-	default:
-		return min(state.LastSeq-at.Seq, state.Msgs)
-	}
-}
-
 // sleep waits for d, or returns why ctx ended.
 func sleep(ctx context.Context, d time.Duration) error {
 	select {

@@ -21,6 +21,8 @@ const (
 	pullBytes = 2 << 20
 	// straggleWait is how long a batch stays open for a message that NATS says is coming.
 	straggleWait = 50 * time.Millisecond
+	// stampToStore allows for a server that reads its clock and its stream's end at different moments.
+	stampToStore = 500 * time.Millisecond
 )
 
 // errNotInStream means that the stream does not have the message that a position names.
@@ -35,7 +37,7 @@ type feed struct {
 	consumer jetstream.Consumer
 	// state is the stream's when the feed was opened.
 	state jetstream.StreamState
-	// skew is how far a message's timestamp may lie before that of something seen earlier.
+	// skew is how far a message's timestamp may lie before that of the one ahead of it.
 	skew time.Duration
 
 	// at is the last message taken, and more whether the stream had others behind it.
@@ -68,7 +70,7 @@ func openFeed(ctx context.Context, js jetstream.JetStream, from ledger.Position)
 	if from.Seq > 0 && (from.Seq < info.State.FirstSeq || from.Seq > info.State.LastSeq) {
 		return nil, errNotInStream
 	}
-	f := &feed{js: js, state: info.State, skew: 250 * time.Millisecond, ahead: make(chan delivery, batchRecords), room: semaphore.NewWeighted(batchBytes)}
+	f := &feed{js: js, state: info.State, skew: time.Microsecond, ahead: make(chan delivery, batchRecords), room: semaphore.NewWeighted(batchBytes)}
 	if info.Config.Replicas > 1 {
 		// A message is stamped before a quorum has it, and the next leader has another clock.
 		f.skew = 10 * time.Second
@@ -250,7 +252,7 @@ func (f *feed) atEnd(ctx context.Context) (through time.Time, ended bool, err er
 	if f.at.Seq < info.State.LastSeq && info.State.Msgs > 0 && !passedDeleted {
 		return time.Time{}, false, nil
 	}
-	return info.TimeStamp.Add(-f.skew), true, nil
+	return info.TimeStamp.Add(-f.skew - stampToStore), true, nil
 }
 
 // each passes batches to fn until it has passed the message at last, or the stream has no more.

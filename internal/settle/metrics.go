@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/sandmeter/sandmeter/internal/ledger"
@@ -93,5 +94,15 @@ func (g *gauges) readLedger() {
 	}
 	if health, err := g.conn.Ledger.Health(ctx); err == nil {
 		g.health = health
+	}
+}
+
+// pending counts the messages that follow at.
+func pending(state jetstream.StreamState, at ledger.Position) uint64 {
+	switch {
+	case at.Seq > state.LastSeq, at.Seq == state.LastSeq && at.StoredNS != state.LastTime.UnixNano(), at.StoredNS < state.FirstTime.UnixNano():
+		return state.Msgs // the position is in another stream, or before all of this one
+	default:
+		return min(state.LastSeq-at.Seq, state.Msgs)
 	}
 }
