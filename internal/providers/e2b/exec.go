@@ -29,6 +29,7 @@ type process struct {
 	call, sandboxID string
 	pid             uint32
 	stream          *connect.ServerStreamForClient[envd.StartResponse]
+	body            *streamBody
 }
 
 // Exec implements [providers.Provider]. E2B insists on no limit, so Timeout is
@@ -43,7 +44,7 @@ func (c *Client) Exec(ctx context.Context, id string, command providers.Command)
 	if err != nil {
 		return -1, err
 	}
-	defer p.stream.Close()
+	defer p.close()
 	code, err := p.follow(ctx, command.Stdout, command.Stderr)
 	if err == nil {
 		defer time.AfterFunc(httpcall.Linger, cancel).Stop()
@@ -70,14 +71,15 @@ func (c *Client) start(ctx context.Context, call, id string, root bool, message 
 	if root {
 		request.Header().Set("Authorization", asRoot)
 	}
-	stream, err := c.process.start.CallServerStream(ctx, request)
+	body := &streamBody{}
+	stream, err := c.process.start.CallServerStream(context.WithValue(ctx, streamBodyKey{}, body), request)
 	if err != nil {
 		return nil, c.guestFailure(ctx, call, id, err)
 	}
 	for stream.Receive() {
 		event := stream.Msg().GetEvent()
 		if pid := event.GetStart().GetPid(); pid != 0 {
-			return &process{client: c, call: call, sandboxID: id, pid: pid, stream: stream}, nil
+			return &process{client: c, call: call, sandboxID: id, pid: pid, stream: stream, body: body}, nil
 		}
 		if event.GetData() != nil || event.GetEnd() != nil {
 			_ = stream.Close()
@@ -94,9 +96,20 @@ func (c *Client) start(ctx context.Context, call, id string, root bool, message 
 	return nil, c.guestFailure(ctx, call, id, err)
 }
 
+// receive waits for the next event while holding no buffer. Connect takes one
+// from its pool before it waits, as large as any earlier event, and keeps the
+// last message too: over thousands of quiet streams, most of our memory.
+func (p *process) receive() bool {
+	p.stream.Msg().Event = nil
+	_, _ = p.body.Peek(1) // Receive meets the same error
+	return p.stream.Receive()
+}
+
+func (p *process) close() { _ = p.stream.Close() }
+
 // follow copies output until the process ends. A terminal's output goes to stdout.
 func (p *process) follow(ctx context.Context, stdout, stderr io.Writer) (int, error) {
-	for p.stream.Receive() {
+	for p.receive() {
 		event := p.stream.Msg().GetEvent()
 		if end := event.GetEnd(); end != nil {
 			return p.exitCode(end)

@@ -1,9 +1,11 @@
 package e2b
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"errors"
+	"io"
 	"mime/multipart"
 	"net/http"
 	"net/url"
@@ -53,8 +55,23 @@ type rpcTransport struct{ caller *httpcall.Caller }
 func (t rpcTransport) Do(req *http.Request) (*http.Response, error) {
 	// Connect fills this from the context, and envd would kill the process at that time.
 	req.Header.Del("Connect-Timeout-Ms")
-	return t.caller.Do("rpc", req)
+	resp, err := t.caller.Do("rpc", req)
+	if body, wanted := req.Context().Value(streamBodyKey{}).(*streamBody); wanted && err == nil {
+		// Connect's reads are larger than this buffer, and go round it.
+		body.Reader, body.Closer = bufio.NewReaderSize(resp.Body, 16), resp.Body
+		resp.Body = body
+	}
+	return resp, err
 }
+
+// streamBody is the body of a stream's reply. Whoever wants to peek at it puts
+// an empty one in the request's context, since Connect gives no access to it.
+type streamBody struct {
+	*bufio.Reader
+	io.Closer
+}
+
+type streamBodyKey struct{}
 
 // route adds the headers that lead to a sandbox's envd. Whatever fails here, the call itself was not sent.
 func (c *Client) route(ctx context.Context, call, id string, header http.Header) error {

@@ -51,7 +51,7 @@ func (t *terminal) selector() *envd.Selector { return &envd.Selector{Pid: t.pid}
 
 func (t *terminal) Stream(ctx context.Context, output io.Writer) (int, error) {
 	defer context.AfterFunc(ctx, t.hangUp)()
-	defer t.stream.Close()
+	defer t.close()
 	code, err := t.follow(ctx, output, output)
 	if err == nil {
 		t.ended.Store(true)

@@ -77,7 +77,7 @@ func (r *sseReader) line() ([]byte, error) {
 			continue
 		}
 		if long != nil {
-			part = append(long, part...) //nolint:gocritic // long is not used again
+			part = append(long, part...)
 		}
 		return bytes.TrimSuffix(bytes.TrimSuffix(part, []byte("\n")), []byte("\r")), err
 	}

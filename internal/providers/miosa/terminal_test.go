@@ -24,8 +24,8 @@ func socket(talk func(*websocket.Conn)) reply {
 	return reply{To: "GET /sandboxes/a/terminal/stream", Handler: func(w http.ResponseWriter, r *http.Request) {
 		upgrader := websocket.Upgrader{Subprotocols: []string{"miosa-terminal-v1"}}
 		if conn, err := upgrader.Upgrade(w, r, nil); err == nil {
-			defer conn.Close()
 			talk(conn)
+			_ = conn.Close()
 		}
 	}}
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -82,9 +83,7 @@ func (reply Reply) write(w http.ResponseWriter, r *http.Request) {
 		reply.Handler(w, r)
 		return
 	}
-	for name, values := range reply.Header {
-		w.Header()[name] = values
-	}
+	maps.Copy(w.Header(), reply.Header)
 	w.WriteHeader(max(reply.Status, http.StatusOK))
 	_, _ = io.WriteString(w, reply.Body)
 }
