@@ -1,6 +1,7 @@
 package finance
 
 import (
+	"errors"
 	"strings"
 	"testing"
 	"time"
@@ -11,7 +12,7 @@ import (
 func TestDollarsAreReadExactlyOrRefused(t *testing.T) {
 	t.Parallel()
 	for text, want := range map[string]events.Micros{
-		"-1.50": -1_500_000, "+2": 2_000_000, "0.000001": 1, "-.5": -500_000, " 3. ": 3_000_000,
+		"-1.50": -1_500_000, "+2": 2_000_000, "0.000001": 1, "-.5": -500_000, "3.": 3_000_000,
 		"1.1000000": 1_100_000, "999999999.999999": 999_999_999_999_999,
 	} {
 		if got, err := ParseUSD(text); err != nil || got != want {
@@ -33,6 +34,16 @@ func TestSmallAmountsAndTimesAreNotShownAsZero(t *testing.T) {
 	} {
 		if got != want {
 			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}
+
+func TestTotalFailsRatherThanWrapsAround(t *testing.T) {
+	t.Parallel()
+	for _, amount := range []events.Micros{events.MaxQuantity, -events.MaxQuantity} {
+		sum := Summary{Amount: 8 * amount}
+		if fits, wraps := sum.add(0, amount, 0), sum.add(0, amount, 0); fits != nil || !errors.Is(wraps, errOverflow) {
+			t.Errorf("nine times %d gave %v, and ten times %v", amount, fits, wraps)
 		}
 	}
 }

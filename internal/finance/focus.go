@@ -68,7 +68,9 @@ func (r Report) writeFOCUS(ctx context.Context, books *ledger.Books, w io.Writer
 	var sum Summary
 	err := books.Postings(ctx, r.selection(), ledger.Window{}, func(p ledger.Posting) error {
 		// ChargeClass and ChargePeriodStart already say what is for an earlier month.
-		sum.add(p.RunningMS, p.Amount, 0)
+		if err := sum.add(p.RunningMS, p.Amount, 0); err != nil {
+			return err
+		}
 		c := charge{p, cmp.Or(r.Issuer, DefaultIssuer)}
 		for i, column := range focusColumns {
 			cells[i] = column.value(c)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/csv"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -48,11 +49,18 @@ type Summary struct {
 	Earlier events.Micros
 }
 
-func (s *Summary) add(runningMS int64, amount, earlier events.Micros) {
+// errOverflow needs amounts in the trillions of dollars, which only a faulty event has.
+var errOverflow = errors.New("the total is too large to be right; look in ledger.entries for an amount or running time that is far too high")
+
+func (s *Summary) add(runningMS int64, amount, earlier events.Micros) error {
+	if (s.Amount+amount > s.Amount) != (amount > 0) || (s.RunningMS+runningMS > s.RunningMS) != (runningMS > 0) {
+		return errOverflow
+	}
 	s.Rows++
 	s.RunningMS += runningMS
 	s.Amount += amount
 	s.Earlier += earlier
+	return nil
 }
 
 // Write streams the report to w, in memory that does not grow with it.
@@ -70,7 +78,9 @@ func (r Report) Write(ctx context.Context, books *ledger.Books, w io.Writer) (Su
 	}
 	var sum Summary
 	err := books.Subtotals(ctx, r.selection(), r.By, func(s ledger.Subtotal) error {
-		sum.add(s.RunningMS, s.Amount, s.Earlier)
+		if err := sum.add(s.RunningMS, s.Amount, s.Earlier); err != nil {
+			return err
+		}
 		return out.write(s)
 	})
 	if err != nil {
@@ -114,6 +124,17 @@ type subtotalWriter interface {
 	end(Summary) error
 }
 
+// keyCells gives a subtotal's keys as text, with null standing for each that it lacks.
+func keyCells(s ledger.Subtotal, null string, escape func(string) string) []string {
+	cells := make([]string, len(s.Keys))
+	for i, key := range s.Keys {
+		if cells[i] = null; key != nil {
+			cells[i] = escape(*key)
+		}
+	}
+	return cells
+}
+
 type tableReport struct {
 	out    io.Writer
 	report Report
@@ -126,13 +147,8 @@ func (t *tableReport) write(s ledger.Subtotal) error {
 		fmt.Fprintf(t.out, "Charges %s\n\n", t.report.scope())
 		t.table = newTable(t.out, len(s.Keys), slices.Concat(t.report.By.Columns(), []string{"running", "USD"})...)
 	}
-	cells := make([]string, len(s.Keys))
-	for i, key := range s.Keys {
-		if cells[i] = "(none)"; key != nil {
-			cells[i] = *key
-		}
-	}
-	return t.table.row(append(cells, Duration(s.RunningMS), s.Amount.USD())...)
+	keys := keyCells(s, "(none)", printable)
+	return t.table.row(append(keys, Duration(s.RunningMS), s.Amount.USD())...)
 }
 
 func (t *tableReport) end(sum Summary) error {
@@ -140,9 +156,8 @@ func (t *tableReport) end(sum Summary) error {
 		_, err := fmt.Fprintln(t.out, t.report.empty())
 		return err
 	}
-	cells := make([]string, len(t.report.By.Columns()))
-	cells[0] = "Total"
-	return t.table.end(append(cells, Duration(sum.RunningMS), sum.Amount.USD())...)
+	blanks := make([]string, len(t.report.By.Columns())-1)
+	return t.table.end(slices.Concat([]string{"Total"}, blanks, []string{Duration(sum.RunningMS), sum.Amount.USD()})...)
 }
 
 // csvReport has no row of totals, so that a column can be summed as it stands.
@@ -155,13 +170,8 @@ func newCSVReport(w io.Writer, columns []string) csvReport {
 }
 
 func (c csvReport) write(s ledger.Subtotal) error {
-	cells := make([]string, len(s.Keys))
-	for i, key := range s.Keys {
-		if key != nil {
-			cells[i] = spreadsheetText(*key)
-		}
-	}
-	return c.out.Write(append(cells, strconv.FormatInt(s.RunningMS, 10), strconv.FormatInt(int64(s.Amount), 10), s.Amount.USD()))
+	keys := keyCells(s, "", spreadsheetText)
+	return c.out.Write(append(keys, strconv.FormatInt(s.RunningMS, 10), strconv.FormatInt(int64(s.Amount), 10), s.Amount.USD()))
 }
 
 func (c csvReport) end(Summary) error {

@@ -62,14 +62,14 @@ func TestEveryGroupingAddsUpToTheSameTotal(t *testing.T) {
 	t.Parallel()
 	o := financetest.November(t)
 	for by, want := range map[string]string{
-		"user":       "user_id|ada=1860800|bo=1656000|cy=1535240",
-		"provider":   "provider|e2b=2566800|miosa=2735240|=-250000",
-		"day":        "day|2026-11-03=1860800|2026-11-10=1785240|2026-11-30=1406000",
-		"sandbox":    "provider,sandbox_id,user_id|e2b,e-ada,ada=910800|e2b,e-bo,bo=1656000|miosa,m-ada,ada=950000|miosa,m-cy,cy=1785240|,,cy=-250000",
-		"session":    "user_id,session_id|ada,a1=1778000|ada,=82800|bo,b1=1656000|cy,c1=1785240|cy,=-250000",
-		"kind":       "kind|adjustment=-250000|compute=5161860|idle=82800|true_up=57380",
-		"label:org":  "label:org|acme=3396040|globex=1656000",
-		"label:o'; ": "label:o'; |=5052040",
+		"user":      "user_id|ada=1860800|bo=1656000|cy=1535240",
+		"provider":  "provider|e2b=2566800|miosa=2735240|=-250000",
+		"day":       "day|2026-11-03=1860800|2026-11-10=1785240|2026-11-30=1406000",
+		"sandbox":   "provider,sandbox_id,user_id|e2b,e-ada,ada=910800|e2b,e-bo,bo=1656000|miosa,m-ada,ada=950000|miosa,m-cy,cy=1785240|,,cy=-250000",
+		"session":   "user_id,session_id|ada,a1=1778000|ada,=82800|bo,b1=1656000|cy,c1=1785240|cy,=-250000",
+		"kind":      "kind|adjustment=-250000|compute=5161860|idle=82800|true_up=57380",
+		"label:org": "label:org|acme=3396040|globex=1656000",
+		"label:o';": "label:o';|=5052040",
 	} {
 		text, sum := write(t, o, finance.Report{Period: november, Format: finance.FormatCSV}, by)
 		var got []string

@@ -114,16 +114,16 @@ func plusEntry(sum meter.Accrued, e ledger.Posting, rates meter.Rates) (_ meter.
 func offsetTrueUps(entries []ledger.Posting, cellOf []*cell) {
 	var standing, repriced, offset events.Micros
 	seenMS := map[*cell]int64{}
-	for start, end := 0, 0; start < len(entries); start = end {
+	for next := 0; next < len(entries); {
 		var trueUps []int
 		var weight int64
-		for end = start; end < len(entries) && entries[end].Seq == entries[start].Seq; end++ {
-			e, c := entries[end], cellOf[end]
+		for reading := entries[next].Seq; next < len(entries) && entries[next].Seq == reading; next++ {
+			e, c := entries[next], cellOf[next]
 			if metered(e.Kind) {
 				repriced += c.targetUpTo(seenMS[c]+e.RunningMS) - c.targetUpTo(seenMS[c])
 				seenMS[c] += e.RunningMS
 			} else if e.Amount != 0 {
-				trueUps, weight, standing = append(trueUps, end), weight+abs(e.Amount), standing+e.Amount
+				trueUps, weight, standing = append(trueUps, next), weight+abs(e.Amount), standing+e.Amount
 			}
 		}
 		want := -min(standing, repriced)

@@ -92,7 +92,8 @@ func (c *chart) scale(low, high events.Micros) {
 	y := func(m events.Micros) float64 {
 		return plotBottom - (plotBottom-plotTop)*float64(m-low)/float64(high-low)
 	}
-	for m := low; m <= high; m += step {
+	for i := range (high-low)/step + 1 {
+		m := low + i*step
 		label := money(m)
 		if step >= 100*events.Cent {
 			label = strings.TrimSuffix(label, ".00")

@@ -49,6 +49,7 @@ type site struct {
 }
 
 // Handler serves the finance page from a ledger. A read-only role is enough.
+// A slow download holds a connection, so l should not be one that a settler uses.
 func Handler(l *ledger.Ledger, cfg Config) http.Handler {
 	s := &site{l, cmp.Or(cfg.Log, slog.Default()), template.Must(template.New("").Funcs(formats).ParseFS(files, "templates/*.html"))}
 	mux := http.NewServeMux()

@@ -60,7 +60,7 @@ func TestPagesShowTheMonth(t *testing.T) {
 		"3 November, MIOSA: $0.95", "Total ada 15h 30m 4.4% $1.86 bo", "Total a1 ada $1.78 Variance", "m-cy $1.79 $1.50 $0.29", "In order")
 	wantText(t, h, "/?month=2026-12", http.StatusOK, "Total $0.17 −$0.17 is for earlier months", "No sandbox differs", "No session used more")
 	wantText(t, h, "/?month=2026-10", http.StatusOK, "This month is empty", "Ledger health")
-	wantText(t, h, "/user?month=2026-11&user=ada", http.StatusOK, "a1 3 Nov 2026, 08:00:00 MIOSA E2B 15h 00m $1.78 No session E2B 30m 00s $0.08")
+	wantText(t, h, "/user?month=2026-11&user=ada", http.StatusOK, "a1 3 Nov 2026, 08:00:00 MIOSA E2B 15h 00m $1.78 Idle time and adjustments E2B 30m 00s $0.08")
 	wantText(t, h, "/session?month=2026-11&user=cy", http.StatusOK, "Slow sandbox -0.250000")
 	wantText(t, h, "/session?month=2026-12&user=bo&session=b1", http.StatusOK, "30 Nov 2026, 22:00:00 Booked 1 Dec 2026, 00:10:00 correction")
 	wantText(t, h, "/fallbacks?month=2026-11", http.StatusOK, "a1 ada $1.78")
