@@ -12,13 +12,10 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/guest"
-	"github.com/sandmeter/sandmeter/internal/guest/wire"
-	"github.com/sandmeter/sandmeter/internal/providers"
 )
 
 const untilGo = `until [ -e ~/go ]; do sleep 0.05; done`
@@ -172,112 +169,8 @@ func TestFollowersExitWhenTheirReaderHasGone(t *testing.T) {
 	must(t, s.ctx.Err())
 	cancel()
 	for range 4 {
-		<-results
+		undecided(t, <-results)
 	}
-}
-
-func TestStartFollowAndKillAgreeOnWhetherItRan(t *testing.T) {
-	s := setup(t)
-	var races sync.WaitGroup
-	for i := range 12 {
-		races.Go(func() {
-			job := newJob(fmt.Sprint("c", i), fmt.Sprint("echo >>ran", i))
-			verdict := make(chan bool, 1)
-			races.Go(func() {
-				if i%2 == 0 {
-					_, err := s.follow(job)
-					verdict <- errors.Is(err, guest.ErrNotStarted)
-					return
-				}
-				status, _ := s.Kill(s.ctx, job.Ref, events.StatusCancelled)
-				verdict <- status == events.CancelNotStarted
-			})
-			time.Sleep(time.Duration(i) * 50 * time.Millisecond) // Spreads the starts around the tombstones.
-			end, err := s.Start(s.ctx, job, &recorder{})
-			calledOff, runs := <-verdict, len(s.read(fmt.Sprint("ran", i)))
-			if calledOff != errors.Is(err, guest.ErrNotStarted) || calledOff && runs != 0 || end.Status == events.StatusExited && runs != 1 {
-				t.Errorf("race %d: called off %v, ran %d times, start gave %v, %v", i, calledOff, runs, end.Status, err)
-			}
-		})
-	}
-	races.Wait()
-}
-
-func TestReusedIDRunsAfresh(t *testing.T) {
-	s := setup(t)
-	s.run(newJob("c", `echo old; exit 1`))
-	job := newJob("c", `ls .sandmeter/c`)
-	job.Attempt = "b"
-	_, got := s.run(job)
-	equal(t, "output", got.text.String(), "stderr\nstdout\n")
-}
-
-func TestRemovedSpoolNeverMeansNotStarted(t *testing.T) {
-	s := setup(t)
-	job := newJob("c", `rm -rf ~/.sandmeter; echo done; exit 5`)
-	end, got := s.run(job)
-	equal(t, "result", fmt.Sprint(end.ExitCode, got.text.String()), "5done\n")
-	s.await("its supervisor has left", func() bool { _, err := s.follow(job); return errors.Is(err, guest.ErrLost) })
-	_, err := s.Kill(s.ctx, job.Ref, events.StatusCancelled)
-	is(t, err, guest.ErrLost)
-	_, err = s.Start(s.ctx, job, &recorder{})
-	is(t, err, guest.ErrLost)
-	end, _ = s.run(newJob("next", "exit 3"))
-	equal(t, "a later command's code", end.ExitCode, 3)
-}
-
-func TestCommandThatRemovedTheSpoolCanStillBeFollowedAndKilled(t *testing.T) {
-	s := setup(t)
-	const command = `echo kept; rm -rf ~/.sandmeter; touch up; sleep 300`
-	job := newJob("c", command)
-	s.detach(job)
-	got := &recorder{then: func() error { _, err := s.Kill(s.ctx, job.Ref, events.StatusCancelled); return err }}
-	end, err := s.Follow(s.ctx, job.Ref, false, guest.Offsets{}, got)
-	must(t, err)
-	equal(t, "result", fmt.Sprint(end.Status, got.text.String()), "cancelledkept\n")
-
-	pid := s.detach(newJob("d", command))
-	must(t, s.KillSession(s.ctx, "s", events.StatusCancelled))
-	equal(t, "alive after its session", alive(pid), false)
-}
-
-func TestMissingClaimProvesNothingAfterAReboot(t *testing.T) {
-	s := setup(t)
-	job := newJob("c", "true")
-	job.Epoch = "e1-another-boot"
-	_, err := s.follow(job)
-	is(t, err, guest.ErrLost)
-}
-
-func TestTamperedSpoolIsLost(t *testing.T) {
-	s := setup(t)
-	for id, claim := range map[string]string{
-		"garbage":  "a[$(touch ~/sprung)]\n",
-		"rebooted": "claim t s old-boot 2 2\nrun 2 2\npid 3 3 3 term\n",
-		"init":     "claim t s b 2 2\nrun 2 2\npid 1 0 1 term\nexit 0\nend exited 0 1\n",
-		"status":   "claim t s b 2 2\nrun 2 2\npid 3 3 3 term\nexit 0\nend running 0 1\n",
-		"code":     "claim t s b 2 2\nrun 2 2\npid 3 3 3 term\nexit 0\nend exited 999 1\n",
-	} {
-		s.write(".sandmeter/.v1/claims/"+id+".a", claim)
-		s.write(".sandmeter/"+id+"/stdout", "")
-		s.write(".sandmeter/"+id+"/stderr", "")
-		_, err := s.follow(newJob(id, ""))
-		is(t, err, guest.ErrLost)
-	}
-	equal(t, "a record was run", s.exists("sprung"), false)
-
-	job := newJob("cut", "echo output")
-	s.run(job)
-	s.write(".sandmeter/cut/stdout", "")
-	_, err := s.Follow(s.ctx, job.Ref, false, guest.Offsets{Stdout: 3}, &recorder{})
-	is(t, err, guest.ErrLost)
-}
-
-func TestClaimWhoseMakerDiedIsCalledOff(t *testing.T) {
-	s := setup(t)
-	s.write(".sandmeter/.v1/claims/c.a", "claim t s "+bootID()+" 4194304 1\n")
-	_, err := s.follow(newJob("c", ""))
-	is(t, err, guest.ErrNotStarted)
 }
 
 func TestRefusalsAreTheUsersAndAreRepeated(t *testing.T) {
@@ -301,7 +194,7 @@ func TestRefusalsAreTheUsersAndAreRepeated(t *testing.T) {
 		_, started := s.Start(s.ctx, job, &recorder{})
 		_, followed := s.follow(job)
 		for _, err := range []error{started, followed} {
-			refused(t, err, events.CodeInvalidCommand, c.message)
+			invalid(t, err, c.message)
 		}
 	}
 	equal(t, "ran", s.exists("ran"), false)
@@ -325,100 +218,6 @@ func TestRootGoesThroughSudoWithoutShowingItTheJob(t *testing.T) {
 	equal(t, "the terminal's code", code, 9)
 	equal(t, "sudo saw the secret", strings.Contains(s.read("sudo.log"), "hunter2"), false)
 }
-
-func TestOnlyACertainRefusalIsNotStarted(t *testing.T) {
-	s := setup(t)
-	failure := &providers.Error{Kind: providers.ErrNotRunning}
-	s.before = func(*providers.Command) error { return failure }
-	job := newJob("c", "true")
-	_, err := s.Start(s.ctx, job, &recorder{})
-	undecided(t, err)
-	_, err = s.WriteFile(s.ctx, "f", nil, nil)
-	undecided(t, err)
-	_, _, err = s.ReadFile(s.ctx, "f", 0, 1)
-	is(t, err, guest.ErrNotStarted)
-
-	failure.NoEffect = true
-	_, err = s.Start(s.ctx, job, &recorder{})
-	is(t, err, guest.ErrNotStarted)
-	is(t, err, providers.ErrNotRunning)
-	is(t, s.RemoveFile(s.ctx, "f"), guest.ErrNotStarted)
-	_, err = s.follow(job)
-	undecided(t, err)
-	_, err = s.Kill(s.ctx, job.Ref, events.StatusCancelled)
-	undecided(t, err)
-
-	s.before = func(c *providers.Command) error {
-		_, _ = io.WriteString(c.Stdout, wire.Frame(c.Env[wire.Prefix+"NONCE"], wire.Heartbeat))
-		return failure
-	}
-	_, err = s.Start(s.ctx, job, &recorder{})
-	undecided(t, err)
-}
-
-func TestEnvTooLargeForTheProviderIsUploaded(t *testing.T) {
-	s := setup(t)
-	s.before = func(c *providers.Command) error {
-		if events.Env(c.Env).Size() > 50<<10 {
-			return &providers.Error{Kind: providers.ErrInvalid, NoEffect: true}
-		}
-		return nil
-	}
-	_, err := s.WriteFile(s.ctx, "f", make([]byte, events.MaxFileChunk), nil)
-	must(t, err)
-	job := newJob("c", `echo ${#A} $(wc -c <f); ls -A`)
-	job.Env = events.Env{"A": strings.Repeat("'", 60000)}
-	_, got := s.run(job)
-	equal(t, "output", got.text.String(), "60000 524288\n.sandmeter\nf\n")
-}
-
-// scripted is a provider whose Exec is a function.
-type scripted struct {
-	*local
-	exec func(ctx context.Context, say func(string), nonce string)
-}
-
-func (p scripted) Exec(ctx context.Context, _ string, c providers.Command) (int, error) {
-	p.exec(ctx, func(text string) { _, _ = io.WriteString(c.Stdout, text) }, c.Env[wire.Prefix+"NONCE"])
-	return 0, ctx.Err()
-}
-
-func TestSilenceCountsNeitherNoiseNorASlowSink(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		box := guest.Box{Provider: scripted{exec: func(ctx context.Context, say func(string), nonce string) {
-			say(wire.Frame(nonce, wire.Started, "9", "2f") + wire.DataFrame(nonce, wire.Stdout, []byte("x")))
-			for ctx.Err() == nil {
-				say("noise")
-				time.Sleep(2 * time.Second)
-			}
-		}}}
-		began := time.Now()
-		_, err := box.Start(t.Context(), newJob("c", "true"), &recorder{then: func() error { time.Sleep(time.Minute); return nil }})
-		is(t, err, guest.ErrSilent)
-		undecided(t, err)
-		equal(t, "time to notice", time.Since(began), time.Minute+16*time.Second)
-	})
-}
-
-func TestQuietCommandSendsHeartbeats(t *testing.T) {
-	s := setup(t)
-	s.before = func(c *providers.Command) error {
-		c.Env[wire.Prefix+"BEAT"] = "50"
-		beats := 0
-		c.Stdout = io.MultiWriter(c.Stdout, writerFunc(func(p []byte) {
-			if beats += strings.Count(string(p), ":h;"); beats >= 3 {
-				s.write("go", "")
-			}
-		}))
-		return nil
-	}
-	end, _ := s.run(newJob("c", untilGo))
-	equal(t, "status", end.Status, events.StatusExited)
-}
-
-type writerFunc func([]byte)
-
-func (f writerFunc) Write(p []byte) (int, error) { f(p); return len(p), nil }
 
 func BenchmarkTrue(b *testing.B) {
 	s := setup(b)

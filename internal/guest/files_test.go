@@ -12,10 +12,10 @@ import (
 	"github.com/sandmeter/sandmeter/internal/events"
 )
 
-func refused(t *testing.T, err error, code events.Code, message string) {
+func invalid(t *testing.T, err error, message string) {
 	t.Helper()
-	if e, ok := errors.AsType[*events.Error](err); !ok || e.Code != code || !strings.Contains(e.Message, message) {
-		t.Errorf("got error %v, want %s saying %q", err, code, message)
+	if e, ok := errors.AsType[*events.Error](err); !ok || e.Code != events.CodeInvalidCommand || !strings.Contains(e.Message, message) {
+		t.Errorf("got error %v, want invalid_command saying %q", err, message)
 	}
 }
 
@@ -67,7 +67,7 @@ func TestFileRefusals(t *testing.T) {
 		"larger":            {far},
 	} {
 		for _, err := range errs {
-			refused(t, err, events.CodeInvalidCommand, message)
+			invalid(t, err, message)
 		}
 	}
 }
@@ -77,7 +77,7 @@ func TestHomeAndWhatHoldsItCannotBeRemoved(t *testing.T) {
 	s.write("outer/home/d/f", "kept")
 	s.env = []string{"HOME=" + s.home + "/outer/home"}
 	for _, path := range []string{".", "~", "~/", "d/..", "..", s.home + "/outer//"} {
-		refused(t, s.RemoveFile(s.ctx, path), events.CodeInvalidCommand, "home")
+		invalid(t, s.RemoveFile(s.ctx, path), "home")
 	}
 	equal(t, "the file", s.read("outer/home/d/f"), "kept")
 }

@@ -84,7 +84,7 @@ type localTerminal struct {
 }
 
 func (t localTerminal) Stream(_ context.Context, output io.Writer) (int, error) {
-	defer t.file.Close()
+	defer func() { _ = t.file.Close() }()
 	_, _ = io.Copy(output, t.file) // A closed terminal reads as EIO.
 	return exitCode(t.cmd.Wait())
 }

@@ -68,10 +68,10 @@ func TestProbeRemovesOnlyOldSpools(t *testing.T) {
 	for _, id := range []string{"old", "young", "followed"} {
 		s.run(newJob(id, "true"))
 	}
-	for path, hours := range map[string]time.Duration{
+	for path, hours := range map[string]int{
 		".sandmeter/old": 50, claims + "old.a": 50, ".sandmeter/young": 47, claims + "young.a": 47, ".sandmeter/followed": 50, claims + "epoch": 50,
 	} {
-		then := time.Now().Add(-hours * time.Hour)
+		then := time.Now().Add(-time.Duration(hours) * time.Hour)
 		must(t, os.Chtimes(s.home+"/"+path, then, then))
 	}
 	s.probe()

@@ -33,13 +33,20 @@ same_epoch() {
 	read -r epoch <"$claims/epoch" && [[ $epoch && $epoch-$boot == "$SMGUEST_EPOCH" ]]
 }
 
+# A full disk may still take an empty file. It is made before the claim is read
+# again, and a start looks for it after claiming, so one sees the other.
+plant_tombstone() {
+	record tomb && return
+	: >>"$claim.off" && read_claim && [[ ! $tag$gate ]] && gate=tomb
+}
+
 # settle_gate TRIES makes sure that a command which has not started never will.
 # Absence proves something only in the folder that the caller knows. The pause
 # lets a removal that is under way reach the epoch too.
 settle_gate() {
 	find_claim || exit 1
 	if [[ ! $tag$gate ]]; then
-		if same_epoch && nap 0.2 && same_epoch; then record tomb; else record lost; fi
+		if same_epoch && nap 0.2 && same_epoch; then plant_tombstone; else record lost; fi
 		read_claim
 	fi
 	local tries=0

@@ -24,10 +24,10 @@ open_output() {
 # await_news waits for the supervisor's bell, if we have it, or for the next look.
 await_news() {
 	if [[ $bell ]]; then
-		read -r -t 0.08 -u "$bell" _
+		read -r -t 0.1 -u "$bell" _
 		(($? == 1)) && bell=''
 	else
-		nap 0.08
+		nap 0.1
 	fi
 }
 

@@ -68,10 +68,14 @@ stop() {
 	[[ $outcome == "$1" ]] && quietly=''
 }
 
+# Exits ring the waiter's pipe and the files cannot outgrow the limit, so a
+# command that has run for a while is looked at only once a second.
 watch() {
-	local status
+	local status pause left
 	while [[ ! $outcome ]]; do
-		read -r -t 0.2 -u "$waiter" _
+		((pause = now - began < 2000 ? 200 : 999, left = began + SMGUEST_TIMEOUT - now))
+		printf -v pause 0.%03d $((left < 1 ? 1 : left < pause ? left : pause))
+		read -r -t "$pause" -u "$waiter" _
 		status=$?
 		read_claim
 		clock

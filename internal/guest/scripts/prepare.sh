@@ -20,7 +20,7 @@ take_claim() {
 	[[ $tag$gate ]] || refuse_unwritable
 	[[ $tag == "$SMGUEST_NONCE" && ! $gate ]] || return 1
 	# A session is closed before its claims are read, so one of us sees the other.
-	if [[ $SMGUEST_SESSION && -e $state/closed/$SMGUEST_SESSION ]]; then
+	if [[ $SMGUEST_SESSION && -e $state/closed/$SMGUEST_SESSION || -e $claim.off ]]; then
 		record tomb
 		answer n
 	fi
