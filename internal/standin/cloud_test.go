@@ -93,7 +93,7 @@ func TestCommandOutlivesItsStream(t *testing.T) {
 		equal(t, out.first(), "up\n")
 		check(out.Close())
 		eventually(t, "the stream is gone", func() bool { return r.OpenStreams() == 0 })
-		r.touch(id, "go")
+		r.letGo(id)
 		eventually(t, "the command ends", func() bool { return r.has(id, "done") })
 	})
 }
@@ -113,7 +113,7 @@ func TestStreamsAreCutAndSilenced(t *testing.T) {
 		byHand := r.exec(id, "printf two; "+untilGo+"echo more")
 		equal(t, byHand.first(), "two")
 		r.SilenceStreams()
-		r.touch(id, "go")
+		r.letGo(id)
 		eventually(t, "both commands end", func() bool { return len(r.Processes(id)) == 0 && r.OpenStreams() == 2 })
 		r.CutStreams()
 		for _, out := range []*output{byFault, byHand} {

@@ -211,7 +211,7 @@ func TestEnvdWaitsForHoldersOfItsOutputAndKeepsAlive(t *testing.T) {
 	g := newGuest(t)
 	s, _ := g.start(bash("("+untilGo+"echo parent done) &"), "Keepalive-Ping-Interval", "1")
 	equal(t, must(s.next()).Event.Keepalive, object{})
-	g.rig.touch(g.id, "go")
+	g.rig.letGo(g.id)
 	equal(t, s.rest(), recording("background-child")[0].outcome())
 }
 
@@ -220,7 +220,7 @@ func TestEnvdForgetsOutputAtOnceAndAnExitLater(t *testing.T) {
 	g.e.Set(func(s *standin.E2BSwitches) { s.ExitMemory = time.Hour })
 	s, process := g.start(bash(untilGo + "echo lost; exit 5"))
 	check(s.Close())
-	g.rig.touch(g.id, "go")
+	g.rig.letGo(g.id)
 	eventually(t, "it ends", func() bool { return g.call("List", "").body == "{}" })
 	equal(t, startStream(g.caller, "Connect", "{"+process+"}").rest(), recording("disconnect-connect-by-tag")[4].outcome())
 	g.e.Set(func(s *standin.E2BSwitches) { s.ExitMemory = 1 })

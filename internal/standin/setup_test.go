@@ -177,14 +177,14 @@ func (r rig) truth(id string) standin.Sandbox {
 	return sb
 }
 
-func (r rig) touch(id, name string) { check(os.WriteFile(filepath.Join(r.Home(id), name), nil, 0o600)) }
+func (r rig) letGo(id string) { check(os.WriteFile(filepath.Join(r.Home(id), "go"), nil, 0o600)) }
 
 func (r rig) has(id, name string) bool {
 	_, err := os.Stat(filepath.Join(r.Home(id), name))
 	return err == nil
 }
 
-// untilGo blocks a script until the test touches the file "go".
+// untilGo blocks a script until the test calls letGo.
 const untilGo = "until [ -e go ]; do sleep 0.02; done; "
 
 // output is an exec's stream.
