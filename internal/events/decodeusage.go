@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -36,8 +37,8 @@ type Billable struct {
 // charge not made: readings that merely do not add up show in the ledger's gaps.
 func DecodeUsage(body []byte) (Billable, error) {
 	// encoding/json would replace the bad bytes, and so charge a user who does not exist.
-	if !utf8.Valid(body) {
-		return Billable{}, errors.New("the event is not valid UTF-8")
+	if !utf8.Valid(body) || hasLoneSurrogate(body) {
+		return Billable{}, errors.New("the event is not valid UTF-8, or escapes half a character")
 	}
 	var event struct {
 		Envelope
@@ -62,6 +63,14 @@ func DecodeUsage(body []byte) (Billable, error) {
 		return Billable{}, err
 	}
 	return Billable{Reading: r, Time: event.Time}, nil
+}
+
+// surrogates matches an escaped backslash, an escaped surrogate pair, or else half of one.
+var surrogates = regexp.MustCompile(`\\\\|\\u(?i:d[89ab]..)\\u(?i:d[c-f]..)|\\u(?i:d[89a-f]..)`)
+
+func hasLoneSurrogate(body []byte) bool {
+	return bytes.Contains(body, []byte(`\u`)) &&
+		slices.ContainsFunc(surrogates.FindAll(body, -1), func(match []byte) bool { return len(match) == len(`\ud800`) })
 }
 
 func decodeAdjustment(body []byte) (Billable, error) {

@@ -35,6 +35,7 @@ func TestDecodeUsageNamesWhatItRefuses(t *testing.T) {
 		{usageSample, `"1.0"`, `"0.3"`, "specversion"},
 		{usageSample, `"user_id":"u1"`, "\"user_id\":\"u\xff\"", "UTF-8"},
 		{usageSample, `"user_id":"u1"`, `"user_id":"u\u0000"`, "user_id"},
+		{usageSample, `"user_id":"u1"`, `"user_id":"u\uD83D"`, "half a character"},
 		{usageSample, `"user_id":"u1"`, `"user_id":""`, "user_id"},
 		{usageSample, `"acme"`, `"a\u0000"`, "labels"},
 		{usageSample, `"s1"`, `"` + strings.Repeat("s", 3000) + `"`, "session_id"},
@@ -70,6 +71,7 @@ func TestDigestGoesByMeaning(t *testing.T) {
 	}{
 		{usageSample, `"seq":7,"user_id":"u1"`, `"user_id" : "\u00751", "seq":7, "later":[1]`, true},
 		{usageSample, `T10:00:00Z`, `T12:00:00.000+02:00`, true},
+		{usageSample, `"seq":7`, `"seq":7,"later":"\ud83d\uDE00 \\ud800"`, true},
 		{usageSample, `"0.1089"`, `0.108900`, true},
 		{usageSample, `"provider":"e2b"`, `"provider":"E2B"`, true},
 		{usageSample, `,"reported_micros":null`, ``, true},

@@ -50,7 +50,8 @@ func (l *Ledger) Status(ctx context.Context) (Status, error) {
 // lockPosition makes tx the ledger's only writer.
 func lockPosition(ctx context.Context, tx pgx.Tx) (Status, error) {
 	// Without its row, as after the tables were emptied by hand, there would be nothing to lock.
-	if _, err := tx.Exec(ctx, `INSERT INTO ledger.stream_position DEFAULT VALUES ON CONFLICT DO NOTHING`); err != nil {
+	// Naming the key keeps us out while a restore has loaded the tables but not yet their keys.
+	if _, err := tx.Exec(ctx, `INSERT INTO ledger.stream_position DEFAULT VALUES ON CONFLICT (only_row) DO NOTHING`); err != nil {
 		return Status{}, err
 	}
 	return scanStatus(tx.QueryRow(ctx, selectStatus+` FOR UPDATE`))

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -193,9 +194,23 @@ func (w *writer) insert(ctx context.Context, fresh []*booking) error {
 	slices.SortFunc(fresh, func(a, b *booking) int {
 		return cmp.Or(strings.Compare(a.key.name, b.key.name), cmp.Compare(a.key.seq, b.key.seq))
 	})
-	var rows []entry
+	// The entries are worked out while Postgres takes the events.
+	var entries sync.WaitGroup
+	entries.Go(func() { w.prepareEntries(fresh) })
 	for _, b := range fresh {
 		w.eventRows.event(b.key, b.at, b.body)
+	}
+	err := w.eventRows.send(ctx, w.tx, w.schema+eventColumns)
+	entries.Wait()
+	if err != nil {
+		return err
+	}
+	return w.entryRows.send(ctx, w.tx, w.schema+entryColumns)
+}
+
+func (w *writer) prepareEntries(fresh []*booking) {
+	var rows []entry
+	for _, b := range fresh {
 		rows = appendEntries(rows[:0], b.event, b.at)
 		for i := range rows {
 			w.entryRows.entry(&rows[i])
@@ -206,10 +221,6 @@ func (w *writer) insert(ctx context.Context, fresh []*booking) error {
 			w.sums.addReading(b.key.sandboxKey, b.event.Reading)
 		}
 	}
-	if err := w.eventRows.send(ctx, w.tx, w.schema+eventColumns); err != nil {
-		return err
-	}
-	return w.entryRows.send(ctx, w.tx, w.schema+entryColumns)
 }
 
 // rebook moves events back to the time at which an import says that they were
