@@ -8,7 +8,6 @@ import (
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/guest"
 	"github.com/sandmeter/sandmeter/internal/meter"
-	"github.com/sandmeter/sandmeter/internal/providers"
 	"github.com/sandmeter/sandmeter/internal/rollout"
 	"github.com/sandmeter/sandmeter/internal/tenancy"
 )
@@ -88,14 +87,39 @@ type search struct {
 	*Service
 	userID, sessionID string
 	began             time.Time
+	// from is the session's sandbox when the search began.
+	from tenancy.Ref
 	// deadlines gives each provider ACQUIRE_TIMEOUT from when it is first asked.
 	deadlines map[string]time.Time
 	// unreachable is why the session's own sandbox failed, where its provider would only offer that one again.
 	unreachable map[string]error
 }
 
+// errOvertaken means that another search has given the session a sandbox meanwhile.
+var errOvertaken = errors.New("the session was placed by another command")
+
+// working gives the session, unless the search has to end.
+func (f *search) working(tx tenancy.Tx, next tenancy.Ref) (*tenancy.Session, error) {
+	session, err := tx.Working(f.sessionID)
+	if err != nil {
+		return nil, err
+	}
+	if held := tx.Held(session); held != nil && held.Ref != f.from && held.Ref != next {
+		return nil, errOvertaken
+	}
+	return session, nil
+}
+
 // place gives an open session a sandbox that works: the one it has, if possible.
 func (s *Service) place(ctx context.Context, userID, sessionID string) (*placed, error) {
+	for {
+		if got, err := s.placeOnce(ctx, userID, sessionID); !errors.Is(err, errOvertaken) {
+			return got, err
+		}
+	}
+}
+
+func (s *Service) placeOnce(ctx context.Context, userID, sessionID string) (*placed, error) {
 	tx, err := s.records.read(ctx, userID)
 	if err != nil {
 		return nil, err
@@ -104,7 +128,7 @@ func (s *Service) place(ctx context.Context, userID, sessionID string) (*placed,
 	if err != nil {
 		return nil, err
 	}
-	f := &search{s, userID, sessionID, time.Now(), map[string]time.Time{}, map[string]error{}}
+	f := &search{s, userID, sessionID, time.Now(), session.Binding.Ref, map[string]time.Time{}, map[string]error{}}
 	own := session.Binding
 	kept := session.KeepWorkspace && own.Ref != tenancy.Ref{}
 	if tx.Held(session) != nil || kept {
@@ -214,60 +238,4 @@ func (f *search) acquire(ctx context.Context, binding tenancy.Binding, only tena
 		f.log.Warn("could not acquire a sandbox", "provider", provider, "session_id", f.sessionID, "error", err)
 	}
 	return got, err
-}
-
-// failure is a provider's failure to deliver a working sandbox.
-type failure struct {
-	provider string
-	// ownSandbox means that it was a sandbox which the user already had that failed.
-	ownSandbox bool
-	cause      error
-}
-
-func (f *failure) Error() string { return f.provider + " gave no working sandbox: " + f.cause.Error() }
-func (f *failure) Unwrap() error { return f.cause }
-
-// providersFault reports whether the next user would be likely to meet the same failure.
-func (f *failure) providersFault() bool {
-	for _, not := range []error{errUnconfigured, errDrained, errBreakerOpen, errUnusable, providers.ErrInvalid} {
-		if errors.Is(f.cause, not) {
-			return false
-		}
-	}
-	return true
-}
-
-func providerFailed(ctx context.Context, err error) bool {
-	_, ok := errors.AsType[*failure](err)
-	return ok && ctx.Err() == nil
-}
-
-func unavailable(ctx context.Context, err error) error {
-	if providerFailed(ctx, err) {
-		return events.Errorf(events.CodeProviderUnavailable, "%v", err)
-	}
-	return err
-}
-
-func workspaceUnavailable(ref tenancy.Ref, err error) error {
-	return events.Errorf(events.CodeWorkspaceUnavailable, "keep_workspace allows only %s, and %v; a session without keep_workspace gets another sandbox", ref, err)
-}
-
-// errorCode names a failure for telemetry, in our words and never the provider's.
-func errorCode(err error) string {
-	for _, known := range []struct {
-		err  error
-		code string
-	}{
-		{errDrained, "drained"}, {errBreakerOpen, "breaker_open"}, {errUnconfigured, "not_configured"},
-		{context.DeadlineExceeded, "timeout"}, {providers.ErrAuth, "unauthorized"}, {providers.ErrQuota, "quota"},
-		{providers.ErrRateLimited, "rate_limited"}, {providers.ErrInvalid, "invalid_request"},
-		{providers.ErrUnrestorable, "unrestorable"}, {providers.ErrBroken, "sandbox_broken"}, {errUnusable, "sandbox_broken"},
-		{providers.ErrNotRunning, "sandbox_unreachable"},
-	} {
-		if errors.Is(err, known.err) {
-			return known.code
-		}
-	}
-	return "unavailable"
 }

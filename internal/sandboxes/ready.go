@@ -44,10 +44,10 @@ func (f *search) try(ctx context.Context, binding tenancy.Binding, only tenancy.
 	a := attempt{f.Service, f.backends[provider], f.userID, limit}
 
 	for wait := 10 * time.Millisecond; ; wait = min(2*wait, 250*time.Millisecond) {
-		box, made, err := a.want(ctx, f.sessionID, only)
+		box, made, err := a.want(ctx, f, only)
 		if box != nil {
 			var got *placed
-			if got, err = a.bind(ctx, f.sessionID, box, binding, made, from); got != nil {
+			if got, err = a.bind(ctx, f, box, binding, made, from); got != nil {
 				return got, nil
 			}
 			// An old sandbox that is beyond use makes way for a new one; a new one does not, or this might never end.
@@ -55,7 +55,7 @@ func (f *search) try(ctx context.Context, binding tenancy.Binding, only tenancy.
 				continue
 			}
 		}
-		if _, refused := errors.AsType[*events.Error](err); refused || ctx.Err() != nil {
+		if _, refused := errors.AsType[*events.Error](err); refused || errors.Is(err, errOvertaken) || ctx.Err() != nil {
 			return nil, errors.Join(err, ctx.Err())
 		}
 		if err == nil && only == (tenancy.Ref{}) {
@@ -71,11 +71,11 @@ func (f *search) try(ctx context.Context, binding tenancy.Binding, only tenancy.
 }
 
 // want gives the sandbox to make ready, or nil if somebody else's change has to finish first.
-func (a attempt) want(ctx context.Context, sessionID string, only tenancy.Ref) (box *tenancy.Sandbox, made bool, err error) {
+func (a attempt) want(ctx context.Context, f *search, only tenancy.Ref) (box *tenancy.Sandbox, made bool, err error) {
 	var intent *tenancy.Create
 	token := uuid.NewString()
 	_, err = a.records.change(ctx, a.userID, func(tx tenancy.Tx) error {
-		if _, err := tx.Working(sessionID); err != nil {
+		if _, err := f.working(tx, only); err != nil {
 			return err
 		}
 		if only == (tenancy.Ref{}) {
@@ -155,7 +155,7 @@ func (a attempt) create(ctx context.Context, token string) (*tenancy.Sandbox, er
 }
 
 // bind makes the sandbox ready and gives it to the session. Nil with no error means that it should be tried again.
-func (a attempt) bind(ctx context.Context, sessionID string, box *tenancy.Sandbox, binding tenancy.Binding, made bool, from tenancy.Time) (*placed, error) {
+func (a attempt) bind(ctx context.Context, f *search, box *tenancy.Sandbox, binding tenancy.Binding, made bool, from tenancy.Time) (*placed, error) {
 	ref := box.Ref
 	facts, resumed, err := a.ready(ctx, box)
 	if err != nil {
@@ -176,14 +176,14 @@ func (a attempt) bind(ctx context.Context, sessionID string, box *tenancy.Sandbo
 	var got *placed
 	_, err = a.records.change(ctx, a.userID, func(tx tenancy.Tx) error {
 		got = nil
-		session, err := tx.Working(sessionID)
+		session, err := f.working(tx, ref)
 		if err == nil && tx.Bind(session, binding, from) {
 			got = &placed{session, tx.Sandbox(ref), facts}
 		}
 		return err
 	})
 	if err != nil {
-		// The session closed meanwhile, and nobody may be left who wants the sandbox.
+		// The session closed or was placed meanwhile, and nobody may be left who wants the sandbox.
 		_, changeErr := a.records.changeBox(ctx, a.userID, ref, func(tx tenancy.Tx, box *tenancy.Sandbox) { tx.Unwant(box, false) })
 		return nil, errors.Join(err, changeErr)
 	}

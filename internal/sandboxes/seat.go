@@ -6,7 +6,6 @@ import (
 
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/guest"
-	"github.com/sandmeter/sandmeter/internal/providers"
 	"github.com/sandmeter/sandmeter/internal/tenancy"
 )
 
@@ -110,56 +109,4 @@ func (s *Service) AddTerminal(ctx context.Context, c *events.Terminal) error {
 // RemoveTerminal undoes AddTerminal.
 func (s *Service) RemoveTerminal(ctx context.Context, c *events.Terminal) error {
 	return s.records.changeSession(ctx, c.UserID, c.SessionID, func(_ tenancy.Tx, session *tenancy.Session) { session.RemoveTerminal(c.ID) })
-}
-
-// Fate is what has become of a sandbox that a command lost touch with.
-type Fate int
-
-const (
-	// Unclear: following the command again may work.
-	Unclear Fate = iota
-	// Terminated: we destroyed it, and the command with it.
-	Terminated
-	// Lost: it is gone or broken, and nothing more can be learnt from it.
-	Lost
-	// Asleep: it is paused and its session has let go. The command is killed before it does more work.
-	Asleep
-)
-
-// Inquire finds out why a command lost touch with its sandbox, and resumes the sandbox if its session still holds it.
-func (s *Service) Inquire(ctx, limit context.Context, userID, sessionID string, ref tenancy.Ref) (Fate, error) {
-	box, err := s.records.changeBox(ctx, userID, ref, func(_ tenancy.Tx, box *tenancy.Sandbox) { box.Doubted = !box.Dead() })
-	b := s.backends[ref.Provider]
-	if err != nil || b == nil {
-		return Unclear, err
-	}
-	if box != nil && box.State != providers.Gone {
-		if box, err = s.observe(ctx, limit, b, userID, box); err != nil {
-			return Unclear, ctx.Err()
-		}
-	}
-	switch {
-	case box != nil && box.State == providers.Gone && box.DoomedBy != "":
-		return Terminated, nil
-	case box == nil || box.State == providers.Gone || box.State == providers.Broken:
-		return Lost, nil
-	case box.Awake() || box.Dead():
-		return Unclear, nil
-	}
-
-	held := false
-	box, err = s.records.changeBox(ctx, userID, ref, func(tx tenancy.Tx, box *tenancy.Sandbox) {
-		session := tx.Session(sessionID, tx.Now)
-		held = session != nil && tx.Held(session) == box && tx.Reserve(box)
-	})
-	if err != nil || box == nil {
-		return Unclear, err
-	}
-	if !held {
-		return Asleep, nil
-	}
-	if _, err := (attempt{s, b, userID, limit}).wake(ctx, box); errors.Is(err, errUnusable) {
-		return Lost, nil
-	}
-	return Unclear, ctx.Err()
 }

@@ -97,6 +97,30 @@ func Ensure(ctx context.Context, js jetstream.JetStream, replicas int, configs .
 	return nil
 }
 
+// ErrFull means that a stream refuses new messages.
+var ErrFull = errors.New("is full")
+
+// Check is [Ensure], and then says which stream is too full to take another message, if any.
+func Check(ctx context.Context, js jetstream.JetStream, replicas int, configs ...jetstream.StreamConfig) error {
+	var full []error
+	for _, cfg := range configs {
+		stream, err := js.Stream(ctx, cfg.Name)
+		if err != nil {
+			if err := Ensure(ctx, js, replicas, cfg); err != nil {
+				return err
+			}
+			continue
+		}
+		const typicalMessage = 512
+		limits, state := stream.CachedInfo().Config, stream.CachedInfo().State
+		if limits.Discard == jetstream.DiscardNew && (limits.MaxMsgs > 0 && int64(state.Msgs) >= limits.MaxMsgs ||
+			limits.MaxBytes > 0 && int64(state.Bytes)+typicalMessage > limits.MaxBytes) {
+			full = append(full, fmt.Errorf("stream %s %w; raise its limits", cfg.Name, ErrFull))
+		}
+	}
+	return errors.Join(full...)
+}
+
 // IsConflict reports whether a write failed because its expected sequence was not the last.
 func IsConflict(err error) bool {
 	const wrongLastSequenceReplicated jetstream.ErrorCode = 10164

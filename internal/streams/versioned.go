@@ -39,16 +39,28 @@ func Decode[T any](raw []byte) (*T, error) {
 	return v.Data, nil
 }
 
-// Load reads a key, waiting out any trouble with NATS. A key that is absent gives nil.
-func Load[T any](ctx context.Context, b *Bucket, key string) (*T, error) {
-	return Insist(ctx, func() (*T, error) {
-		raw, _, err := b.Get(ctx, key)
-		if err != nil {
-			return nil, err
+// Stored is a value as a bucket holds it. Raw is empty and Value nil if the key is absent.
+type Stored[T any] struct {
+	Value    *T
+	Raw      []byte
+	Revision uint64
+}
+
+// Read reads a key, waiting out any trouble with NATS.
+func Read[T any](ctx context.Context, b *Bucket, key string) (Stored[T], error) {
+	return Insist(ctx, func() (s Stored[T], err error) {
+		if s.Raw, s.Revision, err = b.Get(ctx, key); err != nil {
+			return s, err
 		}
-		value, err := Decode[T](raw)
-		return value, Fatal(err)
+		s.Value, err = Decode[T](s.Raw)
+		return s, Fatal(err)
 	})
+}
+
+// Load is [Read] for the value alone.
+func Load[T any](ctx context.Context, b *Bucket, key string) (*T, error) {
+	stored, err := Read[T](ctx, b, key)
+	return stored.Value, err
 }
 
 // Save writes a key whatever it holds, waiting out any trouble with NATS.
@@ -60,42 +72,48 @@ func Save[T any](ctx context.Context, b *Bucket, key string, value *T) error {
 	return InsistOn(ctx, func() error { return b.Put(ctx, key, raw) })
 }
 
-// Stored is a value as a bucket holds it.
-type Stored[T any] struct {
-	Value    *T
-	Raw      []byte
-	Revision uint64
-}
-
 // Change reads a key, lets edit change its value, and writes it back by
 // compare-and-set, starting over until that succeeds. An absent key starts as
 // the zero value. Nothing is written if edit changes nothing or fails.
 //
 // A write whose answer is lost may have been applied, so edit can meet its own work.
 func Change[T any](ctx context.Context, b *Bucket, key string, edit func(*T) error) (Stored[T], error) {
-	return Insist(ctx, func() (none Stored[T], _ error) {
-		before, revision, err := b.Get(ctx, key)
-		if err != nil {
-			return none, err
+	return Insist(ctx, func() (s Stored[T], err error) {
+		if s.Raw, s.Revision, err = b.Get(ctx, key); err != nil {
+			return s, err
 		}
-		value, err := Decode[T](before)
-		if value == nil && err == nil {
-			value = new(T)
-			before, err = Encode(value)
-		}
-		if err == nil {
-			err = edit(value)
-		}
-		if err != nil {
-			return none, Fatal(err)
-		}
-		after, err := Encode(value)
-		if err != nil {
-			return none, Fatal(err)
-		}
-		if string(after) != string(before) {
-			revision, err = b.Swap(ctx, key, after, revision)
-		}
-		return Stored[T]{value, after, revision}, err
+		return swap(ctx, b, key, s, edit)
 	})
+}
+
+// ChangeFrom is [Change] for a caller that has read the key before. If that is still current, it saves the read.
+func ChangeFrom[T any](ctx context.Context, b *Bucket, key string, known Stored[T], edit func(*T) error) (Stored[T], error) {
+	// Only a write proves that what was known still holds.
+	if next, err := swap(ctx, b, key, known, edit); err == nil && next.Revision != known.Revision {
+		return next, nil
+	}
+	return Change(ctx, b, key, edit)
+}
+
+func swap[T any](ctx context.Context, b *Bucket, key string, s Stored[T], edit func(*T) error) (Stored[T], error) {
+	before := s.Raw
+	value, err := Decode[T](before)
+	if value == nil && err == nil {
+		value = new(T)
+		before, err = Encode(value)
+	}
+	if err == nil {
+		err = edit(value)
+	}
+	if err != nil {
+		return s, Fatal(err)
+	}
+	s.Value = value
+	if s.Raw, err = Encode(value); err != nil {
+		return s, Fatal(err)
+	}
+	if string(s.Raw) != string(before) {
+		s.Revision, err = b.Swap(ctx, key, s.Raw, s.Revision)
+	}
+	return s, err
 }

@@ -1,0 +1,23 @@
+// Command consumer carries out sandbox commands from NATS JetStream, and meters the sandboxes.
+package main
+
+import (
+	"os"
+
+	"github.com/alecthomas/kong"
+
+	"github.com/sandmeter/sandmeter/internal/consumer"
+	"github.com/sandmeter/sandmeter/internal/ops"
+)
+
+func main() {
+	var cli struct {
+		Config consumer.Config `embed:""`
+		Log    ops.LogConfig   `embed:""`
+	}
+	ops.DropEmptyEnv()
+	parsed := kong.Parse(&cli, kong.Name("consumer"), kong.Description("Runs agents' commands in sandboxes on MIOSA and E2B, and meters them."))
+	ctx, stop := ops.UntilSignal()
+	defer stop()
+	parsed.FatalIfErrorf(consumer.Run(ctx, cli.Config, cli.Log.Logger(os.Stderr)))
+}

@@ -1,0 +1,211 @@
+package commands
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"time"
+
+	"github.com/sandmeter/sandmeter/internal/events"
+	"github.com/sandmeter/sandmeter/internal/guest"
+	"github.com/sandmeter/sandmeter/internal/providers"
+	"github.com/sandmeter/sandmeter/internal/sandboxes"
+)
+
+const (
+	// maxStarts bounds the attempts that one handler makes at a command that keeps not starting.
+	maxStarts = 5
+	// overtime is how long past its timeout the sandbox has to end a command itself.
+	overtime = 3 * time.Second
+)
+
+// attempts runs a command that must run at most once. run gets a seat if it is
+// to send the start, and nil if that was somebody else's to send. While run
+// proves that nothing started, a sandbox is made sure of and it is tried again.
+func (h *handler) attempts(ctx context.Context, c *events.InSandbox, root bool, run func(start, *sandboxes.Seat) error) error {
+	defer h.Sandboxes.Keep(ctx, c.UserID, c.SessionID)()
+	for tries := 1; ; tries++ {
+		var seat *sandboxes.Seat
+		if h.entry().Phase == waiting {
+			next, err := h.Sandboxes.Seat(ctx, c, tries > 1)
+			if err != nil {
+				return err
+			}
+			won, err := h.claim(ctx, start{Sandbox: next.Binding, Tag: next.Tag, Root: root})
+			if err != nil {
+				return err
+			}
+			if won {
+				seat = next
+			}
+		}
+		attempt := h.entry().Start
+		runErr := run(attempt, seat)
+		if !errors.Is(runErr, guest.ErrNotStarted) {
+			return runErr
+		}
+		if err := h.unclaim(h.life.finishing, attempt); err != nil {
+			return err
+		}
+		if err := h.startable(h.entry()); err != nil {
+			return err
+		}
+		if err := h.beforeRetry(ctx, tries, runErr); err != nil {
+			return err
+		}
+	}
+}
+
+// beforeRetry waits as the provider asked, or ends a command that has not run after too many tries.
+func (h *handler) beforeRetry(ctx context.Context, tries int, cause error) error {
+	delay := time.Duration(tries-1) * 100 * time.Millisecond
+	if e, ok := errors.AsType[*providers.Error](cause); ok {
+		delay = max(delay, e.RetryAfter)
+	}
+	if ctx.Err() == nil && (tries >= maxStarts || delay > h.Patience) {
+		return events.Errorf(events.CodeProviderUnavailable, "the sandbox did not take the command: %v", cause)
+	}
+	pause(ctx, delay)
+	return ctx.Err()
+}
+
+// job is the command as the sandbox gets it.
+func (h *handler) job(attempt start, seat *sandboxes.Seat, p events.Process, timeout time.Duration) guest.Job {
+	env := seat.Env
+	if len(p.Env) > 0 {
+		env = events.Env{}
+		maps.Copy(env, seat.Env)
+		maps.Copy(env, p.Env)
+	}
+	return guest.Job{Ref: attempt.ref(h.from.ID), Session: attempt.Tag, Cwd: p.Cwd, Env: env, Timeout: timeout}
+}
+
+func (h *handler) exec(ctx context.Context, c *events.Exec) (result events.Result, err error) {
+	out := h.newOutput(ctx)
+	err = h.attempts(ctx, c.Target(), c.RunAs == events.AsRoot, func(attempt start, seat *sandboxes.Seat) (err error) {
+		f := &follower{handler: h, exec: c, attempt: attempt, out: out}
+		if f.box, err = h.Sandboxes.Box(attempt.Sandbox.Ref); err != nil {
+			return unknown("the command may have started, and %v", err)
+		}
+		end, err := f.run(ctx, seat)
+		if err == nil {
+			result.Exec = out.describe(end)
+		}
+		return err
+	})
+	return result, err
+}
+
+// follower stays with one attempt at an exec until it knows how that ended.
+type follower struct {
+	*handler
+	exec    *events.Exec
+	attempt start
+	box     guest.Box
+	out     *output
+}
+
+func (f *follower) run(ctx context.Context, seat *sandboxes.Seat) (guest.End, error) {
+	var lostAt time.Time
+	for failures := 0; ; {
+		contacts := f.out.contacts
+		end, err := f.attach(ctx, seat)
+		seat = nil
+		if _, refused := errors.AsType[*events.Error](err); err == nil || refused || errors.Is(err, guest.ErrNotStarted) && !f.out.begun() {
+			return end, err
+		}
+		if ctx.Err() != nil {
+			return end, ctx.Err()
+		}
+		if f.out.contacts > contacts || failures == 0 {
+			failures, lostAt = 0, time.Now()
+		}
+		// The first failure after any contact is most likely just a broken stream.
+		hopeless := errors.Is(err, guest.ErrLost) || errors.Is(err, guest.ErrNotStarted)
+		if failures++; failures == 1 && !hopeless {
+			pause(ctx, 10*time.Millisecond)
+			continue
+		}
+		if end, over, err := f.inquire(ctx, err, hopeless || time.Since(lostAt) > f.Patience); over {
+			return end, err
+		}
+		pause(ctx, min(time.Duration(failures)*100*time.Millisecond, time.Second))
+	}
+}
+
+// attach starts the command if there is a seat, and otherwise joins it.
+func (f *follower) attach(ctx context.Context, seat *sandboxes.Seat) (guest.End, error) {
+	c, ref := f.exec, f.attempt.ref(f.from.ID)
+	overdue := f.attempt.At.Add(c.Timeout() + overtime)
+	if seat != nil {
+		if c.Background {
+			if err := f.Sandboxes.NoteBackground(ctx, c.UserID, c.SessionID); err != nil {
+				return guest.End{}, errors.Join(guest.ErrNotStarted, err)
+			}
+		}
+		job := f.job(f.attempt, seat, c.Process, c.Timeout())
+		job.Command, job.Background = c.Command, c.Background
+		ctx, cancel := context.WithDeadline(ctx, overdue)
+		defer cancel()
+		return f.box.Start(ctx, job, f.out)
+	}
+
+	if err := errors.Join(f.refresh(ctx), f.out.catchUp()); err != nil {
+		return guest.End{}, err
+	}
+	// The sandbox enforces the timeout too, but the spool is the user's to tamper with.
+	var reason events.Status
+	switch {
+	case f.entry().cancelledBy() != "":
+		reason = events.StatusCancelled
+	case time.Now().After(overdue) && !c.Background:
+		reason = events.StatusTimedOut
+	}
+	if reason != "" {
+		if _, err := f.box.Kill(providers.InLane(ctx, providers.Urgent), ref, reason); err != nil {
+			return guest.End{}, err
+		}
+		const drain = 5 * time.Minute // for what output is left
+		overdue = time.Now().Add(drain)
+	}
+	if c.Background {
+		overdue = time.Now().Add(f.Patience)
+	}
+	ctx, cancel := context.WithDeadline(ctx, overdue)
+	defer cancel()
+	return f.box.Follow(ctx, ref, c.Background, f.out.offsets(), f.out)
+}
+
+// inquire asks what became of the sandbox, and reports whether following is over.
+func (f *follower) inquire(ctx context.Context, cause error, last bool) (end guest.End, over bool, err error) {
+	limit, cancel := context.WithTimeout(ctx, max(f.Patience, 2*time.Second))
+	defer cancel()
+	fate, err := f.Sandboxes.Inquire(ctx, limit, f.from.UserID, f.from.SessionID, f.attempt.Sandbox.Ref)
+	switch {
+	case err != nil:
+		return end, true, err
+	case f.entry().Phase == done:
+		return end, true, errAnswered
+	case fate == sandboxes.Terminated:
+		return guest.End{Status: events.StatusCancelled, Duration: time.Since(f.attempt.At)}, true, nil
+	case fate == sandboxes.Lost:
+		return end, true, unknown("sandbox %s was lost while the command may have been running", f.attempt.Sandbox)
+	case last:
+		return end, true, unknown("the command may have run, but its end cannot be learnt: %v", cause)
+	}
+	f.log().Debug("lost touch with a command; trying again", "provider", f.attempt.Sandbox.Provider, "sandbox_id", f.attempt.Sandbox.ID, "error", cause)
+	return end, false, nil
+}
+
+// abandon tries once to end a process that nobody is going to follow. Its result does not claim that this worked.
+func (h *handler) abandon(ctx context.Context, attempt start) {
+	box, err := h.Sandboxes.Box(attempt.Sandbox.Ref)
+	if err != nil || !cancellable(h.op) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(providers.InLane(ctx, providers.Urgent), 5*time.Second)
+	defer cancel()
+	if _, err := box.Kill(ctx, attempt.ref(h.from.ID), events.StatusCancelled); err != nil {
+		h.log().Warn("could not end an abandoned command; its timeout or its session's end will", "error", err)
+	}
+}

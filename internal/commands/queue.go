@@ -1,0 +1,246 @@
+package commands
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/sandmeter/sandmeter/internal/events"
+	"github.com/sandmeter/sandmeter/internal/streams"
+)
+
+// pullBatch is small because a message's ack timer runs while it waits in our buffer.
+const pullBatch = 64
+
+// lane is one durable consumer of the queue, with its own handlers.
+type lane struct {
+	name, durable string
+	urgent        bool
+	slots         *semaphore.Weighted
+	trouble       atomic.Pointer[error]
+}
+
+func newLane(name string, urgent bool, slots int) *lane {
+	l := &lane{name: name, durable: "sandmeter-" + name, urgent: urgent, slots: semaphore.NewWeighted(int64(slots))}
+	l.trouble.Store(new(errors.New("still starting")))
+	return l
+}
+
+// origin tells one message in the queue from another, even if the stream is made again and reuses its sequences.
+type origin struct {
+	Seq    uint64 `json:"seq"`
+	Stored int64  `json:"stored"` // Unix nanoseconds
+}
+
+// delivery is a command as the queue gave it.
+type delivery struct {
+	origin
+	op   events.Op
+	body []byte
+	// count is 1 for the first delivery.
+	count uint64
+	// msg is the latest delivery of it to this consumer, or nil if it was read rather than delivered.
+	msg jetstream.Msg
+}
+
+// pull takes one lane's commands, starting afresh after any trouble.
+func (r *Runner) pull(ctx context.Context, life lifetimes, l *lane) {
+	for ok := true; ok; ok = pause(ctx, 250*time.Millisecond) {
+		err := r.pullOnce(ctx, life, l)
+		if was := l.trouble.Swap(&err); was == nil && ctx.Err() == nil {
+			r.Log.Warn("stopped getting commands; attaching to the queue again", "durable", l.durable, "error", err)
+		}
+	}
+}
+
+func (r *Runner) pullOnce(ctx context.Context, life lifetimes, l *lane) error {
+	// No limit on deliveries or on unacknowledged messages: past either, a command would sit there with no result.
+	cfg := jetstream.ConsumerConfig{Durable: l.durable, AckPolicy: jetstream.AckExplicitPolicy, AckWait: r.AckWait, MaxDeliver: -1, MaxAckPending: -1}
+	for _, c := range events.Commands() {
+		if c.Op().Urgent() == l.urgent {
+			cfg.FilterSubjects = append(cfg.FilterSubjects, events.CommandSubject(c.Op()))
+		}
+	}
+	reconnects := r.JetStream.Conn().Stats().Reconnects
+	consumer, err := r.JetStream.CreateOrUpdateConsumer(ctx, events.StreamCommands, cfg)
+	if err != nil {
+		return err
+	}
+	messages, err := consumer.Messages(jetstream.PullMaxMessages(pullBatch), jetstream.PullExpiry(4*time.Second))
+	if err != nil {
+		return err
+	}
+	l.trouble.Store(nil)
+
+	pulling, stop := context.WithCancelCause(ctx)
+	var watcher sync.WaitGroup
+	defer watcher.Wait()
+	defer stop(nil)
+	watcher.Go(func() { stop(r.watchLane(pulling, l, consumer, reconnects)) })
+	defer giveBack(messages)
+	for {
+		msg, err := messages.Next(jetstream.NextContext(pulling))
+		if err == nil {
+			err = r.take(pulling, life, l, msg)
+		}
+		if err != nil {
+			return errors.Join(context.Cause(pulling), err)
+		}
+	}
+}
+
+// giveBack ends a pull, and returns what it had fetched so that nobody waits out ACK_WAIT for it.
+func giveBack(messages jetstream.MessagesContext) {
+	messages.Drain()
+	defer messages.Stop()
+	for {
+		msg, err := messages.Next(jetstream.NextMaxWait(100 * time.Millisecond))
+		if err != nil || msg.Nak() != nil {
+			return
+		}
+	}
+}
+
+// watchLane measures the lane's backlog, and returns once its pull can no longer be trusted.
+func (r *Runner) watchLane(ctx context.Context, l *lane, consumer jetstream.Consumer, reconnects uint64) error {
+	created := consumer.CachedInfo().Created
+	for pause(ctx, time.Second) {
+		if err := streams.Connected(r.JetStream.Conn()); err != nil {
+			return err
+		}
+		info, err := consumer.Info(ctx)
+		switch {
+		case err != nil:
+			return err
+		case r.JetStream.Conn().Stats().Reconnects != reconnects:
+			return errors.New("the connection to NATS broke")
+		case !info.Created.Equal(created):
+			return errors.New("the durable consumer was made again")
+		}
+		r.metrics.queued.WithLabelValues(l.name).Set(float64(info.NumPending))
+		r.metrics.queueAge.WithLabelValues(l.name).Set(r.oldestWaiting(ctx, info).Seconds())
+	}
+	return nil
+}
+
+func (r *Runner) oldestWaiting(ctx context.Context, info *jetstream.ConsumerInfo) (age time.Duration) {
+	if info.NumPending == 0 {
+		return 0
+	}
+	for _, subject := range info.Config.FilterSubjects {
+		if msg, _ := r.queue.Next(ctx, subject, info.Delivered.Stream); msg != nil {
+			age = max(age, time.Since(msg.Time))
+		}
+	}
+	return age
+}
+
+// take starts a handler for a message, waiting if this consumer has as many in hand as it can hold.
+func (r *Runner) take(ctx context.Context, life lifetimes, l *lane, msg jetstream.Msg) error {
+	meta, err := msg.Metadata()
+	if err != nil {
+		return err
+	}
+	d := &delivery{
+		origin: origin{meta.Sequence.Stream, meta.Timestamp.UnixNano()}, op: opOf(msg.Subject()),
+		body: msg.Data(), count: meta.NumDelivered, msg: msg,
+	}
+	if !r.pickUp(d) {
+		return nil
+	}
+	var weight int64
+	if d.op == events.OpFileWrite {
+		weight = min(int64(len(d.body)), fileMemory)
+	}
+	if err = l.slots.Acquire(ctx, 1); err == nil && weight > 0 {
+		if err = r.uploads.Acquire(ctx, weight); err != nil {
+			l.slots.Release(1)
+		}
+	}
+	if err != nil {
+		r.settle(life.finishing, d, err)
+		return err
+	}
+	r.handlers.Go(func() {
+		defer l.slots.Release(1)
+		defer r.uploads.Release(weight)
+		r.settle(life.finishing, d, r.handle(life, d))
+	})
+	return nil
+}
+
+func opOf(subject string) events.Op {
+	return events.Op(strings.TrimPrefix(subject, events.CommandPrefix))
+}
+
+// pickUp reports false if the message is already in hand, as after a stall that outlasted ACK_WAIT.
+func (r *Runner) pickUp(d *delivery) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if held := r.inHand[d.origin]; held != nil {
+		held.msg = d.msg
+		return false
+	}
+	r.inHand[d.origin] = d
+	return true
+}
+
+// What a handler can return besides nil, which means that the command needs nothing more.
+var (
+	// errSuperseded: a later delivery has the command, and answering it is that one's business.
+	errSuperseded = errors.New("taken over by another consumer")
+	// errNoRoom: the command is running, and this consumer cannot follow one more.
+	errNoRoom = errors.New("at MAX_RUNNING")
+)
+
+// settle decides a message's fate from its handler's error.
+func (r *Runner) settle(ctx context.Context, d *delivery, handleErr error) {
+	r.mu.Lock()
+	delete(r.inHand, d.origin)
+	msg := d.msg
+	r.mu.Unlock()
+
+	var err error
+	switch {
+	case msg == nil && handleErr == nil:
+		err = r.remove(ctx, d.Seq)
+	case msg == nil, errors.Is(handleErr, errSuperseded):
+	case handleErr == nil:
+		err = msg.Ack()
+	case errors.Is(handleErr, context.Canceled):
+		err = msg.Nak()
+	default:
+		if !errors.Is(handleErr, errNoRoom) {
+			r.Log.Error("could not handle a command; it stays in the queue", "op", d.op, "stream_seq", d.Seq, "error", handleErr)
+		}
+		err = msg.NakWithDelay(min(r.AckWait, 2*time.Second))
+	}
+	if err != nil {
+		r.Log.Debug("could not answer the queue; the command will be delivered again", "stream_seq", d.Seq, "error", err)
+	}
+}
+
+// keepInHand tells the queue that we are still working on every message in hand.
+func (r *Runner) keepInHand(ctx context.Context) {
+	var held []jetstream.Msg
+	for pause(ctx, r.AckWait/4) {
+		r.mu.Lock()
+		for _, d := range r.inHand {
+			if d.msg != nil {
+				held = append(held, d.msg)
+			}
+		}
+		r.mu.Unlock()
+		for _, msg := range held {
+			_ = msg.InProgress() // if it is lost, the command is taken over, which is safe
+		}
+		clear(held)
+		held = held[:0]
+	}
+}

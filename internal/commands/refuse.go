@@ -1,0 +1,96 @@
+package commands
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sandmeter/sandmeter/internal/events"
+	"github.com/sandmeter/sandmeter/internal/streams"
+)
+
+// headerRoom is the part of a message's size limit that is kept for headers.
+const headerRoom = 8 << 10
+
+// shown is the op as it can stand in a subject or a result.
+func shown(op events.Op) events.Op {
+	if events.ValidID(string(op)) {
+		return op
+	}
+	return "unknown"
+}
+
+// bury keeps a refused command in the dead-letter stream.
+func (r *Runner) bury(ctx context.Context, d *delivery, reason string) error {
+	const maxReason = 1024
+	msg := nats.NewMsg(events.DeadPrefix + string(shown(d.op)))
+	msg.Header.Set(events.HeaderReason, strings.Map(func(c rune) rune {
+		if unicode.IsControl(c) {
+			return ' '
+		}
+		return c
+	}, firstBytes(reason, maxReason)))
+	msg.Data = d.body
+	if room := max(0, int(r.JetStream.Conn().MaxPayload())-headerRoom); len(d.body) > room {
+		msg.Data = d.body[:room]
+		msg.Header.Set(events.HeaderTruncated, strconv.Itoa(len(d.body)))
+	}
+	r.metrics.deadLetters.Inc()
+	r.Log.Warn("refused a command", "op", shown(d.op), "stream_seq", d.Seq, "reason", msg.Header.Get(events.HeaderReason))
+	return streams.InsistOn(ctx, func() error {
+		_, err := r.dead.Publish(ctx, msg, jetstream.WithMsgID(fmt.Sprint(d.Seq, "-", d.Stored)))
+		return err
+	})
+}
+
+// refuseUnknownOps answers commands whose subject no lane takes. A work queue
+// allows no catch-all beside the lanes' filters, so these are looked for.
+func (r *Runner) refuseUnknownOps(ctx context.Context) {
+	for pause(ctx, 500*time.Millisecond) {
+		stream, err := r.JetStream.Stream(ctx, events.StreamCommands)
+		if err != nil || stream.CachedInfo().State.Msgs == 0 {
+			continue
+		}
+		info, err := stream.Info(ctx, jetstream.WithSubjectFilter(events.CommandPrefix+">"))
+		if err != nil {
+			continue
+		}
+		for subject := range info.State.Subjects {
+			if !opOf(subject).Known() {
+				r.refuseAll(ctx, subject)
+			}
+		}
+	}
+}
+
+func (r *Runner) refuseAll(ctx context.Context, subject string) {
+	for after := uint64(0); ; {
+		msg, _ := r.queue.Next(ctx, subject, after)
+		if msg == nil {
+			return
+		}
+		// A subject can hold a literal *, which then matches real commands too.
+		if after = msg.Sequence; !opOf(msg.Subject).Known() {
+			d := &delivery{origin: origin{msg.Sequence, msg.Time.UnixNano()}, op: opOf(msg.Subject), body: msg.Data, count: 1}
+			r.settle(ctx, d, r.handle(lifetimes{ctx, ctx}, d))
+		}
+	}
+}
+
+func (r *Runner) remove(ctx context.Context, seq uint64) error {
+	stream, err := r.JetStream.Stream(ctx, events.StreamCommands)
+	if err == nil {
+		err = stream.DeleteMsg(ctx, seq)
+	}
+	if errors.Is(err, jetstream.ErrMsgDeleteUnsuccessful) {
+		return nil // another consumer was quicker
+	}
+	return err
+}

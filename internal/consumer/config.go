@@ -1,0 +1,102 @@
+package consumer
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/sandmeter/sandmeter/internal/events"
+	"github.com/sandmeter/sandmeter/internal/meter"
+	"github.com/sandmeter/sandmeter/internal/providers"
+	"github.com/sandmeter/sandmeter/internal/providers/e2b"
+	"github.com/sandmeter/sandmeter/internal/providers/miosa"
+	"github.com/sandmeter/sandmeter/internal/rollout"
+	"github.com/sandmeter/sandmeter/internal/sandboxes"
+	"github.com/sandmeter/sandmeter/internal/streams"
+	"github.com/sandmeter/sandmeter/internal/tenancy"
+)
+
+// Config is the consumer's settings.
+type Config struct {
+	NATS    streams.Config `embed:"" group:"NATS"`
+	MIOSA   miosa.Config   `embed:"" group:"Providers"`
+	E2B     e2b.Config     `embed:"" group:"Providers"`
+	Rollout rollout.Config `embed:"" group:"Rollout"`
+
+	// HTTPAddr serves nothing if it is empty.
+	HTTPAddr   string `name:"http-addr" env:"HTTP_ADDR" default:"127.0.0.1:9464" help:"Where to serve /healthz, /readyz and /metrics."`
+	Deployment string `name:"deployment" env:"DEPLOYMENT" default:"sandmeter" help:"Name that marks our sandboxes. Deployments that share a provider account need different ones."`
+	RatesFile  string `name:"rates-file" env:"RATES_FILE" placeholder:"FILE" help:"Dated prices, as JSON. By default the providers' published ones."`
+	MaxRunning int    `name:"max-running" env:"MAX_RUNNING" default:"10000" help:"Commands that this consumer runs at once."`
+
+	MeterInterval  time.Duration `name:"meter-interval" env:"METER_INTERVAL" default:"60s" group:"Timing" help:"How often a running sandbox is metered."`
+	IdlePauseAfter time.Duration `name:"idle-pause-after" env:"IDLE_PAUSE_AFTER" default:"2m" group:"Timing" help:"How long a sandbox runs on after its last session leaves."`
+	SessionLease   time.Duration `name:"session-lease" env:"SESSION_LEASE" default:"7m" group:"Timing" help:"How long a session stays open without a command."`
+	AcquireTimeout time.Duration `name:"acquire-timeout" env:"ACQUIRE_TIMEOUT" default:"60s" group:"Timing" help:"How long each provider has to deliver a working sandbox."`
+	AckWait        time.Duration `name:"ack-wait" env:"ACK_WAIT" default:"15s" group:"Timing" help:"How long a dead consumer keeps its commands before another takes over."`
+}
+
+// Policy checks the settings that are the consumer's own, reporting every problem at once, and reads the rates.
+func (c Config) Policy() (tenancy.Policy, error) {
+	var errs []error
+	for _, d := range []struct {
+		name  string
+		value time.Duration
+	}{
+		{"METER_INTERVAL", c.MeterInterval}, {"IDLE_PAUSE_AFTER", c.IdlePauseAfter}, {"SESSION_LEASE", c.SessionLease},
+		{"ACQUIRE_TIMEOUT", c.AcquireTimeout}, {"ACK_WAIT", c.AckWait},
+	} {
+		if d.value < time.Second || d.value > 24*time.Hour {
+			errs = append(errs, fmt.Errorf("%s must be 1s to 24h, got %s", d.name, d.value))
+		}
+	}
+	if c.MaxRunning < 1 {
+		errs = append(errs, fmt.Errorf("MAX_RUNNING must be 1 or more, got %d", c.MaxRunning))
+	}
+	if !events.ValidID(c.Deployment) {
+		errs = append(errs, fmt.Errorf("DEPLOYMENT must be 1 to %d of A-Z, a-z, 0-9, _ and -, got %q", events.MaxIDLength, c.Deployment))
+	}
+	if len(c.Providers()) == 0 {
+		errs = append(errs, errors.New("set E2B_API_KEY, MIOSA_API_KEY or both; `sandmeter up` runs without any, on stand-ins"))
+	}
+	rates, err := meter.LoadRates(c.RatesFile)
+	if err != nil {
+		errs = append(errs, fmt.Errorf("RATES_FILE: %w", err))
+	}
+	for _, name := range c.Providers() {
+		if _, inForce := rates.At(name, time.Now()); err == nil && !inForce {
+			errs = append(errs, fmt.Errorf("RATES_FILE has no rate for %s that is in force today; add an entry for it", name))
+		}
+	}
+	return tenancy.Policy{
+		Rates: rates, MeterInterval: c.MeterInterval, IdlePauseAfter: c.IdlePauseAfter,
+		SessionLease: c.SessionLease, AcquireTimeout: c.AcquireTimeout, AckWait: c.AckWait,
+	}, errors.Join(errs...)
+}
+
+// Providers names those that have a key.
+func (c Config) Providers() (names []string) {
+	if c.MIOSA.APIKey != "" {
+		names = append(names, events.MIOSA)
+	}
+	if c.E2B.APIKey != "" {
+		names = append(names, events.E2B)
+	}
+	return names
+}
+
+// Backends makes a client for each provider that has a key. It sends no request.
+func (c Config) Backends(transport http.RoundTripper) (backends []sandboxes.Backend, err error) {
+	add := func(key string, perMinute int, open func(*http.Client) (providers.Provider, error)) {
+		if key == "" {
+			return
+		}
+		pacer := providers.NewPacer(transport, perMinute)
+		provider, openErr := open(&http.Client{Transport: pacer})
+		backends, err = append(backends, sandboxes.Backend{Provider: provider, Pacer: pacer}), errors.Join(err, openErr)
+	}
+	add(c.MIOSA.APIKey, c.MIOSA.RateLimit, func(h *http.Client) (providers.Provider, error) { return miosa.New(c.MIOSA, h) })
+	add(c.E2B.APIKey, c.E2B.RateLimit, func(h *http.Client) (providers.Provider, error) { return e2b.New(c.E2B, h) })
+	return backends, err
+}

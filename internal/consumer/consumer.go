@@ -1,0 +1,144 @@
+// Package consumer puts the consumer together from its settings, for its own binary and for `sandmeter up`.
+package consumer
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sandmeter/sandmeter/internal/commands"
+	"github.com/sandmeter/sandmeter/internal/ops"
+	"github.com/sandmeter/sandmeter/internal/rollout"
+	"github.com/sandmeter/sandmeter/internal/sandboxes"
+	"github.com/sandmeter/sandmeter/internal/streams"
+)
+
+// Run handles commands and meters sandboxes until ctx ends, and then returns
+// nil. It waits out any outage of NATS or a provider, and fails only on a bad setting.
+func Run(ctx context.Context, cfg Config, log *slog.Logger) error {
+	transport := NewTransport()
+	defer transport.CloseIdleConnections()
+	policy, policyErr := cfg.Policy()
+	backends, backendErr := cfg.Backends(transport)
+	flags, rolloutErr := rollout.New(cfg.Rollout, cfg.Providers(), log)
+	if rolloutErr == nil {
+		defer flags.Close()
+	}
+	if err := errors.Join(policyErr, backendErr, rolloutErr); err != nil {
+		return err
+	}
+	nc, err := streams.Connect(cfg.NATS, streams.RoleConsumer, log, nats.RetryOnFailedConnect(true))
+	if err != nil {
+		return err
+	}
+	defer nc.Close()
+	js, err := jetstream.New(nc)
+	if err != nil {
+		return err
+	}
+
+	reg := ops.NewRegistry()
+	service := sandboxes.New(sandboxes.Options{
+		JetStream: js, Backends: backends, Rollout: flags, Policy: policy, Deployment: cfg.Deployment, Log: log, Metrics: reg,
+	})
+	runner := commands.New(commands.Options{
+		JetStream: js, Sandboxes: service, AckWait: cfg.AckWait, Patience: cfg.AcquireTimeout, MaxRunning: cfg.MaxRunning, Log: log, Metrics: reg,
+	})
+	upkeep := &streamKeeper{js: js, replicas: cfg.NATS.Replicas, log: log, exist: make(chan struct{})}
+
+	// Metering and the endpoints outlast the command loop, which still needs them while it hands over.
+	background, stop := context.WithCancel(context.WithoutCancel(ctx))
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	defer stop()
+	if cfg.HTTPAddr != "" {
+		ln, err := ops.Listen(ctx, cfg.HTTPAddr)
+		if err != nil {
+			return err
+		}
+		handler := ops.Handler(reg, func(context.Context) error {
+			if err := streams.Connected(nc); err != nil {
+				return err
+			}
+			return errors.Join(upkeep.ready(), service.Ready(), runner.Ready())
+		})
+		wg.Go(func() {
+			if err := ops.Serve(background, ln, handler); err != nil {
+				log.Error("the health endpoints stopped", "error", err)
+			}
+		})
+	}
+	log.Info("consumer starting", "nats", cfg.NATS.Hosts(), "providers", cfg.Providers(), "http_addr", cfg.HTTPAddr)
+	wg.Go(func() { upkeep.run(background) })
+	select {
+	case <-upkeep.exist:
+	case <-ctx.Done():
+		return nil
+	}
+	wg.Go(func() { service.Run(background) })
+	runner.Run(ctx)
+	_ = nc.FlushTimeout(time.Second) // what is not handed over now is taken over after ACK_WAIT
+	log.Info("consumer stopped")
+	return nil
+}
+
+// NewTransport gives the transport for calls to providers. It has no overall timeout, since a stream may stay open for a day.
+func NewTransport() *http.Transport {
+	return &http.Transport{
+		Proxy:               http.ProxyFromEnvironment,
+		DialContext:         (&net.Dialer{Timeout: 10 * time.Second, KeepAlive: 30 * time.Second}).DialContext,
+		TLSHandshakeTimeout: 10 * time.Second,
+		ForceAttemptHTTP2:   true,
+		HTTP2:               &http.HTTP2Config{SendPingTimeout: 15 * time.Second},
+		MaxIdleConnsPerHost: 128,
+		// Shorter than servers' usual limits: an exec sent on a connection that is being closed has an unclear fate.
+		IdleConnTimeout: 20 * time.Second,
+	}
+}
+
+// streamKeeper creates the streams, and again if one is deleted.
+type streamKeeper struct {
+	js       jetstream.JetStream
+	replicas int
+	log      *slog.Logger
+	// exist is closed once they have all existed.
+	exist   chan struct{}
+	trouble atomic.Pointer[error]
+}
+
+func (k *streamKeeper) ready() error {
+	if err := k.trouble.Load(); err != nil {
+		return *err
+	}
+	return errors.New("the streams are not set up yet")
+}
+
+func (k *streamKeeper) run(ctx context.Context) {
+	exist := sync.OnceFunc(func() { close(k.exist) })
+	for delay := time.Duration(0); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(delay):
+		}
+		err := streams.Connected(k.js.Conn())
+		if err == nil {
+			err = streams.Check(ctx, k.js, k.replicas, streams.All()...)
+		}
+		if delay = 250 * time.Millisecond; err == nil || errors.Is(err, streams.ErrFull) {
+			exist()
+			delay = time.Second
+		}
+		if was := k.trouble.Swap(&err); err != nil && ctx.Err() == nil && (was == nil || *was == nil || (*was).Error() != err.Error()) {
+			k.log.Warn("NATS is not ready for work", "error", err)
+		}
+	}
+}
