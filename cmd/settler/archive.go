@@ -33,21 +33,11 @@ type importVerb struct {
 }
 
 func (v importVerb) Run(ctx context.Context, cfg settle.Config, log *slog.Logger) error {
-	file := os.Stdin
-	if v.File != "-" {
-		var err error
-		if file, err = os.Open(v.File); err != nil {
-			return err
-		}
-		defer file.Close()
+	file, err := openArchive(v.File)
+	if err != nil {
+		return err
 	}
-	// An import reads its archive twice, which a pipe does not allow.
-	if offset, err := file.Seek(0, io.SeekCurrent); err != nil || offset != 0 {
-		if file, err = spool(file); err != nil {
-			return fmt.Errorf("copy the archive to a temporary file: %w", err)
-		}
-		defer file.Close()
-	}
+	defer file.Close()
 	result, err := settle.Import(ctx, cfg.NATS, file, log)
 	switch {
 	case err != nil:
@@ -62,6 +52,26 @@ func (v importVerb) Run(ctx context.Context, cfg settle.Config, log *slog.Logger
 	return nil
 }
 
+// openArchive gives something that can be read twice, as an import does, even if name is a pipe.
+func openArchive(name string) (io.ReadSeekCloser, error) {
+	var file io.ReadSeekCloser = os.Stdin
+	if name != "-" {
+		var err error
+		if file, err = os.Open(name); err != nil {
+			return nil, err
+		}
+	}
+	if offset, err := file.Seek(0, io.SeekCurrent); err == nil && offset == 0 {
+		return file, nil
+	}
+	defer file.Close()
+	copied, err := spool(file)
+	if err != nil {
+		return nil, fmt.Errorf("copy the archive to a temporary file: %w", err)
+	}
+	return copied, nil
+}
+
 // spool copies r to a file that is gone once it is closed.
 func spool(r io.Reader) (*os.File, error) {
 	file, err := os.CreateTemp("", "sandmeter-import-")
@@ -73,7 +83,7 @@ func spool(r io.Reader) (*os.File, error) {
 		_, err = file.Seek(0, io.SeekStart)
 	}
 	if err != nil {
-		file.Close()
+		_ = file.Close()
 		return nil, err
 	}
 	return file, nil

@@ -145,7 +145,7 @@ func unreadable(err error) error {
 	if wrong, ok := errors.AsType[*time.ParseError](err); ok {
 		return fmt.Errorf("times must be in RFC 3339, got %.40q", wrong.Value)
 	}
-	return fmt.Errorf("the event cannot be read as JSON: %.200s", err)
+	return fmt.Errorf("the event cannot be read as JSON: %.200s", err.Error())
 }
 
 func (e *Envelope) validate() error {

@@ -58,11 +58,34 @@ var tables = []table{
 }
 
 // Compare holds every column of every row against the live ledger's. It ends the adding.
-func (r *Rebuild) Compare(ctx context.Context) (Comparison, error) {
+func (r *Rebuild) Compare(ctx context.Context) (Comparison, error) { return r.compare(ctx, tables) }
+
+// suspectTables leaves out the large tables whose checksums agree, which takes a
+// scan of each side where comparing their rows takes a join that spills to disk.
+// The sums always get the join, because Postgres's hash of a numeric ignores its sign.
+func (r *Rebuild) suspectTables(ctx context.Context) ([]table, error) {
+	var suspects []table
+	for _, t := range tables {
+		same := false
+		if r.schema == scratchSchema && (t.name == "settled_events" || t.name == "entry_rows") {
+			const checksum = `(SELECT ARRAY[count(*), sum(hash_record_extended(t, 0))] FROM `
+			err := r.tx.QueryRow(ctx, `SELECT `+checksum+liveSchema+t.name+` t) = `+checksum+scratchSchema+t.name+` t)`).Scan(&same)
+			if err != nil {
+				return nil, fmt.Errorf("compare the ledger with its replay: %w", err)
+			}
+		}
+		if !same {
+			suspects = append(suspects, t)
+		}
+	}
+	return suspects, nil
+}
+
+func (r *Rebuild) compare(ctx context.Context, which []table) (Comparison, error) {
 	if err := r.flush(ctx); err != nil || r.schema == liveSchema {
 		return Comparison{}, err
 	}
-	err := r.findDifferences(ctx)
+	err := r.findDifferences(ctx, which)
 	if err != nil {
 		return Comparison{}, fmt.Errorf("compare the ledger with its replay: %w", err)
 	}
@@ -85,7 +108,7 @@ func (r *Rebuild) Compare(ctx context.Context) (Comparison, error) {
 
 const faultLost = "no longer in the stream"
 
-func (r *Rebuild) findDifferences(ctx context.Context) error {
+func (r *Rebuild) findDifferences(ctx context.Context, which []table) error {
 	// A merge join would walk the live tables in index order, a page for each row.
 	_, err := r.tx.Exec(ctx, `
 		SET LOCAL enable_mergejoin = off;
@@ -93,7 +116,7 @@ func (r *Rebuild) findDifferences(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for _, t := range tables {
+	for _, t := range which {
 		surplus := "extra"
 		if t.name == "settled_events" {
 			surplus = faultLost

@@ -1,10 +1,11 @@
 package ledger
 
 import (
-	"bytes"
 	"context"
 	"encoding/binary"
 	"fmt"
+	"io"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -20,12 +21,11 @@ const (
 	// postgresEpoch is the year 2000, in Unix microseconds.
 	postgresEpoch = 946_684_800_000_000
 	jsonbVersion  = 1
+	// typicalEntryBytes sizes a buffer beforehand.
+	typicalEntryBytes = 256
 )
 
 func (b *copyBuffer) row(columns uint16) {
-	if len(b.data) == 0 {
-		b.data = append(b.data, copyHeader...)
-	}
 	b.data = binary.BigEndian.AppendUint16(b.data, columns)
 }
 
@@ -67,28 +67,42 @@ func (b *copyBuffer) jsonb(s string) {
 	b.data = append(append(b.data, jsonbVersion), s...)
 }
 
-// send copies the rows into target, a table with its columns, and empties the buffer.
-func (b *copyBuffer) send(ctx context.Context, tx pgx.Tx, target string) error {
-	if len(b.data) == 0 {
-		return nil
-	}
-	data := append(b.data, copyTrailer...) //nolint:gocritic // the buffer takes the grown array back below
-	b.data = data[:0]
-	if _, err := tx.Conn().PgConn().CopyFrom(ctx, bytes.NewReader(data), "COPY "+target+" FROM STDIN (FORMAT binary)"); err != nil {
+// copyRows copies encoded rows into target, which is a table with its columns.
+func copyRows(ctx context.Context, tx pgx.Tx, target string, rows io.Reader) error {
+	framed := io.MultiReader(strings.NewReader(copyHeader), rows, strings.NewReader(copyTrailer))
+	if _, err := tx.Conn().PgConn().CopyFrom(ctx, framed, "COPY "+target+" FROM STDIN (FORMAT binary)"); err != nil {
 		return fmt.Errorf("write to the ledger: %w", err)
 	}
 	return nil
 }
 
+// eventReader encodes events as they are read, so that a batch's bodies are not in memory twice.
+type eventReader struct {
+	rest   []*booking
+	buffer copyBuffer
+}
+
+func (r *eventReader) Read(p []byte) (int, error) {
+	for ; len(r.rest) > 0 && len(r.buffer.data) < len(p); r.rest = r.rest[1:] {
+		r.buffer.event(r.rest[0])
+	}
+	n := copy(p, r.buffer.data)
+	r.buffer.data = append(r.buffer.data[:0], r.buffer.data[n:]...)
+	if len(r.rest) == 0 && len(r.buffer.data) == 0 {
+		return n, io.EOF
+	}
+	return n, nil
+}
+
 const eventColumns = `settled_events (seq, booked_at, name, provider, body)`
 
-func (b *copyBuffer) event(key eventKey, booked time.Time, body []byte) {
+func (b *copyBuffer) event(e *booking) {
 	b.row(5)
-	b.bigint(key.seq)
-	b.timestamp(booked)
-	b.text(key.name)
-	b.text(key.provider)
-	b.bytea(body)
+	b.bigint(e.key.seq)
+	b.timestamp(e.at)
+	b.text(e.key.name)
+	b.text(e.key.provider)
+	b.bytea(e.body)
 }
 
 const entryColumns = `entry_rows (seq, vcpus, memory_mb, line, period_start, period_end, booked_at, running_ms, amount_micros,

@@ -185,7 +185,11 @@ func (r *Rebuild) Lock(ctx context.Context) error {
 // and returns how they differed. If the live ledger has events that the stream
 // lacks, it changes nothing and fails with [ErrEventsLost].
 func (r *Rebuild) Publish(ctx context.Context, to Position, through time.Time) (Comparison, error) {
-	comparison, err := r.Compare(ctx)
+	suspects, err := r.suspectTables(ctx)
+	if err != nil {
+		return Comparison{}, err
+	}
+	comparison, err := r.compare(ctx, suspects)
 	if err != nil {
 		return Comparison{}, err
 	}

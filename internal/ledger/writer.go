@@ -49,7 +49,7 @@ type writer struct {
 	highest map[sandboxKey]int64
 	sums    pendingSums
 
-	eventRows, entryRows copyBuffer
+	entryRows copyBuffer
 }
 
 func newWriter(tx pgx.Tx, schema string) writer {
@@ -190,6 +190,9 @@ func (w *writer) learnHighest(ctx context.Context, records []Record) error {
 }
 
 func (w *writer) insert(ctx context.Context, fresh []*booking) error {
+	if len(fresh) == 0 {
+		return nil
+	}
 	// In index order, neighbours share pages.
 	slices.SortFunc(fresh, func(a, b *booking) int {
 		return cmp.Or(strings.Compare(a.key.name, b.key.name), cmp.Compare(a.key.seq, b.key.seq))
@@ -197,19 +200,17 @@ func (w *writer) insert(ctx context.Context, fresh []*booking) error {
 	// The entries are worked out while Postgres takes the events.
 	var entries sync.WaitGroup
 	entries.Go(func() { w.prepareEntries(fresh) })
-	for _, b := range fresh {
-		w.eventRows.event(b.key, b.at, b.body)
-	}
-	err := w.eventRows.send(ctx, w.tx, w.schema+eventColumns)
+	err := copyRows(ctx, w.tx, w.schema+eventColumns, &eventReader{rest: fresh})
 	entries.Wait()
 	if err != nil {
 		return err
 	}
-	return w.entryRows.send(ctx, w.tx, w.schema+entryColumns)
+	return copyRows(ctx, w.tx, w.schema+entryColumns, bytes.NewReader(w.entryRows.data))
 }
 
 func (w *writer) prepareEntries(fresh []*booking) {
 	var rows []entry
+	w.entryRows.data = slices.Grow(w.entryRows.data[:0], typicalEntryBytes*len(fresh))
 	for _, b := range fresh {
 		rows = appendEntries(rows[:0], b.event, b.at)
 		for i := range rows {

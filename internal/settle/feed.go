@@ -14,9 +14,13 @@ import (
 )
 
 const (
-	// A batch is one COPY into each table. The feed reads one batch ahead.
-	batchRecords = 10_000
+	// A batch is one COPY into each table, and the feed reads one batch ahead. Once
+	// each sandbox has an index page of its own, most of the cost is fetching that
+	// page, so a batch should hold several readings of each.
+	batchRecords = 24_000
 	batchBytes   = 16 << 20
+	// firstBatch is small, and batches grow from it, so that Postgres starts work early.
+	firstBatch = 2_000
 	// pullBytes is what NATS may send beyond that.
 	pullBytes = 2 << 20
 	// straggleWait is how long a batch stays open for a message that NATS says is coming.
@@ -213,8 +217,10 @@ func (f *feed) skip(ctx context.Context, from ledger.Position) error {
 
 // take gives the next batch, which is empty if nothing came within wait. It is valid until the next call.
 func (f *feed) take(ctx context.Context, wait time.Duration) ([]ledger.Record, error) {
+	clear(f.batch)
 	f.batch = f.batch[:0]
-	for size := 0; len(f.batch) < batchRecords && size < batchBytes; size += len(f.batch[len(f.batch)-1].Body) {
+	limit := int(min(firstBatch+f.taken, batchRecords))
+	for size := 0; len(f.batch) < limit && size < batchBytes; size += len(f.batch[len(f.batch)-1].Body) {
 		if got, err := f.next(ctx, wait); err != nil || !got {
 			return f.batch, err
 		}
