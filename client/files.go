@@ -1,0 +1,196 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path"
+	"strings"
+	"time"
+
+	"github.com/sandmeter/sandmeter/internal/events"
+)
+
+const (
+	piece = events.MaxFileChunk
+	// pieceTries bounds the tries at a piece, each under a new ID.
+	pieceTries = 4
+	// cleanUpTimeout bounds the removal of a failed upload's draft.
+	cleanUpTimeout = 10 * time.Second
+)
+
+// List gives a folder's entries. A relative path starts at home, here and in the other file methods.
+func (s *Session) List(ctx context.Context, folder string) ([]FileInfo, error) {
+	result, err := s.client.do(ctx, &events.FileList{AtPath: s.at(folder)})
+	if err != nil {
+		return nil, err
+	}
+	if result.FilesTruncated {
+		return result.Files, ErrListTruncated
+	}
+	return result.Files, nil
+}
+
+// Remove removes a file, or a folder with all that is in it.
+func (s *Session) Remove(ctx context.Context, name string) error {
+	_, err := s.client.do(ctx, &events.FileRemove{AtPath: s.at(name)})
+	return err
+}
+
+// Download writes a file of any size to w, all from one sandbox, and gives the number of bytes written.
+func (s *Session) Download(ctx context.Context, name string, w io.Writer) (written int64, err error) {
+	read := func(ctx context.Context, s *Session, offset int64) (*Result, error) {
+		return s.persist(ctx, func() events.Command { return &events.FileRead{AtPath: s.at(name), Offset: offset} })
+	}
+	first, err := read(ctx, s, 0)
+	if err != nil {
+		return 0, err
+	}
+	pinned, size := s.Expect(first.Sandbox.Identity), first.File.Size
+	ahead := newPipeline(ctx)
+	defer ahead.stop()
+	for result, asked := first, int64(piece); ; {
+		content := result.File.Content
+		// A file under /proc has content but no size, and ends with its first short piece.
+		if result.File.Size != size || size > 0 && len(content) == piece && written+piece > size {
+			return written, fmt.Errorf("download %q: %w", name, ErrFileChanged)
+		}
+		n, err := w.Write(content)
+		if written += int64(n); err == nil && n < len(content) {
+			err = io.ErrShortWrite
+		}
+		if err != nil || len(content) < piece || written == size {
+			return written, err
+		}
+		for ; !ahead.full() && (asked < size || asked == written); asked += piece {
+			offset := asked
+			ahead.start(func(ctx context.Context) (*Result, error) { return read(ctx, pinned, offset) })
+		}
+		if result, err = ahead.next(); err != nil {
+			return written, err
+		}
+	}
+}
+
+// Upload replaces a file with all that r gives, making parent folders, and gives its size.
+//
+// The file changes in one step or not at all. More than 512 KiB goes to a
+// hidden draft beside it, all in one sandbox, and an exec then renames that.
+func (s *Session) Upload(ctx context.Context, name string, r io.Reader) (int64, error) {
+	content, last, err := readPiece(r)
+	if err != nil {
+		return 0, err
+	}
+	if last {
+		if _, err := s.client.do(ctx, &events.FileWrite{AtPath: s.at(name), Content: content}); err != nil {
+			return 0, err
+		}
+		return int64(len(content)), nil
+	}
+
+	folder, base := path.Split(name)
+	if base == "" || base == "." || base == ".." || name == "~" || strings.ContainsRune(name, 0) {
+		return 0, events.Errorf(events.CodeInvalidCommand, "path must name a file, got %.80q", name)
+	}
+	draft := ".sandmeter-upload-" + NewID()
+	first, err := s.writePiece(ctx, folder+draft, 0, content)
+	var size int64
+	if err == nil {
+		s = s.Expect(first.Sandbox.Identity)
+		size, err = s.writeRest(ctx, folder+draft, r)
+	}
+	if err == nil {
+		err = s.rename(ctx, folder, draft, base, size)
+	}
+	if err != nil {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), min(cleanUpTimeout, s.client.patience))
+		defer cancel()
+		_ = s.Remove(ctx, folder+draft) // at worst a hidden file stays
+		return 0, fmt.Errorf("upload %q: %w", name, err)
+	}
+	return size, nil
+}
+
+// readPiece takes only io.EOF for the end: io.ReadFull would hide a reader's own io.ErrUnexpectedEOF.
+func readPiece(r io.Reader) (content []byte, last bool, err error) {
+	content, err = io.ReadAll(io.LimitReader(r, piece))
+	if err != nil {
+		return nil, false, fmt.Errorf("read what is to be uploaded: %w", err)
+	}
+	return content, len(content) < piece, nil
+}
+
+// writeRest writes all after the first piece, and gives the whole size.
+func (s *Session) writeRest(ctx context.Context, draft string, r io.Reader) (size int64, err error) {
+	writes := newPipeline(ctx)
+	defer writes.stop()
+	size = piece
+	for last := false; !last && err == nil; {
+		var content []byte
+		if content, last, err = readPiece(r); len(content) > 0 {
+			offset := size
+			writes.start(func(ctx context.Context) (*Result, error) { return s.writePiece(ctx, draft, offset, content) })
+			size += int64(len(content))
+		}
+		if writes.full() {
+			_, err = writes.next()
+		}
+	}
+	// Even after a failure: a piece that landed after the draft's removal would bring it back.
+	for !writes.empty() {
+		if _, failed := writes.next(); err == nil {
+			err = failed
+		}
+	}
+	return size, err
+}
+
+func (s *Session) writePiece(ctx context.Context, draft string, offset int64, content []byte) (*Result, error) {
+	return s.persist(ctx, func() events.Command {
+		return &events.FileWrite{AtPath: s.at(draft), Content: content, Offset: &offset}
+	})
+}
+
+// persist is do for a command that does no harm if it runs twice.
+func (s *Session) persist(ctx context.Context, command func() events.Command) (*Result, error) {
+	for tries := 1; ; tries++ {
+		result, err := s.client.do(ctx, command())
+		if tries == pieceTries || !errors.Is(err, ErrOutcomeUnknown) && !errors.Is(err, ErrLimitExceeded) {
+			return result, err
+		}
+		if !pause(ctx, time.Duration(tries)*200*time.Millisecond) {
+			return nil, context.Cause(ctx)
+		}
+	}
+}
+
+// renameScript does as file_write does: it follows a link, keeps the mode, and spares a read-only file.
+const renameScript = `PATH=/usr/bin:/bin draft=./%s size=%d
+IFS= read -r -d '' file < <(realpath -z -m -- ./%s) || exit 1
+[[ $(stat -c %%s -- "$draft") == "$size" ]] || { echo 'its draft was changed in the sandbox' >&2; exit 1; }
+if [[ -e $file ]]; then
+	[[ -f $file && -w $file ]] || { echo 'it is not a file that may be written' >&2; exit 1; }
+	chmod --reference="$file" -- "$draft" || exit 1
+fi
+mv -fT -- "$draft" "$file"`
+
+func (s *Session) rename(ctx context.Context, folder, draft, base string, size int64) error {
+	quoted := "'" + strings.ReplaceAll(base, "'", `'\''`) + "'"
+	result, err := s.Exec(ctx, Command{Line: fmt.Sprintf(renameScript, draft, size, quoted), Cwd: folder}, Output{})
+	switch {
+	case err != nil:
+		return err
+	case result.Exec.Status == StatusBudgetExceeded:
+		return ErrBudgetExceeded
+	case result.Exec.Status != StatusExited:
+		return events.Errorf(events.CodeOutcomeUnknown, "the last step ended as %s, so the file is either the old one or the new", result.Exec.Status)
+	case *result.Exec.ExitCode != 0:
+		return events.Errorf(events.CodeInvalidCommand, "the file was not replaced: %s", strings.TrimSpace(result.Exec.Stderr))
+	}
+	return nil
+}
+
+func (s *Session) at(name string) events.AtPath {
+	return events.AtPath{InSandbox: s.inSandbox(), Path: name}
+}
