@@ -114,7 +114,7 @@ func (r *Rebuild) Inherit(ctx context.Context, intact bool) error {
 			return fmt.Errorf("find the ledger's latest booking: %w", err)
 		}
 	}
-	if r.inheritedThrough.IsZero() || r.schema == liveSchema {
+	if !r.Inherits() || r.schema == liveSchema {
 		return nil
 	}
 	if err := r.inherit(ctx); err != nil {
@@ -157,12 +157,29 @@ func (r *Rebuild) inherit(ctx context.Context) error {
 // Add settles a batch of records, which must be in stream order, into the rebuild.
 func (r *Rebuild) Add(ctx context.Context, records []Record) (Outcome, error) {
 	outcome, err := r.writer.Add(ctx, records)
-	if err != nil || outcome.Repeats() == 0 || r.inheritedThrough.IsZero() {
+	if err != nil || !r.Inherits() {
 		return outcome, err
 	}
-	_, err = r.tx.Exec(ctx, `INSERT INTO pg_temp.confirmed SELECT * FROM unnest($1::text[], $2::text[], $3::bigint[])`,
-		outcome.repeats.names, outcome.repeats.providers, outcome.repeats.seqs)
-	return outcome, err
+	return outcome, r.confirm(ctx, outcome.repeats)
+}
+
+// Inherits reports whether the rebuild began with rows from an earlier stream.
+func (r *Rebuild) Inherits() bool { return !r.inheritedThrough.IsZero() }
+
+// Witness settles nothing, but notes which inherited events the records show the stream to have.
+func (r *Rebuild) Witness(ctx context.Context, records []Record) error {
+	held, err := r.findSettled(ctx, records)
+	if err != nil {
+		return fmt.Errorf("look for repeats: %w", err)
+	}
+	_, outcome := classify(records, held)
+	return r.confirm(ctx, outcome.repeats)
+}
+
+func (r *Rebuild) confirm(ctx context.Context, keys keyColumns) error {
+	_, err := r.tx.Exec(ctx, `INSERT INTO pg_temp.confirmed SELECT * FROM unnest($1::text[], $2::text[], $3::bigint[])`,
+		keys.names, keys.providers, keys.seqs)
+	return err
 }
 
 // Lock makes settlers wait. The caller then adds what the stream has gained, and publishes.

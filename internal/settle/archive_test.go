@@ -88,6 +88,19 @@ func TestReplayKeepsTheBookingsOfAnEarlierStream(t *testing.T) {
 	r.wantDifferences(conn)
 }
 
+func TestCheckSeesImportedEventsBeforeTheSettlerDoes(t *testing.T) {
+	r := setup(t)
+	conn, _ := r.settled()
+	archive := r.archive(conn)
+	r.recreateStream()
+	r.meter("c", 1, 1)
+	check(t, conn.CatchUp(t.Context()))
+	r.wantDifferences(conn, "adjustment c1 events: 1 no longer in the stream", "e2b:a events: 3 no longer in the stream", "e2b:b events: 2 no longer in the stream")
+	r.wantImport(archive, 6, 0)
+	r.meter("c", 2, 2)
+	r.wantDifferences(conn)
+}
+
 func TestAnImportRestoresTheBookingOfAnEventThatWasSentAgain(t *testing.T) {
 	r := setup(t)
 	conn, _ := r.settled()

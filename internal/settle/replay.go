@@ -80,9 +80,17 @@ func (c *Conn) Check(ctx context.Context, progress Progress) (Replayed, error) {
 	if r.replaced {
 		last = r.feed.state.LastSeq
 	}
-	err = r.feed.each(ctx, last, func(batch []ledger.Record) error {
+	// An inherited event is not lost if it was imported and is only waiting for the settler.
+	end := last
+	if rebuild.Inherits() {
+		end = r.feed.state.LastSeq
+	}
+	err = r.feed.each(ctx, end, func(batch []ledger.Record) error {
 		n, _ := slices.BinarySearchFunc(batch, last+1, func(r ledger.Record, seq uint64) int { return cmp.Compare(r.Seq, seq) })
-		return r.add(ctx, batch[:n], last)
+		if err := r.add(ctx, batch[:n], last); err != nil || !rebuild.Inherits() {
+			return err
+		}
+		return rebuild.Witness(ctx, batch[n:])
 	})
 	if err != nil {
 		return Replayed{}, err
@@ -135,7 +143,7 @@ func (r *replay) add(ctx context.Context, batch []ledger.Record, last uint64) er
 		return err
 	}
 	r.read += uint64(len(batch))
-	if r.progress != nil {
+	if r.progress != nil && len(batch) > 0 {
 		r.progress(r.read, r.read+last-min(last, r.feed.at.Seq))
 	}
 	return nil
