@@ -76,12 +76,16 @@ func DecodeCommand(op Op, body []byte) (Command, Origin, error) {
 			p.addf("unknown field %.40q; %s takes %s", m.name, op, strings.Join(s.names, ", "))
 		case slices.Contains(seen, m.name):
 			p.addf("%s is given twice", m.name)
-		case !utf8.Valid(m.value):
+		case !m.isText():
 			p.addf("%s is not valid UTF-8", m.name)
+		case op == OpTerminate && m.name == "session_id" && string(m.value) == "null":
+			// A caller's unset variable must not widen a terminate to everything the user has.
+			p.addf("session_id must be a session's ID, or be left out to destroy all the user's sandboxes")
 		default:
 			seen = append(seen, m.name)
 			field := value.Elem().FieldByIndex(index)
-			if json.Unmarshal(m.value, field.Addr().Interface()) != nil {
+			// No field is an array, but encoding/json takes one of numbers for bytes.
+			if m.value[0] == '[' || json.Unmarshal(m.value, field.Addr().Interface()) != nil {
 				p.addf("%s must be %s", m.name, describe(field.Type()))
 			}
 		}
@@ -100,6 +104,9 @@ type member struct {
 	name  string
 	value json.RawMessage
 }
+
+// isText is false if decoding would put U+FFFD in place of something, and so make two users or paths one.
+func (m member) isText() bool { return utf8.Valid(m.value) && !hasLoneSurrogate(m.value) }
 
 func splitObject(body []byte) ([]member, error) {
 	dec := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(body, []byte("\ufeff"))))
@@ -132,7 +139,7 @@ func originOf(members []member) Origin {
 	text := func(name string, valid func(string) bool) string {
 		var s string
 		i := slices.IndexFunc(members, func(m member) bool { return m.name == name })
-		if i < 0 || !utf8.Valid(members[i].value) || json.Unmarshal(members[i].value, &s) != nil || !valid(s) {
+		if i < 0 || !members[i].isText() || json.Unmarshal(members[i].value, &s) != nil || !valid(s) {
 			return ""
 		}
 		return s

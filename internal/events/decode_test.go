@@ -1,0 +1,163 @@
+package events_test
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+	"unicode"
+
+	"github.com/sandmeter/sandmeter/internal/events"
+)
+
+func inSession(fields string) string {
+	return `{"id":"c","user_id":"u","session_id":"s"` + fields + `}`
+}
+
+type commandCase struct {
+	op         events.Op
+	body, want string
+}
+
+var acceptedCommands = []commandCase{
+	{op: events.OpAcquire, body: inSession(`,"provider":"e2b","keep_workspace":true,"budget_micros":0,"env":{"A":"\n<"},"labels":{"é":""},"flag_properties":{"a":[1, null]}`)},
+	{op: events.OpExec, body: inSession(`,"command":"echo \ud83d\ude00 \\ud800","cwd":"a b","timeout_ms":86400000,"background":true,"run_as":"root","expect_sandbox":"e2b:a"`)},
+	{op: events.OpExec, body: "\ufeff " + inSession(`,"command":"a","cwd":null,"timeout_ms":null`) + "\r\n"},
+	{op: events.OpCancel, body: `{"id":"c","user_id":"auth0|42","target_id":"d"}`},
+	{op: events.OpUsage, body: inSession(`,"start_within_ms":1`)},
+	{op: events.OpRelease, body: inSession(``)},
+	{op: events.OpTerminate, body: `{"id":"c","user_id":"u"}`},
+	{op: events.OpFileWrite, body: inSession(`,"path":"a","content_base64":"","offset":0`)},
+	{op: events.OpFileRead, body: inSession(`,"path":"a","offset":9,"length":0`)},
+	{op: events.OpFileList, body: inSession(`,"path":"."`)},
+	{op: events.OpFileRemove, body: inSession(`,"path":"/a"`)},
+	{op: events.OpMetrics, body: inSession(``)},
+	{op: events.OpTerminal, body: inSession(`,"cols":1,"rows":10000`)},
+	{op: events.OpAdopt, body: `{"id":"c","user_id":"u","provider":"miosa","sandbox_id":"a-b"}`},
+}
+
+var refusedCommands = []commandCase{
+	{events.OpUsage, ``, "one JSON object"},
+	{events.OpUsage, `[]`, "one JSON object"},
+	{events.OpUsage, `{"id":"c"`, "one JSON object"},
+	{events.OpUsage, inSession(``) + `{}`, "something follows it"},
+	{"reboot", inSession(``), `unknown op "reboot"`},
+	{events.OpAcquire, inSession(`,"budget":5`), `unknown field "budget"`},
+	{events.OpAcquire, inSession(`,"Budget_Micros":5`), `unknown field "Budget_Micros"`},
+	{events.OpUsage, inSession(`,"user_id":"v"`), "user_id is given twice"},
+	{events.OpUsage, `{"id":"a.b","user_id":"u","session_id":"s"}`, "id must be"},
+	{events.OpUsage, `{"id":"c","user_id":"a\nb","session_id":"s"}`, "user_id must be"},
+	{events.OpUsage, "{\"id\":\"c\",\"user_id\":\"\xff\",\"session_id\":\"s\"}", "user_id is not valid UTF-8"},
+	{events.OpUsage, `{"id":"c","user_id":"\ud800","session_id":"s"}`, "user_id is not valid UTF-8"},
+	{events.OpUsage, `{"id":"c","user_id":"u"}`, "session_id must be"},
+	{events.OpAcquire, inSession(`,"budget_micros":1.5`), "budget_micros must be a whole number"},
+	{events.OpAcquire, inSession(`,"budget_micros":9223372036854775808`), "budget_micros must be a whole number"},
+	{events.OpAcquire, inSession(`,"budget_micros":-1`), "budget_micros must be 0 or more"},
+	{events.OpAcquire, inSession(`,"provider":"aws"`), "provider must be miosa or e2b"},
+	{events.OpAcquire, inSession(`,"env":{"A":1}`), "env must be an object of strings"},
+	{events.OpAcquire, inSession(`,"env":{"A=b":""}`), `env names must be letters, digits and _, and not start with a digit; see "A"`},
+	{events.OpAcquire, inSession(`,"env":{"A":"` + strings.Repeat("a", events.MaxEnvBytes) + `"}`), "env must be at most"},
+	{events.OpAcquire, inSession(`,"labels":{"":"a"}`), "labels need a key"},
+	{events.OpExec, inSession(``), "command is required"},
+	{events.OpExec, inSession(`,"command":"a\u0000"`), "command must be UTF-8 text without a NUL"},
+	{events.OpExec, inSession(`,"command":"rm \udc80"`), "command is not valid UTF-8"},
+	{events.OpExec, inSession(`,"command":"a","timeout_ms":-5,"run_as":"x"`), "timeout_ms must be 1 to 86400000, got -5; run_as must be"},
+	{events.OpCancel, `{"id":"c","user_id":"u","target_id":"c"}`, "another command"},
+	{events.OpTerminate, `{"id":"c","user_id":"u","session_id":""}`, "session_id must be"},
+	{events.OpTerminate, `{"id":"c","user_id":"u","session_id":null}`, "session_id must be"},
+	{events.OpFileWrite, inSession(`,"path":"a"`), "content_base64 is required"},
+	{events.OpFileWrite, inSession(`,"path":"a","content_base64":"a"`), "content_base64 must be a string"},
+	{events.OpFileWrite, inSession(`,"path":"a","content_base64":[1]`), "content_base64 must be a string"},
+	{events.OpFileRead, inSession(`,"path":"a","length":524289`), "length must be 0 to 524288"},
+	{events.OpTerminal, inSession(`,"cols":0`), "cols must be 1 to 10000"},
+}
+
+func TestCommandsAccepted(t *testing.T) {
+	for _, c := range acceptedCommands {
+		command, origin, err := events.DecodeCommand(c.op, []byte(c.body))
+		if err != nil || command.Op() != c.op || origin.ID != "c" || origin.SessionID != command.Session() {
+			t.Errorf("%s %s: %+v from %+v, %v", c.op, c.body, command, origin, err)
+		}
+	}
+}
+
+func TestCommandsRefusedByName(t *testing.T) {
+	for _, c := range refusedCommands {
+		_, _, err := events.DecodeCommand(c.op, []byte(c.body))
+		if !errors.Is(err, &events.Error{Code: events.CodeInvalidCommand}) || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%s %.100s: got %v, want %q", c.op, c.body, err, c.want)
+		}
+	}
+}
+
+func TestRefusedCommandKeepsWhatIsUsableOfItsOrigin(t *testing.T) {
+	_, origin, _ := events.DecodeCommand("reboot", []byte(`{"id":"c","user_id":"\ud800","session_id":"a b"}`))
+	if origin != (events.Origin{ID: "c"}) {
+		t.Errorf("got %+v", origin)
+	}
+}
+
+func TestCommandDefaults(t *testing.T) {
+	exec, terminal := &events.Exec{}, &events.Terminal{}
+	if exec.Timeout() != 10*time.Minute || exec.StartWithin() != 5*time.Minute ||
+		terminal.Timeout() != time.Hour || terminal.Size() != (events.TerminalSize{Cols: 80, Rows: 24}) {
+		t.Error("a documented default has changed")
+	}
+}
+
+func FuzzDecodeCommand(f *testing.F) {
+	for _, c := range append(acceptedCommands, refusedCommands...) {
+		if len(c.body) < 1000 {
+			f.Add(string(c.op), []byte(c.body))
+		}
+	}
+	f.Fuzz(func(t *testing.T, op string, body []byte) {
+		command, origin, err := events.DecodeCommand(events.Op(op), body)
+		if origin.ID != "" && !events.ValidID(origin.ID) {
+			t.Fatalf("the ID %q is not safe in a subject", origin.ID)
+		}
+		if err != nil {
+			if !errors.Is(err, &events.Error{Code: events.CodeInvalidCommand}) || strings.ContainsFunc(err.Error(), unicode.IsControl) {
+				t.Fatalf("refused with %q", err)
+			}
+			return
+		}
+		if head := command.Head(); origin != (events.Origin{ID: head.ID, UserID: head.UserID, SessionID: command.Session()}) {
+			t.Fatalf("%+v comes from %+v", command, origin)
+		}
+		first, err := events.Marshal(command)
+		if err != nil {
+			t.Fatal(err)
+		}
+		again, _, err := events.DecodeCommand(events.Op(op), first)
+		if err != nil {
+			t.Fatalf("%s is refused: %v", first, err)
+		}
+		if second, _ := events.Marshal(again); !bytes.Equal(first, second) {
+			t.Fatalf("%s became %s", first, second)
+		}
+	})
+}
+
+// Refusals reach logs and headers. The secret stands where a command line or an env value does, amid any JSON.
+func FuzzRefusalsHoldNoSecret(f *testing.F) {
+	const secret = "hunter2"
+	for _, around := range [][2]string{{`"`, `"`}, {`"`, `\u0000"`}, {`"`, "\xff\""}, {`["`, `"]`}, {`{"a":"`, `"}`}, {``, ``}, {`"`, ``}, {`"\x`, `"`}} {
+		f.Add(around[0], around[1])
+	}
+	f.Fuzz(func(t *testing.T, before, after string) {
+		value := before + secret + after
+		// Text that closes its value and opens another field is no longer a command line.
+		if !json.Valid([]byte(value)) && strings.ContainsAny(before, ",}") || strings.Contains(before+after, secret) {
+			return
+		}
+		for _, fields := range []string{`,"command":%s`, `,"command":%s,"timeout_ms":0`, `,"comand":%s`, `,"env":{"A":%s}`, `,"env":{"1":%s}`, `,"command":"a","command":%s`} {
+			if _, _, err := events.DecodeCommand(events.OpExec, []byte(inSession(fmt.Sprintf(fields, value)))); err != nil && strings.Contains(err.Error(), secret) {
+				t.Fatalf("the refusal holds the secret: %v", err)
+			}
+		}
+	})
+}
