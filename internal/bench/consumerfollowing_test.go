@@ -11,6 +11,8 @@ import (
 	"github.com/sandmeter/sandmeter/internal/testenv/rig"
 )
 
+const cancelSpacing = 200 * time.Millisecond
+
 // BenchmarkFollowing has one consumer follow thousands of silent execs, ten to a
 // sandbox. The stand-ins speak HTTP/1.1, so each exec has a connection of its own.
 func BenchmarkFollowing(b *testing.B) {
@@ -33,7 +35,8 @@ func followMany(b *testing.B, provider string) {
 		return err
 	})
 	testenv.Eventually(b, "every exec to start", func() bool { return s.guests.started.Load() == started+int64(n) })
-	loaded := timeCancels(b, s, own, scaled(150))
+	// Memory peaks just before a garbage collection, and those come up to two minutes apart.
+	loaded := timeCancels(b, s, own, scaled(int(2*time.Minute/cancelSpacing)))
 	if open := s.MIOSA.OpenStreams() + s.E2B.OpenStreams(); open < n {
 		b.Fatalf("the consumer follows %d execs, want %d", open, n)
 	}
@@ -59,7 +62,7 @@ func timeCancels(b *testing.B, s *site, session rig.Session, n int) (took []floa
 		answer, err := s.send(b.Context(), target)
 		must(b, err)
 		testenv.Eventually(b, "the exec to start", func() bool { return s.guests.started.Load() > started })
-		time.Sleep(200 * time.Millisecond)
+		time.Sleep(cancelSpacing)
 		took = append(took, timeEach(b, 1, func(ctx context.Context) error {
 			result, err := s.call(ctx, session.Cancel(target.ID))
 			if err == nil && result.Cancel.Status != events.CancelCancelled {

@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sandmeter/sandmeter/internal/events"
+	"github.com/sandmeter/sandmeter/internal/meter"
 	"github.com/sandmeter/sandmeter/internal/standin"
 	"github.com/sandmeter/sandmeter/internal/streams"
 	"github.com/sandmeter/sandmeter/internal/tenancy"
@@ -27,7 +28,7 @@ func BenchmarkMetering(b *testing.B) {
 	s.open(b, events.MIOSA, n)
 	s.drain(b)
 	stopProcess(b, setUp.Process)
-	makeCostReadsDue(b, s)
+	makeSteady(b, s, interval)
 	s.startSyncing(b)
 
 	earlier := s.MIOSA.Count()
@@ -49,16 +50,19 @@ func BenchmarkMetering(b *testing.B) {
 	record(b, comparison{"Requests to MIOSA in the busiest minute of that", "MIOSA_RATE_LIMIT", "/min", []float64{float64(busiestMinute(requests))}, []float64{limit}, atMost(0.5)})
 }
 
-// makeCostReadsDue spares the five intervals that pass before a new sandbox's cost is first read.
-func makeCostReadsDue(b *testing.B, s *site) {
+// makeSteady turns the records of sandboxes made in one rush, faster than a NATS
+// that syncs could take them, into those of a site that has been up for a while:
+// readings fall due evenly over the interval, and every cost is due to be read.
+func makeSteady(b *testing.B, s *site, interval time.Duration) {
 	var keys []string
 	s.scan(b, streams.BucketStream(streams.BucketUsers), time.Unix(0, 0), func(msg jetstream.Msg, _ time.Time) {
 		keys = append(keys, strings.TrimPrefix(msg.Subject(), streams.BucketPrefix(streams.BucketUsers)))
 	})
-	users := streams.OpenBucket(s.JS, streams.BucketUsers)
+	users, now := streams.OpenBucket(s.JS, streams.BucketUsers), meter.At(time.Now())
 	runAll(b, len(keys), func(ctx context.Context, i int) error {
 		_, err := streams.Change(ctx, users, keys[i], func(r *tenancy.Record) error {
 			for _, box := range r.Sandboxes {
+				box.ReadingAt = now.Add(interval * time.Duration(i) / time.Duration(len(keys)))
 				box.CostRead = box.CostRead.Add(-time.Hour)
 			}
 			return nil
@@ -87,14 +91,18 @@ func longestWait(b *testing.B, s *site, n int, from, to time.Time, least int) (l
 	if len(stored) != n {
 		b.Fatalf("%d sandboxes have readings, want %d", len(stored), n)
 	}
-	for id, times := range stored {
+	short := 0
+	for _, times := range stored {
 		if len(times) < least {
-			b.Fatalf("sandbox %s has %d readings in %s, want %d", id, len(times), to.Sub(from), least)
+			short++
 		}
 		previous := from
 		for _, at := range append(times, to) {
 			longest, previous = max(longest, at.Sub(previous)), at
 		}
+	}
+	if short > 0 {
+		b.Errorf("%d of %d sandboxes have fewer than %d readings in %s", short, n, least, to.Sub(from))
 	}
 	return longest
 }
