@@ -65,8 +65,8 @@ func (s *Session) exec(ctx context.Context, cmd Command, to Output, background b
 // An ID that was never sent looks like a silent command, and is waited for as
 // long as any command can take. If in doubt, call Exec again with that ID.
 func (s *Session) Resume(ctx context.Context, commandID string, to Output) (*Result, error) {
-	if err := events.Validate(&events.Cancel{Header: events.Header{ID: NewID(), UserID: s.userID}, TargetID: commandID}); err != nil {
-		return nil, err
+	if !events.ValidID(commandID) {
+		return nil, events.Errorf(events.CodeInvalidCommand, "a command's ID is 1 to %d of A-Z, a-z, 0-9, _ and -, got %.40q", events.MaxIDLength, commandID)
 	}
 	k := &call{Client: s.client, id: commandID, userID: s.userID, known: true, within: events.MaxTimeout + events.DefaultStartWithin}
 	k.out = newOutput(k, to)

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,7 +18,7 @@ const (
 	// pieceTries bounds the tries at a piece, each under a new ID.
 	pieceTries = 4
 	// cleanUpTimeout bounds the removal of a failed upload's draft.
-	cleanUpTimeout = 10 * time.Second
+	cleanUpTimeout = 30 * time.Second
 )
 
 // List gives a folder's entries. A relative path starts at home, here and in the other file methods.
@@ -79,7 +80,7 @@ func (s *Session) Download(ctx context.Context, name string, w io.Writer) (writt
 // hidden draft beside it, all in one sandbox, and an exec then renames that.
 func (s *Session) Upload(ctx context.Context, name string, r io.Reader) (int64, error) {
 	content, last, err := readPiece(r)
-	if err != nil {
+	if err = cmp.Or(err, context.Cause(ctx)); err != nil {
 		return 0, err
 	}
 	if last {
@@ -94,22 +95,36 @@ func (s *Session) Upload(ctx context.Context, name string, r io.Reader) (int64, 
 		return 0, events.Errorf(events.CodeInvalidCommand, "path must name a file, got %.80q", name)
 	}
 	draft := ".sandmeter-upload-" + NewID()
-	first, err := s.writePiece(ctx, folder+draft, 0, content)
+	// Pieces on their way are waited for even after ctx ends: one that landed
+	// after the draft's removal would bring it back.
+	life, end := outlast(ctx, cleanUpTimeout)
+	defer end()
+	first, err := s.writePiece(life, folder+draft, 0, content)
 	var size int64
 	if err == nil {
 		s = s.Expect(first.Sandbox.Identity)
-		size, err = s.writeRest(ctx, folder+draft, r)
+		size, err = s.writeRest(ctx, life, folder+draft, r)
 	}
 	if err == nil {
 		err = s.rename(ctx, folder, draft, base, size)
 	}
 	if err != nil {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), min(cleanUpTimeout, s.client.patience))
+		ctx, cancel := context.WithTimeout(life, cleanUpTimeout)
 		defer cancel()
 		_ = s.Remove(ctx, folder+draft) // at worst a hidden file stays
 		return 0, fmt.Errorf("upload %q: %w", name, err)
 	}
 	return size, nil
+}
+
+// outlast gives a context that ends some time after ctx does.
+func outlast(ctx context.Context, by time.Duration) (context.Context, context.CancelFunc) {
+	life, end := context.WithCancelCause(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(by, func() { end(context.Cause(ctx)) }) })
+	return life, func() {
+		stop()
+		end(nil)
+	}
 }
 
 // readPiece takes only io.EOF for the end: io.ReadFull would hide a reader's own io.ErrUnexpectedEOF.
@@ -122,8 +137,8 @@ func readPiece(r io.Reader) (content []byte, last bool, err error) {
 }
 
 // writeRest writes all after the first piece, and gives the whole size.
-func (s *Session) writeRest(ctx context.Context, draft string, r io.Reader) (size int64, err error) {
-	writes := newPipeline(ctx)
+func (s *Session) writeRest(ctx, life context.Context, draft string, r io.Reader) (size int64, err error) {
+	writes := newPipeline(life)
 	defer writes.stop()
 	size = piece
 	for last := false; !last && err == nil; {
@@ -136,12 +151,11 @@ func (s *Session) writeRest(ctx context.Context, draft string, r io.Reader) (siz
 		if writes.full() {
 			_, err = writes.next()
 		}
+		err = cmp.Or(err, context.Cause(ctx))
 	}
-	// Even after a failure: a piece that landed after the draft's removal would bring it back.
 	for !writes.empty() {
-		if _, failed := writes.next(); err == nil {
-			err = failed
-		}
+		_, failed := writes.next()
+		err = cmp.Or(err, failed)
 	}
 	return size, err
 }

@@ -1,0 +1,195 @@
+package main
+
+import (
+	"encoding/base64"
+	"fmt"
+
+	"github.com/google/jsonschema-go/jsonschema"
+
+	"github.com/sandmeter/sandmeter/internal/events"
+)
+
+var ops = map[events.Op]string{
+	events.OpAcquire:    "Opens a session on the user's sandbox, or renews it.",
+	events.OpExec:       "Runs a command line in a bash login shell.",
+	events.OpCancel:     "Ends an exec or terminal of the same user.",
+	events.OpUsage:      "Gives a session's cost so far.",
+	events.OpRelease:    "Cancels a session's commands, closes it, and gives its cost. Files stay.",
+	events.OpTerminate:  "Destroys sandboxes, and closes the sessions that held them.",
+	events.OpFileWrite:  "Writes up to 512 KiB, making parent folders.",
+	events.OpFileRead:   "Reads up to 512 KiB.",
+	events.OpFileList:   "Lists a folder.",
+	events.OpFileRemove: "Removes a file, or a folder with all that is in it.",
+	events.OpMetrics:    "Samples the sandbox's CPU, memory and disk.",
+	events.OpTerminal:   "Opens an interactive shell. Its result comes when it ends.",
+	events.OpAdopt:      "Takes over a sandbox made elsewhere, charging only from now.",
+}
+
+type limit func(*jsonschema.Schema)
+
+type field struct {
+	text   string
+	limits []limit
+}
+
+func is(text string, limits ...limit) *field { return &field{text, limits} }
+
+func from(least int64) limit { return func(s *jsonschema.Schema) { s.Minimum = new(float64(least)) } }
+func upTo(most int64) limit  { return func(s *jsonschema.Schema) { s.Maximum = new(float64(most)) } }
+func pairs(most int) limit   { return func(s *jsonschema.Schema) { s.MaxProperties = &most } }
+func like(re string) limit   { return func(s *jsonschema.Schema) { s.Pattern = re } }
+
+// long counts characters, where Sandmeter counts bytes, so it passes some text that is too long.
+func long(least, most int) limit {
+	return func(s *jsonschema.Schema) {
+		if s.MaxLength = &most; least > 0 {
+			s.MinLength = &least
+		}
+	}
+}
+
+func oneOf(values ...any) limit { return func(s *jsonschema.Schema) { s.Enum = values } }
+
+func keys(limits ...limit) limit {
+	return func(s *jsonschema.Schema) { s.PropertyNames = text(limits...) }
+}
+
+func values(limits ...limit) limit {
+	return func(s *jsonschema.Schema) { s.AdditionalProperties = text(limits...) }
+}
+
+func text(limits ...limit) *jsonschema.Schema {
+	s := &jsonschema.Schema{Type: "string"}
+	for _, limit := range limits {
+		limit(s)
+	}
+	return s
+}
+
+var (
+	anID     = like(fmt.Sprintf(`^[A-Za-z0-9_-]{1,%d}$`, events.MaxIDLength))
+	plain    = like(`^[^\x00-\x1f\x7f-\x9f]*$`)
+	noNUL    = like(`^[^\x00]*$`)
+	provider = oneOf(events.MIOSA, events.E2B)
+	chunk    = long(0, base64.StdEncoding.EncodedLen(events.MaxFileChunk))
+)
+
+// fields is keyed by "GoType.json_name", or else by the JSON name alone.
+var fields = map[string]*field{
+	// Commands.
+	"id":                   is("The command's ID, unique across the deployment. The same command under it runs once.", anID),
+	"user_id":              is("Whose sandbox it is, and who pays. At most 256 bytes.", long(1, events.MaxUserIDBytes), plain),
+	"session_id":           is("The session, unique within its user.", anID),
+	"Cancel.session_id":    is("Only echoed in the result.", anID),
+	"Terminate.session_id": is("Picks that session's sandbox. Without it, all of the user's are destroyed.", anID),
+	"start_within_ms":      is("How long the command may wait in the queue; 5 minutes by default.", from(1), upTo(events.Retention.Milliseconds())),
+	"expect_sandbox":       is("Nothing runs unless this is the sandbox's identity.", long(0, 2*events.MaxIDLength), noNUL),
+	"Acquire.provider":     is("Overrides the rollout.", provider),
+	"Adopt.provider":       is("Where the sandbox is.", provider),
+	"Adopt.sandbox_id":     is("The provider's ID for it.", anID),
+	"keep_workspace":       is("Forbids any sandbox but the one where the user last worked."),
+	"budget_micros":        is("Caps the session's cost over all its sandboxes, in millionths of a US dollar.", from(0)),
+	"env":                  is("Environment variables, at most 64 KiB in all. A command's are laid over its session's.", keys(like(`^[A-Za-z_][A-Za-z0-9_]*$`)), values(long(0, events.MaxEnvBytes), noNUL)),
+	"Acquire.labels":       is("Go on the session's ledger entries, and are fixed at opening.", pairs(events.MaxLabels), keys(long(1, events.MaxLabelBytes), plain), values(long(0, events.MaxLabelBytes), plain)),
+	"flag_properties":      is("Person properties for the rollout flag, at most 64 KiB in all.", pairs(events.MaxFlagProperties)),
+	"command":              is("The command line, at most 64 KiB.", long(1, events.MaxCommandBytes), noNUL),
+	"cwd":                  is("The working directory; home by default. A relative one starts there.", long(0, events.MaxPathBytes), noNUL),
+	"timeout_ms":           is("By default 10 minutes for an exec, and 1 hour for a terminal.", from(1), upTo(events.MaxTimeout.Milliseconds())),
+	"run_as":               is("The account to run under; user by default."),
+	"background":           is("Answers as soon as the command has started."),
+	"cols":                 is("The width. A terminal opens with 80 by default.", from(1), upTo(events.MaxTerminalSide)),
+	"rows":                 is("The height. A terminal opens with 24 by default.", from(1), upTo(events.MaxTerminalSide)),
+	"target_id":            is("The ID of the exec or terminal.", anID),
+	"path":                 is("A relative path starts at home.", long(1, events.MaxPathBytes), noNUL),
+	"content_base64":       is("Up to 512 KiB, in padded standard base64.", chunk),
+	"FileWrite.offset":     is("Writes into the file at this byte. Without it the file is replaced.", from(0)),
+	"FileRead.offset":      is("The first byte to read.", from(0)),
+	"length":               is("How many bytes to read; 512 KiB by default.", from(0), upTo(events.MaxFileChunk)),
+
+	// Results.
+	"op":                          is("The last token of the command's subject."),
+	"ok":                          is("True if it is known what happened. A non-zero exit is ok."),
+	"error":                       is("Why ok is false."),
+	"code":                        is("The kind of failure."),
+	"message":                     is("What went wrong, for people."),
+	"retryable":                   is("True if nothing ran, and a new ID may succeed."),
+	"sandbox":                     is("The sandbox in use."),
+	"provider":                    is("The provider, such as miosa or e2b."),
+	"Sandbox.id":                  is("The provider's ID for the sandbox."),
+	"sandbox_id":                  is("The provider's ID for the sandbox."),
+	"TerminateFailure.sandbox_id": is("Empty if the provider could not list the user's sandboxes."),
+	"identity":                    is("What expect_sandbox is compared with."),
+	"boot":                        is("How the session came by the sandbox."),
+	"selection_reason":            is("Why a provider was preferred."),
+	"fallback_from":               is("The preferred provider, if it could not deliver."),
+	"left_behind":                 is("The identity of the sandbox where the user last worked, if this is another."),
+	"capabilities":                is("What was found in the sandbox. Only an acquire gives it."),
+	"terminal":                    is("Whether a terminal can be opened."),
+	"root":                        is("Whether run_as root works."),
+	"home":                        is("The home folder."),
+	"template":                    is("The provider's template."),
+	"vcpus":                       is("Virtual CPUs.", from(0)),
+	"memory_mb":                   is("Memory in MiB.", from(0)),
+	"tools":                       is("Each program that was found, and its version."),
+	"exec":                        is("The outcome of an exec or terminal."),
+	"ExecResult.status":           is("How it ended; running for a background command."),
+	"exit_code":                   is("Only with the status exited."),
+	"pid":                         is("A background command's process ID.", from(1)),
+	"stdout":                      is("Up to 64 KiB as text: the head and the tail.", long(0, events.MaxInlineOutput)),
+	"stderr":                      is("Up to 64 KiB as text: the head and the tail.", long(0, events.MaxInlineOutput)),
+	"stdout_bytes":                is("The size of all of stdout.", from(0)),
+	"stderr_bytes":                is("The size of all of stderr.", from(0)),
+	"truncated":                   is("True if stdout or stderr leaves out a middle part."),
+	"duration_ms":                 is("How long it ran."),
+	"output_dir":                  is("The folder in the sandbox that holds the full output."),
+	"cancel":                      is("The outcome of a cancel."),
+	"CancelResult.status":         is("What the cancel found. After not_started the target never starts."),
+	"terminated":                  is("The outcome of a terminate."),
+	"total":                       is("Sandboxes that were to be destroyed.", from(0)),
+	"killed":                      is("Those that were destroyed now.", from(0)),
+	"already_gone":                is("Those that no longer existed.", from(0)),
+	"failed":                      is("What may still exist."),
+	"file":                        is("The outcome of a file_read or file_write."),
+	"size":                        is("The whole file's size in bytes.", from(0)),
+	"files":                       is("A folder's entries."),
+	"files_truncated":             is("True if the folder has more entries than fit."),
+	"name":                        is("The entry's name."),
+	"FileInfo.type":               is("The kind of entry."),
+	"modified_at":                 is("When it last changed."),
+	"metrics":                     is("The sandbox's load, or null if sampling failed."),
+	"cpu_percent":                 is("CPU in use.", from(0), upTo(100)),
+	"memory_percent":              is("Memory in use.", from(0), upTo(100)),
+	"disk_percent":                is("Disk in use.", from(0), upTo(100)),
+	"warnings":                    is("What is above 95% CPU, or 90% memory or disk."),
+	"cost":                        is("The session's cost so far, without idle time."),
+	"Cost.total_micros":           is("In millionths of a US dollar."),
+	"by_sandbox":                  is("The session's share of each sandbox."),
+	"running_ms":                  is("Running time. A correction's may be negative."),
+	"amount_micros":               is("In millionths of a US dollar; negative for a credit."),
+
+	// The usage stream.
+	"specversion":          is("The version of CloudEvents.", oneOf("1.0")),
+	"UsageEvent.type":      is("The kind of event, and its version.", oneOf(events.TypeUsage)),
+	"AdjustmentEvent.type": is("The kind of event, and its version.", oneOf(events.TypeAdjustment)),
+	"source":               is("sandmeter/ and then the provider, or finance."),
+	"UsageEvent.id":        is("The sandbox's ID, a colon, and seq."),
+	"AdjustmentEvent.id":   is("The adjustment's ID."),
+	"time":                 is("When the event was made."),
+	"subject":              is("The user's ID."),
+	"UsageEvent.data":      is("The reading."),
+	"AdjustmentEvent.data": is("The adjustment."),
+	"seq":                  is("Counts from 1 for each sandbox.", from(1)),
+	"state":                is("The sandbox's state at the end of the period."),
+	"from":                 is("The start of the period."),
+	"to":                   is("The end of the period. A reading stays within one UTC day."),
+	"usd_per_hour":         is("The whole sandbox's rate, as an exact decimal.", like(`^[0-9]+(\.[0-9]+)?$`)),
+	"entries":              is("Who is charged what. It may be empty."),
+	"kind":                 is("What is charged for.", oneOf("compute", "idle", "correction", "true_up")),
+	"labels":               is("The session's labels."),
+	"total_running_ms":     is("The sandbox's running time, up to and including this reading."),
+	"Reading.total_micros": is("The sandbox's cost, up to and including this reading."),
+	"reported_micros":      is("The provider's own latest figure, or null if it has given none."),
+	"Adjustment.id":        is("The ledger takes one adjustment under each ID.", anID),
+	"reason":               is("Why it was posted.", long(1, events.MaxReasonBytes)),
+	"origin":               is("What posted it; manual by default."),
+}
