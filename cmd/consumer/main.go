@@ -3,6 +3,7 @@ package main
 
 import (
 	"os"
+	"runtime/debug"
 
 	"github.com/alecthomas/kong"
 
@@ -16,6 +17,10 @@ func main() {
 		Log    ops.LogConfig   `embed:""`
 	}
 	ops.DropEmptyEnv()
+	if os.Getenv("GOGC") == "" {
+		// Thousands of followed commands are mostly stacks and buffers, which Go's default would let double.
+		debug.SetGCPercent(50)
+	}
 	parsed := kong.Parse(&cli, kong.Name("consumer"), kong.Description("Runs agents' commands in sandboxes on MIOSA and E2B, and meters them."))
 	ctx, stop := ops.UntilSignal()
 	defer stop()

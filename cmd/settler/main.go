@@ -6,9 +6,6 @@ import (
 	"context"
 	"log/slog"
 	"os"
-	"os/signal"
-	"strings"
-	"syscall"
 
 	"github.com/alecthomas/kong"
 
@@ -36,18 +33,12 @@ func (settleVerb) Run(ctx context.Context, cfg settle.Config, log *slog.Logger) 
 }
 
 func main() {
-	// Compose and Kubernetes pass an unset variable on as an empty one, which kong would take over its default.
-	for _, variable := range os.Environ() {
-		if name, value, _ := strings.Cut(variable, "="); value == "" {
-			_ = os.Unsetenv(name)
-		}
-	}
+	ops.DropEmptyEnv()
 	var c cli
 	parsed := kong.Parse(&c, kong.Name("settler"), kong.Description("Keeps Sandmeter's ledger: what each sandbox cost, and who is charged."))
 
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	ctx, stop := ops.UntilSignal()
 	defer stop()
-	context.AfterFunc(ctx, stop) // a second signal ends the program at once
 	parsed.BindTo(ctx, (*context.Context)(nil))
 	parsed.FatalIfErrorf(parsed.Run(c.Config, c.Log.Logger(os.Stderr)))
 }

@@ -3,8 +3,6 @@ package commands
 import (
 	"context"
 	"crypto/rand"
-	"crypto/sha256"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -78,10 +76,7 @@ func hashOf(d *delivery, command events.Command) string {
 			body = canonical
 		}
 	}
-	sum := sha256.New()
-	sum.Write([]byte(d.op + " "))
-	sum.Write(body)
-	return base64.RawURLEncoding.EncodeToString(sum.Sum(nil)[:18])
+	return events.Digest(d.op, body)
 }
 
 func (h *handler) inQueue(ctx context.Context, o origin) (bool, error) {

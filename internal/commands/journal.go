@@ -95,6 +95,7 @@ func (e *entry) forgotten() bool { return e.Phase == done && time.Since(e.Finish
 
 // Why a message does not get to handle the command that its ID names.
 var (
+	// Package client knows this dead letter by the words "already used".
 	errDifferent = errors.New("a different command has already used this id")
 	errRepeat    = errors.New("a repeat of another message")
 )

@@ -24,6 +24,7 @@ type output struct {
 	ctx     context.Context // the guest's sink takes none
 	stream  *streams.Stream
 	subject string
+	digest  string
 	// last is the stream sequence of the subject's last message, as far as we know.
 	last           uint64
 	stdout, stderr excerpt
@@ -32,7 +33,7 @@ type output struct {
 }
 
 func (h *handler) newOutput(ctx context.Context) *output {
-	return &output{ctx: ctx, stream: h.Runner.output, subject: events.OutputSubject(h.from.ID)}
+	return &output{ctx: ctx, stream: h.Runner.output, subject: events.OutputSubject(h.from.ID), digest: h.hash}
 }
 
 // Started implements guest.Sink.
@@ -63,6 +64,7 @@ func (o *output) Output(stream events.OutputStream, offset int64, data []byte) e
 		msg := nats.NewMsg(o.subject)
 		msg.Header.Set(events.HeaderStream, string(stream))
 		msg.Header.Set(events.HeaderOffset, strconv.FormatInt(have.size, 10))
+		msg.Header.Set(events.HeaderDigest, o.digest)
 		msg.Data = fresh
 		seq, err := o.stream.Append(o.ctx, msg, o.last)
 		if err != nil {

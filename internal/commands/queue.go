@@ -109,7 +109,7 @@ func giveBack(messages jetstream.MessagesContext) {
 
 // watchLane measures the lane's backlog, and returns once its pull can no longer be trusted.
 func (r *Runner) watchLane(ctx context.Context, l *lane, consumer jetstream.Consumer, reconnects uint64) error {
-	created := consumer.CachedInfo().Created
+	var created time.Time
 	for pause(ctx, time.Second) {
 		if err := streams.Connected(r.JetStream.Conn()); err != nil {
 			return err
@@ -120,9 +120,10 @@ func (r *Runner) watchLane(ctx context.Context, l *lane, consumer jetstream.Cons
 			return err
 		case r.JetStream.Conn().Stats().Reconnects != reconnects:
 			return errors.New("the connection to NATS broke")
-		case !info.Created.Equal(created):
+		case !created.IsZero() && !info.Created.Equal(created):
 			return errors.New("the durable consumer was made again")
 		}
+		created = info.Created
 		r.metrics.queued.WithLabelValues(l.name).Set(float64(info.NumPending))
 		r.metrics.queueAge.WithLabelValues(l.name).Set(r.oldestWaiting(ctx, info).Seconds())
 	}

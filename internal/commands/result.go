@@ -126,7 +126,7 @@ func (h *handler) publish(ctx context.Context, first bool) error {
 				continue
 			}
 		}
-		_, err := h.results.Append(ctx, &nats.Msg{Subject: subject, Data: e.Result}, 0)
+		_, err := h.results.Append(ctx, &nats.Msg{Subject: subject, Data: e.Result, Header: nats.Header{events.HeaderDigest: {e.Hash}}}, 0)
 		if err == nil || errors.Is(err, streams.ErrConflict) {
 			h.unpublished.Store(nil)
 			break

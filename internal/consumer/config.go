@@ -51,8 +51,10 @@ func (c Config) Policy() (tenancy.Policy, error) {
 			errs = append(errs, fmt.Errorf("%s must be 1s to 24h, got %s", d.name, d.value))
 		}
 	}
-	if c.MaxRunning < 1 {
-		errs = append(errs, fmt.Errorf("MAX_RUNNING must be 1 or more, got %d", c.MaxRunning))
+	for name, value := range map[string]int{"MAX_RUNNING": c.MaxRunning, "MIOSA_RATE_LIMIT": c.MIOSA.RateLimit, "E2B_RATE_LIMIT": c.E2B.RateLimit} {
+		if value < 1 {
+			errs = append(errs, fmt.Errorf("%s must be 1 or more, got %d", name, value))
+		}
 	}
 	if !events.ValidID(c.Deployment) {
 		errs = append(errs, fmt.Errorf("DEPLOYMENT must be 1 to %d of A-Z, a-z, 0-9, _ and -, got %q", events.MaxIDLength, c.Deployment))

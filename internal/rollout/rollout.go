@@ -11,7 +11,9 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/posthog/posthog-go"
@@ -39,6 +41,8 @@ type Rollout struct {
 	log        *slog.Logger
 	client     posthog.Client // nil without a key
 	asking     sync.WaitGroup
+	// quotaWarnings counts the library's warnings that the project is past its quota.
+	quotaWarnings atomic.Int64
 }
 
 // New takes the names of the providers that have a key.
@@ -56,7 +60,7 @@ func New(cfg Config, configured []string, log *slog.Logger) (*Rollout, error) {
 		return r, nil
 	}
 	client, err := posthog.NewWithConfig(cfg.APIKey, posthog.Config{
-		Endpoint: cfg.Host, SecretKey: cfg.SecretKey, Logger: posthogLog{log, cfg},
+		Endpoint: cfg.Host, SecretKey: cfg.SecretKey, Logger: posthogLog{r},
 		Interval: time.Second, ShutdownTimeout: time.Second, BatchSubmitTimeout: -1,
 		FeatureFlagRequestTimeout: 2 * FlagTimeout, FeatureFlagRequestMaxRetries: new(0),
 		DefaultFeatureFlagsPollingInterval: 30 * time.Second,
@@ -147,9 +151,14 @@ func (r *Rollout) Flag(ctx context.Context, userID string, properties events.Fla
 	// The library takes no deadline, so the call is left to finish by its own timeout.
 	answers := make(chan answer, 1)
 	r.asking.Go(func() {
+		warnings := r.quotaWarnings.Load()
 		flag, err := r.client.GetFeatureFlagResult(posthog.FeatureFlagPayload{
 			Key: r.cfg.Flag, DistinctId: userID, PersonProperties: person, SendFeatureFlagEvents: new(false),
 		})
+		// The library calls these failures a missing flag, which would move every user to E2B without their files.
+		if errors.Is(err, ErrNoFlag) && (strings.Contains(err.Error(), "failed to evaluate") || r.quotaWarnings.Load() > warnings) {
+			err = errors.New("PostHog failed to evaluate it, or the project is past its quota")
+		}
 		answers <- answer{err == nil && flag.Enabled && flag.Variant == nil, err}
 	})
 	select {

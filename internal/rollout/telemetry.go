@@ -2,7 +2,6 @@ package rollout
 
 import (
 	"fmt"
-	"log/slog"
 	"strings"
 	"time"
 
@@ -57,10 +56,7 @@ func (r *Rollout) capture(userID, event string, properties posthog.Properties) {
 }
 
 // posthogLog passes on the library's warnings, which may quote a URL with a key in it.
-type posthogLog struct {
-	log *slog.Logger
-	cfg Config
-}
+type posthogLog struct{ *Rollout }
 
 func (posthogLog) Debugf(string, ...any) {}
 func (posthogLog) Logf(string, ...any)   {}
@@ -69,6 +65,9 @@ func (l posthogLog) Errorf(format string, args ...any) { l.Warnf(format, args...
 
 func (l posthogLog) Warnf(format string, args ...any) {
 	text := fmt.Sprintf(format, args...)
+	if strings.Contains(text, "quota limited") {
+		l.quotaWarnings.Add(1)
+	}
 	for _, key := range []string{l.cfg.APIKey, l.cfg.SecretKey} {
 		if key != "" {
 			text = strings.ReplaceAll(text, key, "[key]")

@@ -34,6 +34,14 @@ func (s *Service) Acquire(ctx context.Context, c *events.Acquire, stored time.Ti
 	defer s.Keep(ctx, c.UserID, c.SessionID)()
 
 	got, err := s.place(ctx, c.UserID, c.SessionID)
+	if errors.Is(err, tenancy.NoSession(c.SessionID)) {
+		// It has been closed and archived since it opened.
+		if tx, session, findErr := s.find(ctx, c.UserID, c.SessionID); findErr == nil && !session.Open() {
+			err = tx.Refusal(session)
+		} else {
+			err = events.Errorf(events.CodeProviderUnavailable, "another acquire of session %s failed meanwhile", c.SessionID)
+		}
+	}
 	if err != nil {
 		_, dropErr := s.records.change(ctx, c.UserID, func(tx tenancy.Tx) error {
 			tx.Discard(c.SessionID, c.ID)

@@ -131,20 +131,23 @@ func (a *agenda) plan(key string, e *entry, delay time.Duration) {
 	e.timer.Reset(next.Clamp(tx.Now, tx.Now.Add(10*time.Minute)).Sub(tx.Now) + delay + time.Millisecond)
 }
 
-// due reports whether queued work still seems due. Most that another consumer has done is caught here, without a request.
-func (a *agenda) due(it item) bool {
+// due gives the record if queued work still seems due, and otherwise nil. Most
+// that another consumer has done is caught here, without a request.
+func (a *agenda) due(it item) *tenancy.Record {
 	a.mu.Lock()
 	e := a.entries[it.key]
 	if e == nil {
 		a.mu.Unlock()
-		return false
+		return nil
 	}
 	tx := tenancy.Tx{Record: e.record, Policy: a.policy, Now: now()}
 	a.mu.Unlock()
 	plan := tx.Plan(a.up())
 	plan.Tasks[tenancy.Task{}] = plan.Tick
-	at, ok := plan.Tasks[it.task]
-	return ok && at <= tx.Now
+	if at, ok := plan.Tasks[it.task]; !ok || at > tx.Now {
+		return nil
+	}
+	return tx.Record
 }
 
 // done lets the work be queued again, after delay.

@@ -33,8 +33,8 @@ func (s *Service) dispatchTicks(ctx context.Context) {
 		}
 		workers.Go(func() error {
 			var delay time.Duration
-			if s.agenda.due(it) {
-				if err := s.tick(ctx, it.userID); err != nil {
+			if record := s.agenda.due(it); record != nil {
+				if err := s.tick(ctx, it.userID, record); err != nil {
 					s.log.Debug("periodic work failed and will be tried again", "error", err)
 					delay = retryDelay
 				}
@@ -45,9 +45,13 @@ func (s *Service) dispatchTicks(ctx context.Context) {
 	}
 }
 
-// tick does what is due for one user and needs no provider.
-func (s *Service) tick(ctx context.Context, userID string) error {
+// tick does what is due for one user and needs no provider. known is the record as last seen.
+func (s *Service) tick(ctx context.Context, userID string, known *tenancy.Record) error {
+	stored := s.storedRoutine(ctx, known)
 	tx, err := s.records.change(ctx, userID, func(tx tenancy.Tx) error {
+		for _, d := range stored {
+			tx.Sent(d.ref, d.seq, d.streamSeq)
+		}
 		tx.Tick(s.agenda.up(), s.swept)
 		return nil
 	})
@@ -123,7 +127,7 @@ func (s *Service) dispatchChores(ctx context.Context, b *backend, chore tenancy.
 		if !ok {
 			return
 		}
-		if !s.agenda.due(it) {
+		if s.agenda.due(it) == nil {
 			s.agenda.done(it, 0)
 			continue
 		}

@@ -41,13 +41,17 @@ func newMetrics(reg prometheus.Registerer, s *Service) *metrics {
 			func() float64 { return float64(count()) })
 	}
 	gauge("sandmeter_unsent_readings", "Readings that the usage stream has not acknowledged.", nil, func() (n int) {
-		s.agenda.each(func(r *tenancy.Record) { n += len(r.Outbox) })
+		s.agenda.each(func(r *tenancy.Record) { n += r.Pressing() })
 		return n
 	})
 
 	for name, b := range s.backends {
 		m.acquisitions.WithLabelValues(name, "success")
 		m.acquisitions.WithLabelValues(name, "failure")
+		m.choreFailures.WithLabelValues(name, "sweep")
+		for _, chore := range tenancy.Chores() {
+			m.choreFailures.WithLabelValues(name, string(chore))
+		}
 		provider := prometheus.Labels{"provider": name}
 		gauge("sandmeter_running_sandboxes", "Sandboxes being metered.", provider, func() int { return int(b.running.Load()) })
 		gauge("sandmeter_stray_sandboxes", "Running sandboxes that bear our mark, but that we have no record of making.", provider, func() int {

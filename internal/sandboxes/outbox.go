@@ -19,11 +19,16 @@ import (
 
 // stall is an unbroken run of failures to send readings.
 type stall struct {
-	since time.Time
-	err   error
+	since, latest time.Time
+	err           error
 }
 
-func (s *stall) backedUp() bool { return s != nil && time.Since(s.since) > tenancy.BackedUpAfter }
+// ongoing is false once failures have stopped, even if it was another consumer that then sent the readings.
+func (s *stall) ongoing() bool {
+	return s != nil && time.Since(s.latest) < streams.CallTimeout+3*retryDelay
+}
+
+func (s *stall) backedUp() bool { return s.ongoing() && s.latest.Sub(s.since) > tenancy.BackedUpAfter }
 
 // sent is how far one sandbox's readings got.
 type sent struct {
@@ -34,6 +39,23 @@ type sent struct {
 	missed *tenancy.Missed
 	// from is the sandbox's StreamSeq when this began.
 	from uint64
+	// plain means that the subject ended just where the record said.
+	plain bool
+}
+
+// storedRoutine finds the routine readings that the stream already has, as it nearly always does.
+func (s *Service) storedRoutine(ctx context.Context, record *tenancy.Record) (stored []sent) {
+	for _, u := range record.Outbox {
+		if !u.Routine {
+			continue
+		}
+		// If either fails, flush finds out the long way.
+		body, _ := s.encode(ctx, record.UserID, u)
+		if msg, _ := s.usage.Last(ctx, events.UsageSubject(u.Sandbox.Provider, u.Sandbox.ID)); msg != nil && bytes.Equal(msg.Data, body) {
+			stored = append(stored, sent{ref: u.Sandbox, seq: u.Reading.Seq, streamSeq: msg.Sequence})
+		}
+	}
+	return stored
 }
 
 // flush sends a record's outbox to the usage stream, and drops what the stream has.
@@ -47,11 +69,14 @@ func (s *Service) flush(ctx context.Context, record *tenancy.Record) error {
 			done, errs = append(done, progress), append(errs, err)
 		}
 	}
-	if done == nil {
-		return nil
+	if done == nil || ctx.Err() != nil {
+		return ctx.Err()
 	}
 	sendErr := errors.Join(errs...)
 	s.noteStall(sendErr)
+	if sendErr == nil && record.Pressing() == 0 && len(record.Outbox) == len(done) && !slices.ContainsFunc(done, func(d sent) bool { return !d.plain }) {
+		return nil
+	}
 	_, err := s.records.change(ctx, record.UserID, func(tx tenancy.Tx) error {
 		for _, d := range done {
 			box := tx.Sandbox(d.ref)
@@ -63,6 +88,9 @@ func (s *Service) flush(ctx context.Context, record *tenancy.Record) error {
 				tx.CatchUp(box, *d.missed)
 			}
 		}
+		for i := range tx.Outbox {
+			tx.Outbox[i].Routine = tx.Outbox[i].Routine && sendErr == nil
+		}
 		return nil
 	})
 	return errors.Join(sendErr, err)
@@ -73,16 +101,22 @@ func (s *Service) noteStall(err error) {
 		if s.stalled.Swap(nil) != nil {
 			s.log.Info("usage readings are being sent again")
 		}
-	} else if s.stalled.CompareAndSwap(nil, &stall{time.Now(), fmt.Errorf("usage readings cannot be sent: %w", err)}) {
+		return
+	}
+	next := &stall{time.Now(), time.Now(), fmt.Errorf("usage readings cannot be sent: %w", err)}
+	if was := s.stalled.Load(); was.ongoing() {
+		next.since = was.since
+	} else {
 		s.log.Error("usage readings cannot be sent; they are kept, and no charge is lost", "error", err)
 	}
+	s.stalled.Store(next)
 }
 
 // send appends one sandbox's readings in order. Each append expects the subject
 // to end with our last reading, so a reading is stored once, and a stream that
 // knows more than the record is noticed before a number is used twice.
 func (s *Service) send(ctx context.Context, userID string, box *tenancy.Sandbox, readings []tenancy.Unsent) (sent, error) {
-	progress := sent{ref: box.Ref, streamSeq: box.StreamSeq, from: box.StreamSeq}
+	progress := sent{ref: box.Ref, streamSeq: box.StreamSeq, from: box.StreamSeq, plain: true}
 	subject := events.UsageSubject(box.Provider, box.ID)
 	bodies := make(map[int64][]byte, len(readings))
 	for _, u := range readings {
@@ -112,6 +146,7 @@ func (s *Service) send(ctx context.Context, userID string, box *tenancy.Sandbox,
 // resync reads what the subject holds beyond what progress knows.
 func (s *Service) resync(ctx context.Context, subject string, bodies map[int64][]byte, progress *sent) error {
 	after := progress.streamSeq
+	progress.plain = false
 	if after > 0 {
 		// If our last reading is not where we left it, this is another stream, and all of it is news.
 		msg, err := s.usage.Next(ctx, subject, after-1)

@@ -104,7 +104,7 @@ func (s *Service) Ready() error {
 	if !s.agenda.loaded.Load() {
 		return errors.New("still reading the user records")
 	}
-	if stall := s.stalled.Load(); stall != nil {
+	if stall := s.stalled.Load(); stall.ongoing() {
 		return stall.err
 	}
 	return nil

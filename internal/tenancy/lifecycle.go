@@ -110,7 +110,11 @@ func (t Tx) Land(token string, s Sighting) *Sandbox {
 	if role == Current {
 		box.WantedUntil = t.Now.Add(t.Policy.AcquireTimeout)
 	}
-	if s.State != providers.Running && s.State != providers.Starting {
+	switch {
+	case s.State == providers.Running && s.VCPUs == 0:
+		// A bare answer gives neither the size, which sets the price, nor the run's start. It has to be asked for.
+		s.State = providers.Starting
+	case s.State != providers.Running && s.State != providers.Starting:
 		t.booted(box, s)
 	}
 	s.Edition = box.Edition

@@ -88,8 +88,10 @@ func (t Tx) Plan(upSince Time) Plan {
 
 func (t Tx) nextTick(upSince Time) Time {
 	next := meter.Forever
-	if len(t.Outbox) > 0 || len(t.Archivable()) > 0 {
+	if t.Pressing() > 0 || len(t.Archivable()) > 0 {
 		next = t.Now
+	} else if len(t.Outbox) > 0 {
+		next = t.Outbox[0].Taken.Add(t.Policy.MeterInterval)
 	}
 	for _, box := range t.Sandboxes {
 		next = min(next, cmp.Or(box.ReadingAt, next), t.dropAt(box))
@@ -304,8 +306,10 @@ func (t Tx) Tick(upSince Time, swept func(provider string) Time) {
 	t.enforceBudgets()
 	for _, box := range t.Sandboxes {
 		t.Confirm(box, swept(box.Provider))
-		if box.ReadingAt != 0 && box.ReadingAt <= t.Now {
-			t.read(box)
+		if before := len(t.Outbox); box.ReadingAt != 0 && box.ReadingAt <= t.Now {
+			if t.read(box); len(t.Outbox) == before+1 && box.ReadingAt != 0 {
+				t.Outbox[before].Routine = true
+			}
 		}
 		box.forget()
 	}

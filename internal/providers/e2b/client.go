@@ -28,7 +28,7 @@ type Config struct {
 	Template   string `name:"e2b-template" env:"E2B_TEMPLATE" default:"base" help:"Template of new E2B sandboxes. It sets their size."`
 	APIURL     string `name:"e2b-api-url" env:"E2B_API_URL" default:"https://api.e2b.app" help:"E2B's control plane."`
 	SandboxURL string `name:"e2b-sandbox-url" env:"E2B_SANDBOX_URL" placeholder:"URL" help:"E2B's proxy to sandboxes. By default the API URL, with a leading api. changed to sandbox."`
-	RateLimit  int    `name:"e2b-rate-limit" env:"E2B_RATE_LIMIT" default:"40000" help:"Requests a minute that this process may make to E2B."`
+	RateLimit  int    `name:"e2b-rate-limit" env:"E2B_RATE_LIMIT" default:"40000" help:"Requests a minute that E2B allows the key. All consumers share them."`
 }
 
 const (

@@ -32,7 +32,7 @@ type Config struct {
 	BaseURL    string `name:"miosa-base-url" env:"MIOSA_BASE_URL" default:"https://api.miosa.ai/api/v1" help:"MIOSA's API, with its version path."`
 	TemplateID string `name:"miosa-template-id" env:"MIOSA_TEMPLATE_ID" default:"miosa-sandbox" help:"Template of new MIOSA sandboxes."`
 	Size       string `name:"miosa-size" env:"MIOSA_SIZE" default:"small" help:"Size of new MIOSA sandboxes: micro, tiny, xs, small, quad, medium, large or xl."`
-	RateLimit  int    `name:"miosa-rate-limit" env:"MIOSA_RATE_LIMIT" default:"600" help:"Requests a minute that this process may make to MIOSA."`
+	RateLimit  int    `name:"miosa-rate-limit" env:"MIOSA_RATE_LIMIT" default:"600" help:"Requests a minute that MIOSA allows the key. All consumers share them."`
 }
 
 // maxTimeout is the longest that MIOSA lets a sandbox or a command run.

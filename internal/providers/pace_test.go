@@ -1,0 +1,65 @@
+package providers_test
+
+import (
+	"context"
+	"net/http"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/sandmeter/sandmeter/internal/providers"
+)
+
+// answering is a provider that gives every request this status.
+type answering int
+
+func (a answering) RoundTrip(*http.Request) (*http.Response, error) {
+	return &http.Response{StatusCode: int(a), Header: http.Header{"Retry-After": {"1"}}, Body: http.NoBody}, nil
+}
+
+func call(ctx context.Context, p *providers.Pacer, lane providers.Lane) {
+	req, _ := http.NewRequestWithContext(providers.InLane(ctx, lane), http.MethodGet, "http://127.0.0.1/", nil)
+	if resp, err := p.RoundTrip(req); err == nil {
+		_ = resp.Body.Close()
+	}
+}
+
+func TestBackgroundKeepsToItsShareAndSpareWorkGoesLast(t *testing.T) {
+	for consumers, most := range map[int]int64{1: 300, 3: 100} {
+		synctest.Test(t, func(t *testing.T) {
+			p := providers.NewPacer(answering(http.StatusOK), 600)
+			p.Share(consumers)
+			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+			defer cancel()
+			var wg sync.WaitGroup
+			var calls [2]int64
+			for i, leave := range []float64{0, 0.75} {
+				wg.Go(func() {
+					for ; p.Admit(ctx, leave) == nil; calls[i]++ {
+						call(ctx, p, providers.Background)
+					}
+				})
+			}
+			wg.Wait()
+			if all := p.Requests(providers.Background); all > most || all < most*8/10 || calls[1] > 16 {
+				t.Errorf("one of %d consumers made %v calls in a minute, want just under %d and few of them spare", consumers, calls, most)
+			}
+		})
+	}
+}
+
+func TestWorkIsPacedOnlyAfterA429AndUrgentNever(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		took := func(status answering, lane providers.Lane) time.Duration {
+			p, began := providers.NewPacer(status, 600), time.Now()
+			for range 42 {
+				call(t.Context(), p, lane)
+			}
+			return time.Since(began).Round(time.Second)
+		}
+		if free, urgent, paced := took(200, providers.Work), took(429, providers.Urgent), took(429, providers.Work); free != 0 || urgent != 0 || paced != 10*time.Second {
+			t.Errorf("42 calls took %s unthrottled, %s urgent and %s throttled; want 0s, 0s and 10s", free, urgent, paced)
+		}
+	})
+}
