@@ -31,6 +31,7 @@ const (
 	CallUpdate  Call = "update"
 	CallDestroy Call = "destroy"
 	CallUsage   Call = "usage"
+	CallPricing Call = "pricing"
 	CallEvents  Call = "events"
 	CallMetrics Call = "metrics"
 	CallExec    Call = "exec"

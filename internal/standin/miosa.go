@@ -94,6 +94,7 @@ func (m *MIOSA) routes() http.Handler {
 	route("DELETE", "/{id}/fs", CallFiles, m.onFile(m.removeFile))
 	route("POST", "/{id}/fs/mkdir", CallFiles, m.onFile(m.mkdir))
 	route("POST", "/{id}/fs/stat", CallFiles, m.onFile(m.stat))
+	mux.HandleFunc("GET "+miosaPrefix+"/pricing", m.endpoint(CallPricing, m.pricing))
 
 	// The lookup by name overlaps the routes above, so it is matched before them.
 	outer := http.NewServeMux()

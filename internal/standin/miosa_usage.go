@@ -1,8 +1,12 @@
 package standin
 
 import (
+	"cmp"
+	"encoding/json"
 	"net/http"
 	"time"
+
+	"github.com/shopspring/decimal"
 )
 
 // MIOSA's published prices of October 2026, in billionths of a dollar an hour.
@@ -60,4 +64,22 @@ func (m *MIOSA) usage(x *exchange) *refusal {
 		"measurement_status": object{"active_cpu": "unavailable", "network": "unavailable", "provisioned_resources": "measured"},
 		"timeout_sec":        wholeSeconds(sb.TTL), "timeout_remaining_ms": remainingMillis(sb),
 	})
+}
+
+// pricing is the price list. Its nesting is a guess: no source shows it.
+func (m *MIOSA) pricing(x *exchange) *refusal {
+	switches := m.switches.get()
+	list := object{"currency": "usd", "price_version": "stand-in", "plans": []object{{"id": "developer", "price_cents": 2000}}}
+	if !switches.PricingPlansOnly {
+		var sizes []object
+		for _, size := range miosaSizes {
+			price := decimal.New(int64(size.vcpus)*miosaVCPUHour+int64(size.memoryMB)*miosaGiBHour/1024, -9).String()
+			if size.name == "small" {
+				price = cmp.Or(switches.SmallUSDPerHour, price)
+			}
+			sizes = append(sizes, object{"id": size.name, "usd_per_hour": json.Number(price)})
+		}
+		list["sizes"] = sizes
+	}
+	return m.bare(x, http.StatusOK, list)
 }

@@ -140,6 +140,10 @@ type MIOSASwitches struct {
 	UsageRoundsDown bool
 	// NoUsageAfterDestroy answers 404 for the usage of a destroyed sandbox.
 	NoUsageAfterDestroy bool
+	// SmallUSDPerHour replaces the price of size small in the price list, and nowhere else.
+	SmallUSDPerHour string
+	// PricingPlansOnly leaves the sizes out of the price list.
+	PricingPlansOnly bool
 }
 
 // Envelope is whether MIOSA puts an object inside {"data":…}.

@@ -48,16 +48,33 @@ func Port(want int) (port int, release func(), err error) {
 	return 0, nil, fmt.Errorf("find a free loopback port: %w", err)
 }
 
+// PortAgain is Port(0), but gives the port of an earlier run if nothing listens there now.
+func PortAgain(earlier int) (port int, release func(), err error) {
+	if earlier != 0 {
+		if token, err := net.ListenPacket("udp", Addr(earlier)); err == nil {
+			// The earlier run's closed connections linger, and are no obstacle to a server.
+			if vacant(earlier, syscall.SO_REUSEADDR) == nil {
+				return earlier, func() { _ = token.Close() }, nil
+			}
+			_ = token.Close()
+		}
+	}
+	return Port(0)
+}
+
 // vacant binds without listening. A listener could be inherited by a child that
 // another goroutine is forking, and would keep the port busy for a moment after Close.
-func vacant(port int) error {
+func vacant(port int, options ...int) error {
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()
 	fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0)
 	if err != nil {
 		return err
 	}
-	return errors.Join(syscall.Bind(fd, &syscall.SockaddrInet4{Port: port, Addr: [4]byte{127, 0, 0, 1}}), syscall.Close(fd))
+	for _, option := range options {
+		err = errors.Join(err, syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, option, 1))
+	}
+	return errors.Join(err, syscall.Bind(fd, &syscall.SockaddrInet4{Port: port, Addr: [4]byte{127, 0, 0, 1}}), syscall.Close(fd))
 }
 
 // ErrInUse means that another server has the directory.

@@ -37,7 +37,20 @@ func (c *Client) Create(ctx context.Context, spec providers.Spec) (providers.San
 	if spec.Mark.Token == "" {
 		return providers.Sandbox{}, c.caller.Unsent(call, providers.ErrInvalid, "missing_token")
 	}
-	request := c.request(call, http.MethodPost, "/sandboxes", createRequest{
+	body, err := c.fetch(ctx, c.createCall(spec, spec.Mark.Token))
+	if refusal, ok := errors.AsType[*providers.Error](err); ok {
+		return c.afterRefusedCreate(ctx, spec.Mark, refusal)
+	}
+	r := readRecord(body)
+	if r.ID == "" {
+		return providers.Sandbox{}, c.caller.Garbled(call)
+	}
+	r.Metadata = metadata(spec.Mark)
+	return r.sandbox(), nil
+}
+
+func (c *Client) createCall(spec providers.Spec, idempotencyKey string) httpcall.Request {
+	request := c.request("create", http.MethodPost, "/sandboxes", createRequest{
 		Name:           name(spec.Mark),
 		TemplateID:     c.template,
 		Size:           c.size,
@@ -48,17 +61,8 @@ func (c *Client) Create(ctx context.Context, spec providers.Spec) (providers.San
 		NoEnv:          true,
 		SkipProfile:    true,
 	})
-	request.Header.Set("Idempotency-Key", spec.Mark.Token)
-	body, err := c.fetch(ctx, request)
-	if refusal, ok := errors.AsType[*providers.Error](err); ok {
-		return c.afterRefusedCreate(ctx, spec.Mark, refusal)
-	}
-	r := readRecord(body)
-	if r.ID == "" {
-		return providers.Sandbox{}, c.caller.Garbled(call)
-	}
-	r.Metadata = metadata(spec.Mark)
-	return r.sandbox(), nil
+	request.Header.Set("Idempotency-Key", idempotencyKey)
+	return request
 }
 
 // afterRefusedCreate looks for the sandbox if the refusal could mean a duplicate

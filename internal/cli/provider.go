@@ -1,0 +1,114 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sandmeter/sandmeter/internal/events"
+	"github.com/sandmeter/sandmeter/internal/sandboxes"
+	"github.com/sandmeter/sandmeter/internal/streams"
+)
+
+type providerVerb struct {
+	homeFlag
+	NATS streams.Config `embed:"" group:"NATS"`
+
+	Status statusVerb `cmd:"" default:"1" help:"Show which providers are drained."`
+	Drain  drainVerb  `cmd:"" help:"Keep new sessions away from a provider. Open sessions stay."`
+	Enable enableVerb `cmd:"" help:"Let new sessions use a provider again."`
+}
+
+type (
+	statusVerb struct{}
+	drainVerb  struct {
+		Name string `arg:"" help:"miosa or e2b."`
+	}
+	enableVerb drainVerb
+)
+
+func (statusVerb) Run(ctx context.Context, p *providerVerb) error {
+	return p.with(ctx, printSwitches)
+}
+
+func (v drainVerb) Run(ctx context.Context, p *providerVerb) error { return p.set(ctx, v.Name, true) }
+
+func (v enableVerb) Run(ctx context.Context, p *providerVerb) error { return p.set(ctx, v.Name, false) }
+
+func (p *providerVerb) set(ctx context.Context, name string, drained bool) error {
+	if name = strings.ToLower(name); name != events.MIOSA && name != events.E2B {
+		return exit{exitUsage, fmt.Errorf("the provider must be miosa or e2b, got %q", name)}
+	}
+	return p.with(ctx, func(ctx context.Context, js jetstream.JetStream) error {
+		if err := sandboxes.SetDrained(ctx, js, name, drained); err != nil {
+			return err
+		}
+		switch {
+		case !drained:
+			fmt.Printf("Enabled %s. Every consumer uses it again within 5 s.\n\n", name)
+		case name == events.MIOSA:
+			fmt.Print("Drained miosa. Within 5 s, new sessions go to E2B instead.\nOpen sessions stay, and its sandboxes are still metered, paused and terminated.\n\n")
+		default:
+			fmt.Print("Drained e2b. Within 5 s, sessions that need it are refused: E2B does not fall back to MIOSA.\nOpen sessions stay, and its sandboxes are still metered, paused and terminated.\n\n")
+		}
+		return printSwitches(ctx, js)
+	})
+}
+
+// with connects as a consumer would, since the switches are in a consumer's bucket.
+func (p *providerVerb) with(ctx context.Context, use func(context.Context, jetstream.JetStream) error) error {
+	cfg := p.NATS
+	if cfg.URL == "" {
+		up, err := p.up()
+		if up == nil {
+			return cmp.Or(err, errors.New("set NATS_URL to the deployment's NATS, or start `sandmeter up`"))
+		}
+		cfg = up.NATS()
+	}
+	nc, err := streams.Connect(cfg, streams.RoleConsumer, slog.New(slog.DiscardHandler))
+	if err != nil {
+		return err
+	}
+	defer nc.Close()
+	js, err := jetstream.New(nc)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, 2*streams.CallTimeout)
+	defer cancel()
+	if _, err = js.Stream(ctx, streams.BucketStream(streams.BucketIndex)); err == nil {
+		err = use(ctx, js)
+	}
+	switch {
+	case errors.Is(err, jetstream.ErrStreamNotFound):
+		return fmt.Errorf("no consumer has ever used the NATS at %s; check NATS_URL, or start the consumer", cfg.Hosts())
+	case err != nil && errors.Is(nc.LastError(), nats.ErrPermissionViolation):
+		return errors.New("this NATS user may not use the providers' switches; use the consumer's credentials")
+	}
+	return err
+}
+
+func printSwitches(ctx context.Context, js jetstream.JetStream) error {
+	for _, name := range []string{events.MIOSA, events.E2B} {
+		sw, err := sandboxes.ReadSwitch(ctx, js, name)
+		if err != nil {
+			return err
+		}
+		state := "enabled"
+		if sw.Drained {
+			state = "drained"
+		}
+		if !sw.Changed.IsZero() {
+			state += " since " + sw.Changed.UTC().Format(time.DateTime) + " UTC"
+		}
+		fmt.Printf("%-6s %s\n", name, state)
+	}
+	return nil
+}

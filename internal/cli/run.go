@@ -1,0 +1,87 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/term"
+
+	"github.com/sandmeter/sandmeter/client"
+)
+
+type runVerb struct {
+	sessionFlags
+	Command []string `arg:"" passthrough:"partial" help:"A program and its arguments or, given as one argument, a bash command line."`
+}
+
+func (runVerb) Help() string {
+	return `It uses NATS_URL, else a running "sandmeter up", else a stack started for this command, which takes the settings of "up". It exits with the command's code. Standard input is not passed on.
+
+    sandmeter run -- ls -l
+    sandmeter run 'echo hello > note && wc -c note'`
+}
+
+func (v runVerb) Run(ctx context.Context) error {
+	words := v.Command
+	if words[0] == "--" {
+		words = words[1:]
+	}
+	line := commandLineOf(words)
+	switch {
+	case strings.TrimSpace(line) == "":
+		return exit{exitUsage, errors.New("give a command, as in: sandmeter run -- uname -a")}
+	case slices.ContainsFunc(os.Args[1:], func(arg string) bool { return !utf8.ValidString(arg) }):
+		// The parser has already replaced such bytes, so another command would run.
+		return exit{exitUsage, errors.New(`an argument is not UTF-8; write such bytes as $'\xff' in a command line`)}
+	}
+	return v.inSession(ctx, func(ctx context.Context, session *client.Session) (*client.Result, error) {
+		stdout, stderr := &lineWatcher{w: os.Stdout}, &lineWatcher{w: os.Stderr}
+		result, err := session.Exec(ctx, client.Command{Line: line, Cwd: v.Cwd, Timeout: v.Timeout, RunAs: v.runAs()},
+			client.Output{Stdout: stdout, Stderr: stderr})
+		// Our notes start on a line of their own, which a terminal's ^C has spoilt too.
+		if stderr.midLine || (stdout.midLine || ctx.Err() != nil) && term.IsTerminal(int(os.Stdout.Fd())) {
+			_, _ = os.Stderr.WriteString("\n")
+		}
+		return result, err
+	})
+}
+
+func commandLineOf(words []string) string {
+	if len(words) == 1 {
+		return words[0]
+	}
+	quoted := make([]string, len(words))
+	for i, word := range words {
+		quoted[i] = quote(word)
+	}
+	return strings.Join(quoted, " ")
+}
+
+var plainWord = regexp.MustCompile(`^[A-Za-z0-9_./:,+@-]+$`)
+
+// quote makes text one word of a shell line.
+func quote(word string) string {
+	if plainWord.MatchString(word) {
+		return word
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+}
+
+// lineWatcher knows whether what went through it ended a line.
+type lineWatcher struct {
+	w       io.Writer
+	midLine bool
+}
+
+func (l *lineWatcher) Write(p []byte) (int, error) {
+	if len(p) > 0 {
+		l.midLine = p[len(p)-1] != '\n'
+	}
+	return l.w.Write(p)
+}

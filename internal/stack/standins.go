@@ -1,0 +1,37 @@
+package stack
+
+import (
+	"errors"
+	"path/filepath"
+
+	"github.com/sandmeter/sandmeter/internal/standin"
+)
+
+// startStandIns points every outside address of the consumer at a stand-in,
+// PostHog's too: a real project must not be sent made-up events.
+func (s *Stack) startStandIns() error {
+	options := standin.Options{Dir: filepath.Join(s.Dir, "sandboxes"), Persist: true}
+	miosa, err := standin.NewMIOSA(options)
+	if err != nil {
+		return err
+	}
+	s.onClose(miosa.Close)
+	e2b, e2bErr := standin.NewE2B(options)
+	if e2bErr == nil {
+		s.onClose(e2b.Close)
+	}
+	postHog, postHogErr := standin.NewPostHog()
+	if postHogErr == nil {
+		s.onClose(postHog.Close)
+	}
+	if err := errors.Join(e2bErr, postHogErr); err != nil {
+		return err
+	}
+	c := &s.consumer
+	postHog.SetFlag(c.Rollout.Flag, true)
+	c.MIOSA.APIKey, c.MIOSA.BaseURL = miosa.Key(), miosa.URL()
+	c.E2B.APIKey, c.E2B.APIURL, c.E2B.SandboxURL = e2b.Key(), e2b.URL(), e2b.SandboxURL()
+	c.Rollout.APIKey, c.Rollout.Host, c.Rollout.SecretKey = postHog.Key(), postHog.URL(), ""
+	s.MIOSA, s.StandIns = miosa, &StandInSettings{c.MIOSA, c.E2B, c.Rollout}
+	return nil
+}
