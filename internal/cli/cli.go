@@ -15,6 +15,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
+	"github.com/sandmeter/sandmeter/internal/demo"
 	"github.com/sandmeter/sandmeter/internal/ops"
 )
 
@@ -27,6 +28,10 @@ type commandLine struct {
 	Provider providerVerb `cmd:"" help:"Keep new sessions away from a provider, or let them back."`
 	Host     hostVerb     `cmd:"" name:"host-stack" hidden:""` // the name is stack.HostVerb
 }
+
+type demoVerb struct{}
+
+func (demoVerb) Run(ctx context.Context) error { return demo.Run(ctx, os.Stdout) }
 
 // exit ends the program with a code, after saying why if there is a cause.
 type exit struct {

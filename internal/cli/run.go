@@ -60,6 +60,9 @@ func commandLineOf(words []string) string {
 	for i, word := range words {
 		quoted[i] = quote(word)
 	}
+	if len(words) > 0 && quoted[0] == words[0] {
+		quoted[0] = "'" + words[0] + "'" // or it could be a keyword, such as if
+	}
 	return strings.Join(quoted, " ")
 }
 

@@ -94,9 +94,6 @@ func attach(ctx context.Context, remote *client.Terminal, resized <-chan os.Sign
 		}
 	case <-ctx.Done():
 	}
-	if sig, ok := errors.AsType[signalError](context.Cause(ctx)); ok {
-		return nil, fmt.Errorf("%w: %w", sig, context.Canceled)
-	}
 	return nil, context.Cause(ctx)
 }
 

@@ -25,6 +25,8 @@ func (s signalError) Error() string {
 	return "stopped by a signal: " + syscall.Signal(s).String()
 }
 
+func (signalError) Unwrap() error { return context.Canceled }
+
 func (s signalError) exitCode() int { return exitSignal + int(s) }
 
 // untilSignal gives a context that ends at the first signal to stop. A second

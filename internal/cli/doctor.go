@@ -5,7 +5,6 @@ import (
 	"os"
 
 	"github.com/sandmeter/sandmeter/internal/consumer"
-	"github.com/sandmeter/sandmeter/internal/demo"
 	"github.com/sandmeter/sandmeter/internal/doctor"
 )
 
@@ -29,7 +28,3 @@ func (v doctorVerb) Run(ctx context.Context) error {
 	}
 	return nil
 }
-
-type demoVerb struct{}
-
-func (demoVerb) Run(ctx context.Context) error { return demo.Run(ctx, os.Stdout) }

@@ -1,0 +1,140 @@
+package main
+
+import (
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/sandmeter/sandmeter/internal/standin"
+	"github.com/sandmeter/sandmeter/internal/testenv"
+	"github.com/sandmeter/sandmeter/internal/testenv/rig"
+)
+
+func TestDoctorReportsWhatIsNotConfigured(t *testing.T) {
+	d := setup(t)
+	d.shows(d.do(1, "doctor", "--live").Stdout(),
+		"^FAIL +settings +set E2B_API_KEY", "^skip +NATS", "^skip +Postgres", "^skip +PostHog", "^skip +MIOSA", "^skip +E2B", "^FAIL +live")
+}
+
+func TestDoctorOnADeployment(t *testing.T) {
+	d := setup(t)
+	r := rig.New(t, rig.Options{})
+	d = d.with(append(r.Env(), "DATABASE_URL="+r.DatabaseURL())...)
+	d.shows(d.do(0, "doctor").Stdout(), "^warn +streams .*\n +To mend: Start the consumer", "^warn +Postgres .*\n +To mend: Start the settler")
+
+	r.Consumer()
+	r.Settler()
+	testenv.Eventually(t, "a clean bill of health", func() bool { return strings.HasSuffix(d.do(0, "doctor").Stdout(), "\n9 passed, 0 failed.\n") })
+	if n := r.MIOSA.Count(standin.CallCreate) + r.E2B.Count(standin.CallCreate) + len(r.PostHog.Events()); n > 0 {
+		t.Errorf("without --live, %d sandboxes or events were made", n)
+	}
+
+	wrongPassword := strings.Replace(r.DatabaseURL(), "sandmeter:", "sandmeter:hunter2", 1)
+	sick := d.with("NATS_URL=nats://ada:hunter2@"+testenv.FreeAddr(t), "DATABASE_URL="+wrongPassword, "ROLLOUT_FLAG=misspelt",
+		"MIOSA_API_KEY=msk_hunter2", "E2B_API_URL=http://"+testenv.FreeAddr(t), "SESSION_LEASE=0s").do(1, "doctor")
+	const mend = `(?:.*\n)+? +To mend: .*`
+	d.shows(sick.Stdout(), "^FAIL +settings +SESSION_LEASE", "^FAIL +NATS"+mend+"NATS_URL", "^FAIL +Postgres"+mend+"password in DATABASE_URL",
+		"^FAIL +PostHog"+mend+"ROLLOUT_FLAG", "^FAIL +MIOSA"+mend+"MIOSA_API_KEY", "^FAIL +E2B"+mend+"E2B_API_URL")
+	d.hides(sick.Output(), "hunter2", r.E2B.Key(), r.PostHog.Key())
+}
+
+// allDestroyed also requires that something was made, and under a mark that no consumer has.
+func (d *desk) allDestroyed(accounts ...[]standin.Sandbox) {
+	d.Helper()
+	for _, made := range accounts {
+		if len(made) == 0 {
+			d.Error("no sandbox was made")
+		}
+		for _, sandbox := range made {
+			d.equal("the state of "+sandbox.ID, string(sandbox.State), string(standin.StateDestroyed))
+			d.shows(sandbox.Metadata["sandmeter_deployment"], "^doctor-")
+		}
+	}
+}
+
+func TestLiveDoctor(t *testing.T) {
+	d, miosa, e2b := setup(t).providers()
+	report := d.do(0, "doctor", "--live").Stdout()
+	d.shows(report, `(?s)\nMIOSA\n.*^ok +terminal close.*\nE2B\n.*^ok +terminal close`,
+		`record form +bare`, `stream form +"stdout" events with keys \["line"\]; newlines are kept; ends with "exit"`,
+		`long exec timeout +24 hours`, `dropped stream +the command runs on`, `duplicate name +refused with HTTP 409`,
+		`^seen +price +small costs \$0.089262`, `usage, running +the counters move`, `usage, paused +the counters stand still`,
+		`usage, resumed +the counters carry on`, `usage, destroyed +still readable`, `destroy +the reply gives a total`,
+		`record, destroyed +still readable`, `destroyed name +accepted`,
+		`envd version +"\d+\.\d+`, `idempotency key +honoured`, `without events +an empty list`, `pause event +there at the first look`,
+		`execution_time +the same as`, `^seen +kill event`, `^\? +invoice`)
+	d.hides(report, miosa.Key(), e2b.Key())
+	d.allDestroyed(miosa.Sandboxes(), e2b.Sandboxes())
+}
+
+func TestLiveDoctorWithEverySwitchTheOtherWay(t *testing.T) {
+	d, miosa, e2b := setup(t).providers()
+	miosa.Set(func(s *standin.MIOSASwitches) {
+		s.Envelope, s.StreamKey, s.StripNewlines, s.MaxExecTimeout, s.SmallUSDPerHour = standin.EnvelopeWrapped, "text", true, 300, "0.15"
+		s.DuplicateName422, s.KeepDestroyedNames, s.NotFoundAfterDestroy, s.NullRuntime, s.Usage = true, true, true, true, standin.UsageResets
+	})
+	e2b.Set(func(s *standin.E2BSwitches) {
+		s.IgnoreIdempotency, s.NoEventsAsNotFound, s.SnapshotTime, s.EventDelay = true, true, 2*time.Second, 3*time.Second
+	})
+	d.shows(d.do(0, "doctor", "--live").Stdout(),
+		`record form +wrapped`, `keys \["text"\]; newlines are stripped`, `long exec timeout +refused`, `duplicate name +refused with HTTP 422`,
+		`^warn +price +small costs \$0.150000 .*\n +To mend: .*RATES_FILE`, `usage, resumed +the counters start again`,
+		`usage, destroyed +HTTP 404`, `gives no total_runtime_sec`, `record, destroyed +HTTP 404`, `destroyed name +refused`,
+		`idempotency key +ignored`, `without events +HTTP 404`, `pause event +came within`, `execution_time +2s longer`)
+	d.allDestroyed(miosa.Sandboxes(), e2b.Sandboxes())
+}
+
+func TestLiveDoctorAlwaysCleansUp(t *testing.T) {
+	on := func(call standin.Call, fault standin.Fault) func(standin.Request) standin.Fault {
+		return func(r standin.Request) standin.Fault {
+			if r.Call == call {
+				return fault
+			}
+			return standin.Fault{}
+		}
+	}
+	for name, hook := range map[string]func(standin.Request) standin.Fault{
+		"the create's reply is lost": on(standin.CallCreate, standin.Fault{LoseReply: true}),
+		"the create lands late":      on(standin.CallCreate, standin.Fault{Status: http.StatusGatewayTimeout, Late: time.Second}),
+	} {
+		t.Run(name, func(t *testing.T) {
+			d, miosa, e2b := setup(t).providers()
+			miosa.SetFault(hook)
+			e2b.SetFault(hook)
+			d.shows(d.do(1, "doctor", "--live").Stdout(), "^FAIL +create", "^ok +clean-up +destroyed")
+			d.allDestroyed(miosa.Sandboxes(), e2b.Sandboxes())
+		})
+	}
+	for _, call := range []standin.Call{standin.CallCreate, standin.CallExec} {
+		t.Run("Ctrl-C during "+string(call), func(t *testing.T) {
+			d, miosa, e2b := setup(t).providers()
+			var held atomic.Int64
+			gate := make(chan struct{})
+			for _, setFault := range []func(func(standin.Request) standin.Fault){miosa.SetFault, e2b.SetFault} {
+				var once atomic.Bool
+				setFault(func(r standin.Request) standin.Fault {
+					if r.Call != call || once.Swap(true) {
+						return standin.Fault{}
+					}
+					held.Add(1)
+					return standin.Fault{LateUntil: gate}
+				})
+			}
+			doctor := d.start("doctor", "--live")
+			testenv.Eventually(t, "both providers to be called", func() bool { return held.Load() == 2 })
+			doctor.Interrupt()
+			close(gate)
+			d.ends(doctor, 130)
+			d.allDestroyed(miosa.Sandboxes(), e2b.Sandboxes())
+		})
+	}
+	t.Run("or names what is left", func(t *testing.T) {
+		d, miosa, _ := setup(t).providers()
+		miosa.Set(func(s *standin.MIOSASwitches) { s.BootFails = true })
+		miosa.SetFault(on(standin.CallDestroy, standin.Fault{Status: http.StatusForbidden}))
+		report := d.with("E2B_API_KEY=", "ACQUIRE_TIMEOUT=4s").do(1, "doctor", "--live").Stdout()
+		d.shows(report, "^FAIL +clean-up +could not destroy "+miosa.Sandboxes()[0].ID+".*\n +To mend")
+	})
+}

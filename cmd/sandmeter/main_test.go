@@ -1,0 +1,213 @@
+package main
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/sandmeter/sandmeter/internal/standin"
+	"github.com/sandmeter/sandmeter/internal/testenv"
+)
+
+func TestMain(m *testing.M) { testenv.Main(m) }
+
+// desk is one person's machine. Every outside address that a test does not set
+// leads to a server that nothing should call.
+type desk struct {
+	*testing.T
+	binary, home string
+	env          []string
+}
+
+func setup(t *testing.T) *desk {
+	t.Parallel()
+	var calls atomic.Int64
+	outside := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		calls.Add(1)
+		w.WriteHeader(http.StatusTeapot)
+	}))
+	t.Cleanup(func() {
+		if outside.Close(); calls.Load() > 0 {
+			t.Errorf("%d requests went to a service that was not to be used", calls.Load())
+		}
+	})
+	d := &desk{T: t, binary: testenv.Build(t, "sandmeter"), home: filepath.Join(t.TempDir(), "my data")}
+	d.env = []string{"SANDMETER_HOME=" + d.home}
+	for _, name := range []string{"MIOSA_BASE_URL", "E2B_API_URL", "E2B_SANDBOX_URL", "POSTHOG_HOST"} {
+		d.env = append(d.env, name+"="+outside.URL)
+	}
+	return d
+}
+
+// with is the same desk with more settings.
+func (d *desk) with(env ...string) *desk {
+	return &desk{d.T, d.binary, d.home, slices.Concat(d.env, env)}
+}
+
+func (d *desk) start(args ...string) *testenv.Process {
+	d.Helper()
+	return testenv.Start(d.T, d.binary, d.env, args...)
+}
+
+// do runs a verb to its end.
+func (d *desk) do(code int, args ...string) *testenv.Process {
+	d.Helper()
+	return d.ends(d.start(args...), code)
+}
+
+func (d *desk) ends(p *testenv.Process, code int) *testenv.Process {
+	d.Helper()
+	if got := p.Wait(); got != code {
+		d.Fatalf("exit code %d, want %d:\n%s", got, code, p.Output())
+	}
+	return p
+}
+
+func (d *desk) await(p *testenv.Process, text string) *testenv.Process {
+	d.Helper()
+	testenv.Eventually(d, "output with "+text, func() bool {
+		select {
+		case <-p.Done():
+			d.shows(p.Output(), regexp.QuoteMeta(text))
+		default:
+		}
+		return strings.Contains(p.Output(), text)
+	})
+	return p
+}
+
+func (d *desk) up(args ...string) *testenv.Process {
+	d.Helper()
+	return d.await(d.start(append([]string{"up"}, args...)...), "Press Ctrl-C")
+}
+
+func (d *desk) stop(up *testenv.Process) {
+	d.Helper()
+	up.Interrupt()
+	d.ends(up, 0)
+}
+
+// shows requires every pattern, and gives the last group of the last.
+func (d *desk) shows(text string, patterns ...string) (group string) {
+	d.Helper()
+	for _, pattern := range patterns {
+		match := regexp.MustCompile("(?m)" + pattern).FindStringSubmatch(text)
+		if match == nil {
+			d.Fatalf("no %q in:\n%s", pattern, text)
+		}
+		group = match[len(match)-1]
+	}
+	return group
+}
+
+func (d *desk) hides(text string, secrets ...string) {
+	d.Helper()
+	for _, secret := range secrets {
+		if strings.Contains(text, secret) {
+			d.Errorf("%q is in:\n%s", secret, text)
+		}
+	}
+}
+
+func (d *desk) equal(what string, got, want string) {
+	d.Helper()
+	if got != want {
+		d.Fatalf("%s is %q, want %q", what, got, want)
+	}
+}
+
+func (d *desk) must(err error) {
+	d.Helper()
+	if err != nil {
+		d.Fatal(err)
+	}
+}
+
+// query gives one value from the ledger of a running `up`.
+func (d *desk) query(up *testenv.Process, sql string) (value string) {
+	d.Helper()
+	ctx, cancel := context.WithTimeout(d.Context(), testenv.Patience)
+	defer cancel()
+	conn, err := pgx.Connect(ctx, d.shows(up.Stdout(), `DATABASE_URL=(\S+)`))
+	d.must(err)
+	defer func() { _ = conn.Close(ctx) }()
+	d.must(conn.QueryRow(ctx, "SELECT coalesce(("+sql+")::text, '')").Scan(&value))
+	return value
+}
+
+// processes lists those that have a file of the desk's open, or work in a folder of it.
+func (d *desk) processes() (found []string) {
+	files, _ := filepath.Glob("/proc/[0-9]*/fd/*")
+	folders, _ := filepath.Glob("/proc/[0-9]*/cwd")
+	for _, link := range append(files, folders...) {
+		if target, _ := os.Readlink(link); strings.HasPrefix(target, d.home) {
+			found = append(found, link+" -> "+target)
+		}
+	}
+	return found
+}
+
+func (d *desk) nothingIsLeft() {
+	d.Helper()
+	if left := d.processes(); len(left) > 0 {
+		d.Fatalf("processes are left: %q", left)
+	}
+}
+
+// providers starts stand-ins that the program takes for real providers.
+func (d *desk) providers() (*desk, *standin.MIOSA, *standin.E2B) {
+	miosa, err := standin.NewMIOSA(standin.Options{})
+	d.closes(miosa, err)
+	e2b, err := standin.NewE2B(standin.Options{})
+	d.closes(e2b, err)
+	return d.with(slices.Concat(miosa.Env(), e2b.Env())...), miosa, e2b
+}
+
+func (d *desk) closes(server io.Closer, err error) {
+	d.must(err)
+	d.Cleanup(func() { d.must(server.Close()) })
+}
+
+func TestOnlySandmeterLinksTheEmbeddedServers(t *testing.T) {
+	t.Parallel()
+	for program, want := range map[string]bool{".": true, "../consumer": false, "../settler": false} {
+		deps, err := exec.CommandContext(t.Context(), "go", "list", "-deps", program).Output()
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, part := range []string{"/internal/standin", "/internal/embedded/", "/nats-server/"} {
+			if got := strings.Contains(string(deps), part); got != want {
+				t.Errorf("%s links %s: %t, want %t", program, part, got, want)
+			}
+		}
+	}
+}
+
+func TestDemoUsesStandInsWhateverIsSet(t *testing.T) {
+	d := setup(t)
+	scratch := t.TempDir()
+	demo := d.with("MIOSA_API_KEY=msk_real", "E2B_API_KEY=e2b_real", "POSTHOG_API_KEY=phc_real", "CLOUD_SANDBOX_PROVIDER=e2b", "TMPDIR="+scratch).do(0, "demo")
+
+	const charge = `.*\$0\.0*[1-9]\d*\n`
+	tables := regexp.MustCompile(`e2b +i`+charge+` +miosa `+charge+` +total `+charge).FindAllString(demo.Stdout(), -1)
+	if len(tables) != 2 {
+		t.Fatalf("want both charges before the replay and after it:\n%s", demo.Stdout())
+	}
+	d.shows(demo.Stdout(), "are stand-ins", "Ran on miosa:", "Ran on e2b:", "The totals are the same")
+	d.equal("stderr", demo.Stderr(), "")
+	left, _ := filepath.Glob(scratch + "/*")
+	if _, err := os.Stat(d.home); err == nil || len(left) > 0 {
+		t.Fatalf("the demo used the data folder, or left %q", left)
+	}
+}
