@@ -59,9 +59,9 @@ func ExampleSession_Terminal() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer term.Close()
 	fmt.Fprintln(term, "top -n 1; exit")
-	if _, err := io.Copy(os.Stdout, term); err != nil {
-		log.Print(err)
+	_, err = io.Copy(os.Stdout, term)
+	if err = errors.Join(err, term.Close()); err != nil {
+		log.Fatal(err)
 	}
 }

@@ -169,7 +169,7 @@ func terminal(t *testing.T, c *client.Client) {
 func useTerminal(t *testing.T, s *client.Session) {
 	term, err := s.Terminal(within(t), client.TerminalOptions{Cols: 100, Rows: 30})
 	check(t, err)
-	defer term.Close()
+	defer func() { check(t, term.Close()) }()
 	var out screen
 	copied := make(chan error, 1)
 	go func() {

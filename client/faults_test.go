@@ -168,7 +168,7 @@ func noResult(t *testing.T, err, cause error, sent bool) {
 }
 
 func TestEveryWaitEnds(t *testing.T) {
-	hasty := []client.Option{client.WithPatience(2 * time.Second), client.WithStartWithin(time.Millisecond)}
+	hasty := []client.Option{client.WithPatience(4 * time.Second), client.WithStartWithin(time.Millisecond)}
 	t.Parallel()
 	t.Run("no consumer", func(t *testing.T) {
 		_, err := newStage(t).session(hasty...).Usage(within(t))

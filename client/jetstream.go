@@ -90,7 +90,7 @@ func (c *Client) publish(ctx, life context.Context, op Op, body []byte) (sent bo
 	err = c.insist(life, func() error {
 		if !sent && ctx.Err() != nil {
 			stopped = context.Cause(ctx)
-			return nil
+			return nil //nolint:nilerr // ends the tries; stopped holds why
 		}
 		reply, err := c.ask(life, events.CommandSubject(op), body)
 		_, refused := errors.AsType[*jetstream.APIError](err)
