@@ -73,13 +73,14 @@ func TestLiveDoctorWithEverySwitchTheOtherWay(t *testing.T) {
 	d, miosa, e2b := setup(t).providers()
 	miosa.Set(func(s *standin.MIOSASwitches) {
 		s.Envelope, s.StreamKey, s.StripNewlines, s.MaxExecTimeout, s.SmallUSDPerHour = standin.EnvelopeWrapped, "text", true, 300, "0.15"
+		s.HangUpKills = true
 		s.DuplicateName422, s.KeepDestroyedNames, s.NotFoundAfterDestroy, s.NullRuntime, s.Usage = true, true, true, true, standin.UsageResets
 	})
 	e2b.Set(func(s *standin.E2BSwitches) {
 		s.IgnoreIdempotency, s.NoEventsAsNotFound, s.SnapshotTime, s.EventDelay = true, true, 2*time.Second, 3*time.Second
 	})
 	d.shows(d.do(0, "doctor", "--live").Stdout(),
-		`record form +wrapped`, `keys \["text"\]; newlines are stripped`, `long exec timeout +refused`, `duplicate name +refused with HTTP 422`,
+		`record form +wrapped`, `dropped stream +the command is ended`, `keys \["text"\]; newlines are stripped`, `long exec timeout +refused`, `duplicate name +refused with HTTP 422`,
 		`^warn +price +small costs \$0.150000 .*\n +To mend: .*RATES_FILE`, `usage, resumed +the counters start again`,
 		`usage, destroyed +HTTP 404`, `gives no total_runtime_sec`, `record, destroyed +HTTP 404`, `destroyed name +refused`,
 		`idempotency key +ignored`, `without events +HTTP 404`, `pause event +came within`, `execution_time +2s longer`)

@@ -78,8 +78,10 @@ func TestUpAfterKill(t *testing.T) {
 	d.shows(d.do(1, "provider", "status").Stderr(), "set NATS_URL")
 	d.equal("the note", d.do(0, "run", "cat note").Stdout(), "kept\n")
 
-	again := d.up()
+	page := testenv.FreeAddr(t)
+	again := d.up("--web-port", strings.TrimPrefix(page, "127.0.0.1:"))
 	d.hides(again.Stdout(), addr)
+	d.equal("the page", d.shows(again.Stdout(), `Finance page +http://(\S+)/`), page)
 	d.equal("sessions in the ledger", d.query(again, "SELECT count(*) FROM ledger.session_totals WHERE amount_micros > 0"), "2")
 	d.stop(again)
 }

@@ -9,7 +9,7 @@ import (
 )
 
 type doctorVerb struct {
-	Live bool `help:"Also try a short-lived sandbox at each provider, and report how it behaves. This costs about a cent."`
+	Live bool `help:"Also try a short-lived sandbox at each provider, and report how it behaves. Each is billed for a minute or two."`
 	homeFlag
 	DatabaseURL string          `env:"DATABASE_URL" placeholder:"URL" help:"Postgres database that holds the ledger."`
 	Consumer    consumer.Config `embed:""`
@@ -22,6 +22,9 @@ func (v doctorVerb) Run(ctx context.Context) error {
 		if cfg.Up, err = v.up(); err != nil {
 			return err
 		}
+	}
+	if v.Live {
+		defer context.AfterFunc(ctx, func() { note("destroying what was made; another Ctrl-C would leave it behind") })()
 	}
 	if !doctor.Run(ctx, cfg, os.Stdout) {
 		return exit{1, ctx.Err()}

@@ -19,8 +19,8 @@ const (
 	// A person waits less long for a consumer than a service would.
 	startWithin = time.Minute
 	slowAfter   = 10 * time.Second
-	// acquireGrace lets an interrupted acquire finish, so that there is a session to release.
-	acquireGrace = 5 * time.Second
+	// grace lets an interrupted acquire finish, so that there is a session to release.
+	grace        = 5 * time.Second
 	releaseLimit = 30 * time.Second
 )
 
@@ -47,11 +47,12 @@ func (f sessionFlags) inSession(ctx context.Context, do work) error {
 	session, err := acquire(ctx, c, f.userID(), options)
 	if err != nil {
 		if lost, ok := errors.AsType[*client.NoResultError](err); ok && lost.Sent {
-			_, _ = release(ctx, c.Session(f.userID(), options.ID), acquireGrace) // otherwise it lapses
+			_, _ = release(ctx, c.Session(f.userID(), options.ID), grace) // otherwise it lapses
 		}
 		return exit{exitNoStatus, fmt.Errorf("no sandbox: %w", err)}
 	}
 	noteMove(session.Sandbox())
+	defer afterInterrupt(ctx, func() { note("waiting for the sandbox to confirm the end; another Ctrl-C leaves without that") })()
 	var result *client.Result
 	if err = ctx.Err(); err == nil {
 		result, err = do(ctx, session)
@@ -102,11 +103,24 @@ func acquire(ctx context.Context, c *client.Client, userID string, options clien
 	}
 	patient, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(acquireGrace, cancel) })()
+	defer afterInterrupt(ctx, cancel)()
 	defer time.AfterFunc(slowAfter, func() {
 		note("still waiting for a sandbox; `sandmeter doctor` tells whether a consumer is running")
 	}).Stop()
 	return c.Acquire(patient, userID, options)
+}
+
+// afterInterrupt calls do once ctx has been over for the grace, unless stop comes first.
+func afterInterrupt(ctx context.Context, do func()) (stop func()) {
+	stopped := make(chan struct{})
+	unwatch := context.AfterFunc(ctx, func() {
+		select {
+		case <-time.After(grace):
+			do()
+		case <-stopped:
+		}
+	})
+	return func() { unwatch(); close(stopped) }
 }
 
 func release(ctx context.Context, session *client.Session, limit time.Duration) (client.Cost, error) {

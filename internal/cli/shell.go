@@ -168,8 +168,8 @@ type untilDone struct {
 }
 
 func (u untilDone) Write(p []byte) (int, error) {
-	if u.ctx.Err() != nil {
-		return len(p), nil
+	if err := u.ctx.Err(); err != nil {
+		return 0, err
 	}
 	return u.w.Write(p)
 }

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 )
 
 // Exit codes of our own, as timeout(1), docker and shells use them.
@@ -30,8 +31,8 @@ func (signalError) Unwrap() error { return context.Canceled }
 func (s signalError) exitCode() int { return exitSignal + int(s) }
 
 // untilSignal gives a context that ends at the first signal to stop. A second
-// interrupt or SIGTERM ends the program at once. A closed terminal or pipe never
-// does, since there may be sandboxes to pause or destroy.
+// interrupt or SIGTERM ends the program there and then. A closed terminal or pipe
+// never does, since there may be sandboxes to pause or destroy.
 func untilSignal() (ctx context.Context, stop func()) {
 	ctx, cancel := context.WithCancelCause(context.Background())
 	signals := make(chan os.Signal, 1)
@@ -42,7 +43,7 @@ func untilSignal() (ctx context.Context, stop func()) {
 		absorbed = append(absorbed, syscall.SIGHUP)
 	}
 	signal.Notify(make(chan os.Signal, 1), absorbed...)
-	done := make(chan struct{})
+	done, stopped := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(done)
 		defer signal.Stop(signals)
@@ -50,8 +51,13 @@ func untilSignal() (ctx context.Context, stop func()) {
 		case sig := <-signals:
 			number, _ := sig.(syscall.Signal)
 			cancel(signalError(number))
-		case <-ctx.Done():
+		case <-stopped:
+		}
+		// A wrapper such as timeout(1) sends its one signal twice: to us, and to our group.
+		select {
+		case <-time.After(time.Second):
+		case <-stopped:
 		}
 	}()
-	return ctx, func() { cancel(nil); <-done }
+	return ctx, func() { cancel(nil); close(stopped); <-done }
 }

@@ -26,7 +26,7 @@ func (d *doctor) checkPostgres(ctx context.Context) []line {
 	var standing ledger.Standing
 	// Finance's role may read the views, but not the schema's version.
 	if err = l.Ready(ctx); err == nil || sqlState(err) == insufficientPrivilege {
-		err = l.Read(ctx, func(books *ledger.Books) error { standing = books.Standing; return nil })
+		standing, err = readStanding(ctx, l)
 	}
 	switch {
 	case errors.Is(err, ledger.ErrNotMigrated):
@@ -40,6 +40,16 @@ func (d *doctor) checkPostgres(ctx context.Context) []line {
 	}
 	detail := fmt.Sprintf("settled through %s UTC, with no gaps and no rejected events", standing.SettledThrough.UTC().Format(time.DateTime))
 	return append(lines, line{passed, "ledger", detail, ""})
+}
+
+// readStanding gives a settler that has only just started the time to show itself.
+func readStanding(ctx context.Context, l *ledger.Ledger) (standing ledger.Standing, err error) {
+	for deadline := time.Now().Add(3 * time.Second); ; time.Sleep(100 * time.Millisecond) {
+		err = l.Read(ctx, func(books *ledger.Books) error { standing = books.Standing; return nil })
+		if err != nil || !standing.SettledThrough.IsZero() || time.Now().After(deadline) {
+			return standing, err
+		}
+	}
 }
 
 const (

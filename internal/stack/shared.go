@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/sandmeter/sandmeter/internal/streams"
 )
@@ -121,7 +122,7 @@ func (s *Stay) Leave(ctx context.Context) ([]LeftRunning, error) {
 		return nil, err
 	}
 	defer func() { _ = ended.Close() }()
-	_, _ = syscall.Wait4(s.PID, nil, 0, nil) // reaps it, if it is our child
+	awaitExit(s.PID)
 	raw, err := os.ReadFile(filepath.Join(s.Dir, farewellFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("the stack did not stop in good order, so sandboxes may still run; see %s", s.LogFile())
@@ -131,6 +132,15 @@ func (s *Stay) Leave(ctx context.Context) ([]LeftRunning, error) {
 		return nil, errors.Join(err, decodeErr)
 	}
 	return *left, nil
+}
+
+// awaitExit sees out a process that is about to end, whether or not it is our child.
+func awaitExit(pid int) {
+	_, _ = syscall.Wait4(pid, nil, 0, nil)
+	// One that nobody reaps seems to live for ever.
+	for deadline := time.Now().Add(time.Second); syscall.Kill(pid, 0) == nil && time.Now().Before(deadline); {
+		time.Sleep(5 * time.Millisecond)
+	}
 }
 
 // Host runs the shared stack until its last command has left, or ctx ends. It

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net/http"
 	"path"
+	"strings"
+	"syscall"
 	"time"
 	"unicode/utf8"
 
@@ -60,6 +62,9 @@ func (m *MIOSA) exec(answer func(*exchange, *stream, relay, miosaExec) *refusal)
 		defer m.countExec(sb, -1)
 		if m.countExec(sb, 1) > 1 && switches.OneExec {
 			return busy("another command is running")
+		}
+		if switches.HangUpKills && strings.HasPrefix(req.Command, "bash ") {
+			req.Command = "exec " + req.Command // so that one signal reaches both
 		}
 		process, listener, err := m.start(sb, machine.Spec{
 			Argv: []string{"/bin/sh", "-c", req.Command}, Env: req.Env, Dir: req.Cwd, Account: "user", Timeout: seconds(req.Timeout),
@@ -123,6 +128,9 @@ func (m *MIOSA) streamEvents(x *exchange, s *stream, r relay, req miosaExec) *re
 	r.output, r.interval = events.output, 10*time.Second
 	r.keepalive = func() { x.send([]byte(": running\n\n")) }
 	if !s.follow(r, events.switches.Switches) {
+		if events.switches.HangUpKills {
+			r.process.Signal(syscall.SIGKILL)
+		}
 		x.interrupt()
 		return nil
 	}

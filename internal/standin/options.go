@@ -109,6 +109,8 @@ type MIOSASwitches struct {
 	// ExecTimeout504 answers a blocking exec that timed out with 504.
 	ExecTimeout504 bool
 	IgnoreCwd      bool
+	// HangUpKills kills a streamed exec whose caller leaves, but not its children.
+	HangUpKills bool
 	// OneExec refuses a second exec at once in a sandbox with SANDBOX_BUSY.
 	OneExec bool
 
