@@ -88,7 +88,8 @@ func (e *era) restart(b *testing.B) {
 		stopProcess(b, e.consumer.Process)
 	}
 	began := time.Now()
-	e.consumer = e.Consumer(shortInterval)
+	// Most sessions get no command, and must outlast the run on a slow machine too.
+	e.consumer = e.Consumer(shortInterval, "SESSION_LEASE=1h")
 	e.note("start", milliseconds(time.Since(began)))
 	e.note("memory", peakMemoryMB(e.consumer.PID()))
 }
