@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -85,23 +86,34 @@ func TestTwentyParallelAcquiresMakeOneSandbox(t *testing.T) {
 func TestHungUsageReadNeverDelaysACommand(t *testing.T) {
 	w := setup(t)
 	w.MIOSA.SetFault(faulty(standin.Fault{Hang: true}, standin.CallUsage))
-	w.OK(s1.Acquire(events.MIOSA))
-	// Each release starts a read, which fails only by its timeout. So if one round of commands
-	// begins after a read has and ends before any has failed, none of them waited for it.
-	round := 0
-	testenv.Eventually(t, "commands to finish while a read hangs", func() bool {
-		round++
-		leaver, stayer := rig.Session{UserID: s1.UserID, ID: fmt.Sprint("a", round)}, rig.Session{UserID: s1.UserID, ID: fmt.Sprint("b", round)}
-		reads := w.MIOSA.Count(standin.CallUsage)
-		w.OK(leaver.Acquire(events.MIOSA))
-		w.OK(leaver.Release())
-		testenv.Eventually(t, "a read to begin", func() bool { return w.MIOSA.Count(standin.CallUsage) > reads })
-		reads = w.MIOSA.Count(standin.CallUsage)
-		for _, c := range []events.Command{stayer.Acquire(events.MIOSA), stayer.Exec("true"), stayer.Usage(), stayer.Release()} {
-			w.OK(c)
-		}
-		return w.consumer.Metric("sandmeter_usage_read_failures_total") < float64(reads)
-	})
+	// Each release starts a read, which fails only by its timeout. So a command that is
+	// sent after a read has begun, and ends before that has failed, did not wait for it.
+	sessions := 0
+	fresh := func() rig.Session {
+		sessions++
+		s := rig.Session{UserID: fmt.Sprint("u", sessions), ID: "s"}
+		w.OK(s.Acquire(events.MIOSA))
+		return s
+	}
+	for _, command := range []func(rig.Session) events.Command{
+		func(s rig.Session) events.Command { return s.Acquire(events.MIOSA) },
+		func(s rig.Session) events.Command { return s.Exec("true") },
+		func(s rig.Session) events.Command { return s.Usage() },
+		func(s rig.Session) events.Command { return s.Release() },
+	} {
+		testenv.Eventually(t, "a command to finish while a read hangs", func() bool {
+			stayer := fresh()
+			leaver := rig.Session{UserID: stayer.UserID, ID: "leaver"}
+			box := w.OK(leaver.Acquire(events.MIOSA)).Sandbox
+			w.OK(leaver.Release())
+			testenv.Eventually(t, "a read to begin", func() bool {
+				return slices.ContainsFunc(w.MIOSA.Requests(), func(r standin.Request) bool { return r.Call == standin.CallUsage && r.Sandbox == box.ID })
+			})
+			w.OK(command(stayer))
+			return !strings.Contains(w.consumer.Output(), `own clock" provider=miosa sandbox_id=`+box.ID)
+		})
+	}
+	testenv.Eventually(t, "the reads to fail", func() bool { return strings.Contains(w.consumer.Output(), `own clock" provider=miosa sandbox_id=`) })
 }
 
 func TestFallbackAtAcquireIsReportedToPostHog(t *testing.T) {

@@ -98,22 +98,18 @@ func (j job) check(ctx context.Context) error {
 	return errors.Join(lookErr, err)
 }
 
-// current reports whether the sandbox was seen so lately that asking again before stopping it would add nothing.
+// current reports whether the sandbox was seen so lately that asking again before pausing it would add little.
 func (j job) current() bool {
 	seen := j.box.Seen
 	if sweep := j.backend.sweep.Load(); j.box.CheckAt == 0 && sweep.Swept < seen.Add(3*j.policy.MeterInterval) {
 		seen = max(seen, sweep.Swept)
 	}
-	return !j.backend.Traits().KeepsHistory && j.box.Waits[tenancy.Pause].Untried() && j.box.Waits[tenancy.Destroy].Untried() &&
-		now() < seen.Add(2*j.policy.MeterInterval)
+	return !j.backend.Traits().KeepsHistory && j.box.Waits[tenancy.Pause].Untried() && now() < seen.Add(2*j.policy.MeterInterval)
 }
 
 // lookFirst records what happened to the sandbox before we stop it, since stopping it wipes the traces.
 // If that fails, the times are less exact, which is no reason to leave the sandbox running.
 func (j *job) lookFirst(ctx context.Context) {
-	if j.current() {
-		return
-	}
 	limit, cancel := context.WithTimeout(j.limit, tenancy.CostTimeout)
 	defer cancel()
 	if box, err := j.observe(ctx, limit, j.backend, j.userID, j.box); err == nil && box != nil {
@@ -122,16 +118,19 @@ func (j *job) lookFirst(ctx context.Context) {
 }
 
 func (j job) pause(ctx context.Context) error {
-	j.lookFirst(ctx)
+	if !j.current() {
+		j.lookFirst(ctx)
+	}
 	if !j.box.Awake() {
 		return j.finish(ctx, tenancy.Pause, nil, func(tenancy.Tx, *tenancy.Sandbox) {})
 	}
 	// A consumer that was frozen past its claim must not pause what a session may hold by now.
-	err := j.limit.Err()
+	asked, err := now(), j.limit.Err()
 	if err == nil {
 		err = j.backend.Pause(j.limit, j.box.ID)
 	}
 	sighting := j.sighting(j.backend, providers.Sandbox{ID: j.box.ID, State: providers.Paused}, j.box.Edition, true)
+	sighting.Asked = asked
 	if err == nil && j.backend.Traits().KeepsHistory {
 		// Such a provider says exactly when the run ended.
 		if seen, err := j.backend.Get(j.limit, j.box.ID); err == nil && seen.State == providers.Paused {
@@ -158,7 +157,7 @@ func (j job) destroy(ctx context.Context) error {
 	}
 	limit, cancel := context.WithTimeout(ctx, j.policy.ClaimFor(tenancy.Destroy))
 	defer cancel()
-	unclear := false
+	asked, unclear := now(), false
 	seen, err := providers.Retry(limit, func(limit context.Context) (providers.Sandbox, error) {
 		seen, err := j.backend.Destroy(limit, j.box.ID)
 		unclear = unclear || err != nil && !providers.Refused(err) && !errors.Is(err, providers.ErrNotFound)
@@ -169,6 +168,7 @@ func (j job) destroy(ctx context.Context) error {
 		seen, err = providers.Sandbox{ID: j.box.ID, State: providers.Gone}, nil
 	}
 	sighting := j.sighting(j.backend, seen, 0, killed)
+	sighting.Asked = asked
 	return j.finish(ctx, tenancy.Destroy, err, func(tx tenancy.Tx, box *tenancy.Sandbox) {
 		// Nothing can overtake this answer: a destroyed sandbox has no later state.
 		sighting.Edition = box.Edition

@@ -220,7 +220,9 @@ func (a attempt) wake(ctx context.Context, box *tenancy.Sandbox) (resumed bool, 
 			return false, errUnusable
 		}
 	}
+	var asked tenancy.Time
 	if resumed = !box.Awake(); resumed {
+		asked = now()
 		err = providers.RetryErr(a.limit, func(limit context.Context) error { return a.backend.Resume(limit, id, a.backend.ttl(a.policy)) })
 	}
 	var seen providers.Sandbox
@@ -234,6 +236,7 @@ func (a attempt) wake(ctx context.Context, box *tenancy.Sandbox) (resumed bool, 
 		return false, err
 	}
 	sighting := a.sighting(a.backend, seen, box.Edition, true)
+	sighting.Asked = asked
 	_, err = a.records.changeBox(ctx, a.userID, box.Ref, func(tx tenancy.Tx, box *tenancy.Sandbox) { tx.Observe(box, sighting) })
 	return resumed, err
 }

@@ -154,7 +154,7 @@ func listAll(ctx context.Context, b *backend, filter providers.Filter, admit fun
 }
 
 func (w sweeper) question(ctx context.Context, userID string, ref tenancy.Ref, began tenancy.Time) error {
-	_, err := w.records.changeBox(ctx, userID, ref, func(tx tenancy.Tx, box *tenancy.Sandbox) { tx.Question(box, began) })
+	_, err := w.records.changeBox(ctx, userID, ref, func(tx tenancy.Tx, box *tenancy.Sandbox) { tx.Question(box, began, w.swept(ref.Provider)) })
 	return err
 }
 
@@ -184,7 +184,7 @@ func (w sweeper) unexpected(ctx context.Context, seen providers.Sandbox, began t
 	_, err = w.records.change(ctx, userID, func(tx tenancy.Tx) error {
 		if box := tx.Sandbox(ref); box != nil {
 			stray = false
-			tx.Question(box, began)
+			tx.Question(box, began, w.swept(ref.Provider))
 		} else if w.markedUser(seen) != "" {
 			stray = tx.Discover(ref.Provider, sighting).Role == tenancy.Stray
 		}

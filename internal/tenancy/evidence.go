@@ -53,16 +53,23 @@ func (t Tx) weigh(box *Sandbox, runtime time.Duration, at Time) {
 	theirs := runtime.Milliseconds()
 	window := box.Unsure.Within(meter.Span{From: m.Horizon, To: at})
 	ran := m.Runs.Within(window)
-	credible := func(diff int64) bool { return -diff <= ran.MS()+2*int64(grain) }
+	// The window can only explain so much either way.
+	least, most := -ran.MS()-2*int64(grain), window.MS()-ran.MS()+2*int64(grain)
 
 	diff := theirs - c.TheirMS - (m.RanUntil(at) - c.OurMS)
-	if reset := theirs < c.TheirMS || !credible(diff); reset && box.Resumed {
+	if reset := theirs < c.TheirMS || diff < least; reset && box.Resumed {
 		diff = theirs - m.Runs.Within(meter.Span{From: box.Run.From, To: at}).MS()
 	}
 	stalled := theirs == c.TheirMS && (box.Awake() || theirs == 0 && !box.NeverRan)
+	ours, small := m.RanUntil(at), max(diff, -diff) <= int64(grain)
 	switch {
-	case c.TimeUnknown || max(diff, -diff) <= int64(grain):
-	case window.MS() == 0 || stalled || !credible(diff):
+	case c.TimeUnknown:
+		diff = 0
+	case small && (window.MS() == 0 || stalled || box.Awake()):
+		// Only a count that has stopped is good to a second: a running one is also as old as the read took.
+	case window.MS() > 0 && diff > most:
+		diff = 0 // the count includes time that we do not charge, and we start afresh from it
+	case window.MS() == 0 || stalled || diff < least:
 		// The old point of agreement is kept: the difference may be a pause that we have yet to notice.
 		box.Unsure = meter.Span{}
 		return
@@ -74,7 +81,8 @@ func (t Tx) weigh(box *Sandbox, runtime time.Duration, at Time) {
 		}
 	}
 	box.Unsure = meter.Span{}
-	c.TheirMS, c.OurMS, c.TimeUnknown = theirs, m.RanUntil(at), false
+	// What is left of the difference is carried on, or errors of under a second each would add up unnoticed.
+	c.TheirMS, c.OurMS, c.TimeUnknown = theirs, ours+diff, false
 }
 
 // Report takes a read of the provider's counters, asked and answered at the given
@@ -128,12 +136,13 @@ func (t Tx) recall(box *Sandbox, told meter.Span) {
 		box.Meter.Runs = box.Meter.Runs.With(told)
 		box.Ended = lastN(append(box.Ended, Run{Span: told, Exact: true}), keptRuns)
 		box.CheckAt = cmp.Or(box.CheckAt, t.Now)
-	case run.Exact:
+	case run.Exact && told.To >= run.To:
 		// History times a pause after its snapshot, which is later than the billing stopped.
+		// An earlier end counts: ours may be the time of an answer that came late.
 	default:
 		rest := meter.Spans{{From: told.To, To: run.To}}
-		for _, other := range box.Ended {
-			if other.Exact {
+		for i, other := range box.Ended {
+			if other.Exact && run != &box.Ended[i] {
 				rest = rest.Without(other.Span)
 			}
 		}

@@ -18,6 +18,8 @@ type Sighting struct {
 	// Caused means that the answer follows our own create, resume, pause or
 	// destroy at once, so that a change of state happened at At.
 	Caused bool
+	// Asked, if set, is when that call was first sent.
+	Asked Time
 	// TTL is how long a sandbox found running is taken to run on, if the provider does not say.
 	TTL time.Duration
 	// Runs is the provider's history of the sandbox, if it was asked for.
@@ -25,6 +27,9 @@ type Sighting struct {
 	// Swept is when the provider last listed all that was running.
 	Swept Time
 }
+
+// prompt is how soon a call must be answered for the answer's time to stand for the change's.
+const prompt = 250 * time.Millisecond
 
 // Observe brings the belief about a sandbox in line with a sighting. It reports
 // false, and changes nothing, if the sighting may be older than the belief.
@@ -53,7 +58,11 @@ func (t Tx) Observe(box *Sandbox, s Sighting) bool {
 	default:
 		t.seenStopped(box, s)
 	}
-	box.Seen = max(box.Seen, s.At)
+	if s.Caused && s.Asked != 0 && s.At > s.Asked.Add(prompt) {
+		// The call was repeated, or its sender was held up: the change came at some time since it was sent.
+		t.doubt(box, s.Asked)
+	}
+	box.Seen, box.Questioned = max(box.Seen, s.At), false
 	if s.Runtime != nil {
 		t.weigh(box, *s.Runtime, s.At)
 	}
@@ -135,7 +144,7 @@ func (t Tx) startNewRun(box *Sandbox, s Sighting) {
 
 // woke starts a run that began at a time which the provider may not give.
 func (t Tx) woke(box *Sandbox, s Sighting) {
-	asleep := max(box.Seen, box.Run.To)
+	asleep := t.asleepAt(box, s.Swept)
 	switch {
 	case !s.RunStarted.IsZero():
 		t.beginRun(box, meter.At(s.RunStarted).Clamp(box.Run.To, s.At))
@@ -144,7 +153,7 @@ func (t Tx) woke(box *Sandbox, s Sighting) {
 	default:
 		// The latest time that fits: a true-up mends a charge that is too low, but nothing mends one too high.
 		t.beginRun(box, cmp.Or(box.WakeAsked, s.At).Clamp(asleep, s.At))
-		t.doubt(box, min(box.Run.From, max(asleep, s.Swept.Add(-t.Policy.MeterInterval))))
+		t.doubt(box, min(box.Run.From, asleep))
 	}
 }
 
@@ -155,6 +164,10 @@ func (t Tx) seenStopped(box *Sandbox, s Sighting) {
 		t.startNewRun(box, s)
 		t.endRun(box, cmp.Or(ended, s.At).Clamp(box.Run.From, s.At), ended != 0)
 	case !box.Awake():
+		if box.Questioned {
+			// A list showed it running, and it has stopped again.
+			t.doubt(box, box.Seen)
+		}
 		if box.WakeAsked != 0 && s.At >= box.WantedUntil {
 			// A resume was sent, and nobody saw what came of it.
 			t.doubt(box, box.WakeAsked)
@@ -239,10 +252,24 @@ func (t Tx) Renewed(box *Sandbox, edition int, asked Time, ttl time.Duration) {
 }
 
 // Question asks for a check of a sandbox that a list begun at swept showed otherwise than it is believed to be.
-func (t Tx) Question(box *Sandbox, swept Time) {
-	if box.Changed < swept {
-		box.CheckAt = min(cmp.Or(box.CheckAt, t.Now), t.Now)
+// before is when the list before that one began.
+func (t Tx) Question(box *Sandbox, swept, before Time) {
+	if box.Changed >= swept {
+		return
 	}
+	if !box.Awake() && !box.Questioned {
+		box.Seen, box.Questioned = t.asleepAt(box, before), true
+	}
+	box.CheckAt = min(cmp.Or(box.CheckAt, t.Now), t.Now)
+}
+
+// asleepAt is the last time that a stopped sandbox is known not to have run, given when the latest complete list began.
+func (t Tx) asleepAt(box *Sandbox, swept Time) Time {
+	if box.Questioned {
+		swept = 0
+	}
+	// A list that shifts between its pages can miss a sandbox once.
+	return max(box.Seen, box.Run.To, swept.Add(-t.Policy.MeterInterval))
 }
 
 // Confirm records that a list begun at swept showed the sandbox as it is believed

@@ -99,6 +99,39 @@ func TestCounterSettlesAnUnseenWindow(t *testing.T) {
 	}
 }
 
+func TestWakeThatAListFindsIsChargedFromWhenItHappened(t *testing.T) {
+	w := newWorld(t)
+	ref := w.open("s", events.MIOSA)
+	w.pass(time.Minute)
+	w.cause(ref, providers.Paused)
+	lastList := w.Now
+	w.pass(time.Hour)
+	box := w.Sandbox(ref)
+	w.Question(box, w.Now, lastList)
+	// By the time of the check, the list that found it is the latest.
+	w.Observe(box, tenancy.Sighting{Sandbox: providers.Sandbox{State: providers.Running}, Edition: box.Edition, At: w.Now, Swept: w.Now, TTL: ttl})
+	w.report(ref, 41*time.Minute, 0)
+	w.wantRan(ref, 41*time.Minute)
+}
+
+func TestLateAnswerToADestroyIsPutRight(t *testing.T) {
+	for _, provider := range []string{events.MIOSA, events.E2B} {
+		w := newWorld(t)
+		ref, start := w.open("s", provider), w.Now
+		w.pass(time.Minute)
+		asked := w.Now
+		w.pass(20 * time.Second)
+		box := w.Sandbox(ref)
+		w.Observe(box, tenancy.Sighting{Sandbox: providers.Sandbox{State: providers.Gone}, Edition: box.Edition, Asked: asked, At: w.Now, Caused: true})
+		if provider == events.MIOSA {
+			w.report(ref, time.Minute, 0)
+		} else {
+			w.Recall(box, []providers.Run{{From: start.UTC(), To: asked.UTC(), Killed: true}})
+		}
+		w.wantRan(ref, time.Minute)
+	}
+}
+
 func TestCounterThatIncludesPausesChargesNoPausedTime(t *testing.T) {
 	w := newWorld(t)
 	ref := w.open("s", events.MIOSA)
