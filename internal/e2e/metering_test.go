@@ -125,6 +125,18 @@ func TestChangesWhileEveryConsumerIsDownAreMetered(t *testing.T) {
 	})
 }
 
+func TestUnseenPauseBeforeADestroyIsNotCharged(t *testing.T) {
+	w := setup(t)
+	box := w.OK(s1.Acquire(events.MIOSA)).Sandbox
+	w.MIOSA.SetFault(failing(http.StatusServiceUnavailable, standin.CallGet, standin.CallList))
+	w.must(w.MIOSA.Pause(box.ID))
+	testenv.Eventually(t, "the pause to be charged for", func() bool {
+		return time.Duration(w.last(box).TotalRunningMS)*time.Millisecond > w.truth(box).RunningTime()+3*time.Second
+	})
+	w.OK(&events.Terminate{Header: s1.In().Header, SessionID: &s1.ID})
+	w.waitMetered(box, events.StateDestroyed, time.Second)
+}
+
 func TestBudgetEndsARunningCommand(t *testing.T) {
 	onBoth(t, func(t *testing.T, name string) {
 		w := setup(t, "METER_INTERVAL=1h")

@@ -168,7 +168,10 @@ func (j job) destroy(ctx context.Context) error {
 		seen, err = providers.Sandbox{ID: j.box.ID, State: providers.Gone}, nil
 	}
 	sighting := j.sighting(j.backend, seen, 0, killed)
-	sighting.Asked = asked
+	if sighting.Asked = asked; j.box.Awake() {
+		// Had the look failed, it may have paused itself at any time since it was last seen.
+		sighting.Asked = min(asked, j.box.Seen)
+	}
 	return j.finish(ctx, tenancy.Destroy, err, func(tx tenancy.Tx, box *tenancy.Sandbox) {
 		// Nothing can overtake this answer: a destroyed sandbox has no later state.
 		sighting.Edition = box.Edition

@@ -80,7 +80,10 @@ func (t Tx) weigh(box *Sandbox, runtime time.Duration, at Time) {
 			m.Runs = m.Runs.With(found)
 		}
 	}
-	box.Unsure = meter.Span{}
+	// A cut may be for a pause that we have yet to record, which will cut again. So the window waits for the next count.
+	if small || diff >= 0 || !box.Awake() {
+		box.Unsure = meter.Span{}
+	}
 	// What is left of the difference is carried on, or errors of under a second each would add up unnoticed.
 	c.TheirMS, c.OurMS, c.TimeUnknown = theirs, ours+diff, false
 }

@@ -93,7 +93,7 @@ func (t Tx) seenRunning(box *Sandbox, s Sighting) {
 	case box.isNewRun(s.Sandbox):
 		t.startNewRun(box, s)
 	case box.Awake():
-		if box.Run.To < s.At || s.At > box.Seen.Add(t.Policy.blindAfter()) {
+		if box.Questioned || box.Run.To < s.At || s.At > box.Seen.Add(t.Policy.blindAfter()) {
 			t.doubt(box, box.Seen)
 		}
 	case key != 0 && key == box.Run.Key:
@@ -257,9 +257,10 @@ func (t Tx) Question(box *Sandbox, swept, before Time) {
 	if box.Changed >= swept {
 		return
 	}
-	if !box.Awake() && !box.Questioned {
-		box.Seen, box.Questioned = t.asleepAt(box, before), true
+	if !box.Awake() {
+		box.Seen = t.asleepAt(box, before)
 	}
+	box.Questioned = true
 	box.CheckAt = min(cmp.Or(box.CheckAt, t.Now), t.Now)
 }
 
@@ -285,4 +286,4 @@ func (t Tx) Confirm(box *Sandbox, swept Time) {
 }
 
 // blindAfter is how long a sandbox can go unseen before it may have been paused and woken meanwhile.
-func (p *Policy) blindAfter() time.Duration { return 3 * p.MeterInterval }
+func (p *Policy) blindAfter() time.Duration { return 2 * p.MeterInterval }

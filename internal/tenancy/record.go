@@ -96,7 +96,7 @@ type Sandbox struct {
 	// Booting means that it has not yet been seen running, and NeverRan that it stopped before it was.
 	Booting  bool `json:"booting,omitempty"`
 	NeverRan bool `json:"never_ran,omitempty"`
-	// Questioned means that a list showed it running while it is believed to have stopped.
+	// Questioned means that a list has shown it otherwise than it is believed to be, and no check has followed.
 	Questioned bool `json:"questioned,omitempty"`
 	// Doubted means that a command lost touch with it, so the next one checks first.
 	Doubted bool `json:"doubted,omitempty"`

@@ -99,6 +99,32 @@ func TestCounterSettlesAnUnseenWindow(t *testing.T) {
 	}
 }
 
+func TestPauseThatTheCounterShowsFirstIsCutOnce(t *testing.T) {
+	w := newWorld(t)
+	ref := w.open("s", events.MIOSA)
+	w.pass(time.Hour)
+	w.see(ref, providers.Sandbox{State: providers.Running}, false)
+	answer := tenancy.Sighting{Sandbox: providers.Sandbox{State: providers.Paused}, Edition: w.Sandbox(ref).Edition, At: w.Now, Caused: true}
+	// The pause's sender is held up, and a read of the counter is recorded before it.
+	w.pass(10 * time.Second)
+	w.report(ref, time.Hour, 0)
+	w.Observe(w.Sandbox(ref), answer)
+	w.report(ref, time.Hour, 0)
+	w.wantRan(ref, time.Hour)
+}
+
+func TestPauseThatOnlyAListSawIsNotCharged(t *testing.T) {
+	w := newWorld(t)
+	ref := w.open("s", events.MIOSA)
+	w.pass(time.Minute)
+	w.Question(w.Sandbox(ref), w.Now, 0)
+	// An exec wakes it before the check.
+	w.pass(30 * time.Second)
+	w.see(ref, providers.Sandbox{State: providers.Running}, false)
+	w.report(ref, 20*time.Second, 0)
+	w.wantRan(ref, 20*time.Second)
+}
+
 func TestWakeThatAListFindsIsChargedFromWhenItHappened(t *testing.T) {
 	w := newWorld(t)
 	ref := w.open("s", events.MIOSA)
