@@ -66,7 +66,7 @@ type errand struct {
 
 func (w *world) work(s session) {
 	e := &errand{world: w, session: s}
-	if !e.acquire(nil) && !e.acquire(nil) {
+	if !e.acquire(nil) {
 		return
 	}
 	for _, step := range s.steps {
@@ -94,10 +94,17 @@ func (w *world) work(s session) {
 	e.do(s.Release(), script{}, s.steps[0].resend)
 }
 
+// acquire outwaits a provider that is being skipped. Giving up instead would use up the workload in that time.
 func (e *errand) acquire(budget *events.Micros) bool {
-	c := e.Acquire(e.provider)
-	c.BudgetMicros = budget
-	return e.do(c, script{}, e.steps[0].resend).OK
+	for pause := 250 * time.Millisecond; ; pause *= 2 {
+		c := e.Acquire(e.provider)
+		c.BudgetMicros = budget
+		result := e.do(c, script{}, e.steps[0].resend)
+		if result.Error == nil || !result.Error.Retryable || pause > 30*time.Second {
+			return result.OK
+		}
+		time.Sleep(pause)
+	}
 }
 
 func (e *errand) take(s step) {

@@ -12,7 +12,7 @@ import (
 )
 
 // explained is how many failures get their story told. Later ones mostly have the same cause.
-const explained = 5
+const explained = 8
 
 // story is what is known about a failure, to be told in order of time.
 type story []moment

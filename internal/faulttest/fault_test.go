@@ -37,7 +37,7 @@ type size struct {
 
 var (
 	shortRun = size{sessions: 160, atOnce: 32, rounds: 1, minCommands: 600, minFaults: 28}
-	longRun  = size{sessions: 1250, atOnce: 32, rounds: 7, minCommands: 5000, minFaults: 200}
+	longRun  = size{sessions: 1300, atOnce: 32, rounds: 7, minCommands: 5000, minFaults: 200}
 )
 
 func TestMain(m *testing.M) {
