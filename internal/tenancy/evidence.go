@@ -129,6 +129,19 @@ func (t Tx) recallAll(box *Sandbox, runs []providers.Run) {
 	}
 }
 
+// recallOvertaking ends the run that was just seen, if history has already told
+// of its end: in runs, which were read after the sighting, or before we knew of the run at all.
+func (t Tx) recallOvertaking(box *Sandbox, runs []providers.Run) {
+	key := box.Run.Key
+	same := func(r Run) bool { return r.Key == 0 && r.Exact && r.To > key && max(r.From-key, key-r.From) <= grain }
+	if i := slices.IndexFunc(box.Ended, same); i >= 0 {
+		told := box.Ended[i].Span
+		box.Ended = slices.Delete(box.Ended, i, i+1)
+		t.recall(box, told)
+	}
+	t.recallAll(box, runs)
+}
+
 func (t Tx) recall(box *Sandbox, told meter.Span) {
 	if told.To <= box.Meter.Horizon {
 		return

@@ -55,6 +55,7 @@ func (t Tx) Observe(box *Sandbox, s Sighting) bool {
 		return true
 	case providers.Running:
 		t.seenRunning(box, s)
+		t.recallOvertaking(box, s.Runs)
 	default:
 		t.seenStopped(box, s)
 	}

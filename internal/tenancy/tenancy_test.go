@@ -49,6 +49,21 @@ func TestHistoryGivesTheRunsThatNobodySaw(t *testing.T) {
 	}
 }
 
+func TestRunWhoseEndIsToldBeforeItsStartEndsOnTime(t *testing.T) {
+	w := newWorld(t)
+	ref := w.open("s", events.E2B)
+	w.pass(time.Minute)
+	w.cause(ref, providers.Paused)
+	w.pass(time.Minute)
+	woke := w.Now.UTC()
+	w.pass(time.Minute)
+	w.Recall(w.Sandbox(ref), []providers.Run{{From: woke, To: w.Now.UTC()}})
+	w.see(ref, providers.Sandbox{State: providers.Running, RunStarted: woke}, false)
+	w.pass(time.Hour)
+	w.see(ref, providers.Sandbox{State: providers.Gone}, false)
+	w.wantRan(ref, 2*time.Minute)
+}
+
 func TestFalseWordOfAKillIsTakenBack(t *testing.T) {
 	w := newWorld(t)
 	ref, started := w.open("s", events.E2B), w.Now.UTC()
