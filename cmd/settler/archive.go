@@ -6,7 +6,9 @@ import (
 	"io"
 	"log/slog"
 	"os"
+	"time"
 
+	"github.com/sandmeter/sandmeter/internal/finance"
 	"github.com/sandmeter/sandmeter/internal/ledger"
 	"github.com/sandmeter/sandmeter/internal/settle"
 )
@@ -20,11 +22,21 @@ func (archiveVerb) Run(ctx context.Context, cfg settle.Config) error {
 		return err
 	}
 	defer l.Close()
+	// Asked first, so that a warning errs on the side of caution.
+	var warnings []string
+	err = l.Read(ctx, func(books *ledger.Books) error {
+		warnings = finance.Warnings(books.Standing, ledger.Selection{Basis: ledger.BasisUsage}, nil, time.Now())
+		return nil
+	})
+	if err != nil {
+		return err
+	}
 	count, err := settle.Archive(ctx, l, os.Stdout)
 	if err != nil {
 		return err
 	}
 	fmt.Fprintf(os.Stderr, "Archived %d events.\n", count)
+	remark("warning", warnings)
 	return nil
 }
 

@@ -119,12 +119,12 @@ func (d *desk) close() {
 
 // warnings is why the selected entries may not be the whole story.
 func (d *desk) warnings(ctx context.Context, books *ledger.Books, s ledger.Selection) []string {
-	var backlog *int64
+	var backlog *finance.Backlog
 	if d.stream != nil {
-		if n, err := d.stream.Backlog(ctx, books.Standing); err != nil {
+		if found, err := d.stream.Backlog(ctx, books.Standing); err != nil {
 			noteUnchecked(err)
 		} else {
-			backlog = &n
+			backlog = &found
 		}
 	}
 	return finance.Warnings(books.Standing, s, backlog, time.Now())

@@ -69,6 +69,9 @@ func (v adjustVerb) Run(ctx context.Context, cfg settle.Config, log *slog.Logger
 		return nil
 	}
 	fmt.Printf("Posted adjustment %s: %s.\n", a.ID, what)
+	if outcome.Foreign {
+		remark("warning", []string{finance.ForeignStream})
+	}
 	if outcome.NewUser {
 		remark("warning", []string{fmt.Sprintf("The ledger has no other entry for %q. If that is a mistake, post the opposite amount under a new --id.", a.UserID)})
 	}
@@ -110,17 +113,17 @@ func (v repriceVerb) Run(ctx context.Context, parsed *kong.Context, cfg settle.C
 	if err != nil {
 		return err
 	}
-	defer remark("warning", warnings)
+	defer remark("warning", append(warnings, plan.Warnings()...))
 	return v.carryOut(ctx, plan, d.stream)
 }
 
 func (v repriceVerb) carryOut(ctx context.Context, plan *finance.Plan, stream *finance.Stream) error {
 	usage := strings.TrimSpace(string(v.Provider) + " usage")
 	switch {
-	case plan.Entries == 0 && len(plan.Adjustments) == 0:
+	case plan.Entries == 0 && plan.Len() == 0:
 		fmt.Printf("Nothing to post: there is no %s %s.\n", usage, plan.Period.During())
 		return nil
-	case len(plan.Adjustments) == 0:
+	case plan.Len() == 0:
 		fmt.Printf("Nothing to post: %s %s is already charged at these rates.\n", usage, plan.Period.During())
 		return nil
 	}
@@ -132,7 +135,7 @@ func (v repriceVerb) carryOut(ctx context.Context, plan *finance.Plan, stream *f
 		return nil
 	}
 	posted, err := plan.Apply(ctx, stream)
-	switch all := len(plan.Adjustments); {
+	switch all := plan.Len(); {
 	case err != nil:
 		return fmt.Errorf("stopped with at least %d of %d adjustments posted; running it again posts only the rest: %w", posted, all, err)
 	case posted < all:

@@ -64,6 +64,10 @@ func (a Adjustment) Validate() error {
 	p.id("id", a.ID)
 	p.name("user_id", a.UserID, true)
 	p.quantity("amount_micros", int64(a.AmountMicros))
+	if a.AmountMicros == 0 {
+		// Settled, it would use its ID up and hide that the amount was left out or misspelt.
+		p.addf("amount_micros is missing or zero")
+	}
 	p.text("reason", strings.TrimSpace(a.Reason), true, MaxReasonBytes)
 	if a.Origin != "" && a.Origin != OriginManual && a.Origin != OriginReprice {
 		p.addf("origin must be %s or %s, got %.40q", OriginManual, OriginReprice, a.Origin)

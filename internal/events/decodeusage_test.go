@@ -52,6 +52,7 @@ func TestDecodeUsageNamesWhatItRefuses(t *testing.T) {
 		{usageSample, `"from":"2026-12-25T10:00:00Z",`, ``, "from must be"},
 		{usageSample, `T10:00:00Z`, `T11:00:00Z`, "to must not be before from"},
 		{usageSample, `T10:00:00Z`, ` 10:00`, "RFC 3339"},
+		{adjustmentSample, `"amount_micros":-1500000`, `"amount_usd":"-1.50"`, "amount_micros is missing"},
 		{adjustmentSample, `"Outage"`, `" "`, "reason is required"},
 		{adjustmentSample, `"Outage"`, `"x","origin":"whim"`, "origin must be"},
 		{adjustmentSample, `"Outage"`, `"x","from":"2026-11-01T00:00:00Z"`, "to must be"},

@@ -29,6 +29,8 @@ type Outcome struct {
 	Posted bool
 	// NewUser means that the ledger had no entry for the user, whose ID may be mistyped.
 	NewUser bool
+	// Foreign means that it went to a stream which is not the one that the ledger last read.
+	Foreign bool
 }
 
 // Adjust posts a credit or charge, unless it has been posted before. If its ID
@@ -40,11 +42,16 @@ func Adjust(ctx context.Context, l *ledger.Ledger, stream *Stream, a events.Adju
 	a.Origin = events.OriginManual
 	// The ledger knows the IDs of streams that have been lost, and the stream those not yet settled.
 	var held *events.Adjustment
-	var known bool
+	var known, foreign bool
 	err := l.Read(ctx, func(books *ledger.Books) (err error) {
 		if known, err = books.HasUser(ctx, a.UserID); err != nil {
 			return err
 		}
+		settled, err := stream.settledTo(ctx, books.Standing)
+		if err != nil {
+			return err
+		}
+		foreign = settled != books.Standing.StreamSeq
 		entry, err := books.Adjustment(ctx, a.ID)
 		if err == nil {
 			held = new(adjustmentOf(entry))
@@ -58,7 +65,7 @@ func Adjust(ctx context.Context, l *ledger.Ledger, stream *Stream, a events.Adju
 		return Outcome{}, err
 	}
 	if held == nil {
-		return Outcome{Posted: true, NewUser: !known}, nil
+		return Outcome{Posted: true, NewUser: !known, Foreign: foreign}, nil
 	}
 	if differences := compare(*held, a); differences != "" {
 		return Outcome{}, fmt.Errorf("%w: adjustment %s has %s. Nothing was posted; use a new --id", ErrIDTaken, a.ID, differences)

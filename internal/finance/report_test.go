@@ -4,6 +4,7 @@ import (
 	"encoding/csv"
 	"encoding/json"
 	"errors"
+	"flag"
 	"maps"
 	"slices"
 	"strings"
@@ -17,7 +18,12 @@ import (
 	"github.com/sandmeter/sandmeter/internal/testenv"
 )
 
-func TestMain(m *testing.M) { testenv.Main(m) }
+func TestMain(m *testing.M) {
+	if err := flag.Set("rapid.seed", "1"); err != nil {
+		panic(err)
+	}
+	testenv.Main(m)
+}
 
 var (
 	november = finance.MonthOf(time.Date(2026, 11, 1, 0, 0, 0, 0, time.UTC))
@@ -228,16 +234,20 @@ func TestWarningsConcernOnlyWhatCanStillChange(t *testing.T) {
 	for name, c := range map[string]struct {
 		standing  ledger.Standing
 		selection ledger.Selection
-		backlog   *int64
+		backlog   *finance.Backlog
 		want      string
 	}{
 		"caught up":              {fresh, december.Select(booked), nil, ""},
 		"stopped":                {stale, december.Select(booked), nil, "settled only through 2026-12-02 23:00:00"},
 		"never run":              {ledger.Standing{}, november.Select(booked), nil, "settled nothing yet"},
-		"stopped, nothing to do": {stale, december.Select(booked), new(int64(0)), ""},
-		"a backlog":              {fresh, december.Select(booked), new(int64(3)), "yet to settle 3 events"},
-		"a closed month":         {stale, november.Select(booked), new(int64(3)), ""},
-		"its usage":              {stale, november.Select(usage), new(int64(3)), "yet to settle 3 events"},
+		"stopped, nothing to do": {stale, december.Select(booked), &finance.Backlog{Events: 0}, ""},
+		"a backlog":              {fresh, december.Select(booked), &finance.Backlog{Events: 3}, "yet to settle 3 events"},
+		"a closed month":         {stale, november.Select(booked), &finance.Backlog{Events: 3}, ""},
+		"an import into it":      {fresh, november.Select(booked), &finance.Backlog{Events: 3, Imported: true}, "yet to settle 3 events"},
+		"another stream":         {fresh, november.Select(booked), &finance.Backlog{Foreign: true}, "not the one that the ledger last read"},
+		"just stopped":           {ledger.Standing{SettledThrough: now.Add(-30 * time.Second)}, november.Select(usage), nil, "settled only through"},
+		"ended, not yet settled": {fresh, ledger.Selection{End: now.Add(-time.Millisecond)}, nil, "settled only through"},
+		"its usage":              {stale, november.Select(usage), &finance.Backlog{Events: 3}, "yet to settle 3 events"},
 	} {
 		got := strings.Join(finance.Warnings(c.standing, c.selection, c.backlog, now), "\n")
 		if (got == "") != (c.want == "") || !strings.Contains(got, c.want) {

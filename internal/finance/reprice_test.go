@@ -13,6 +13,7 @@ import (
 	"github.com/sandmeter/sandmeter/internal/finance"
 	"github.com/sandmeter/sandmeter/internal/finance/financetest"
 	"github.com/sandmeter/sandmeter/internal/ledger"
+	"github.com/sandmeter/sandmeter/internal/ledger/ledgertest"
 	"github.com/sandmeter/sandmeter/internal/meter"
 )
 
@@ -64,6 +65,12 @@ func apply(t *testing.T, o *financetest.Office, p *finance.Plan) int {
 	return posted
 }
 
+func adjustments(t *testing.T, p *finance.Plan) (all []events.Adjustment) {
+	t.Helper()
+	must(t, p.Each(func(a events.Adjustment) error { all = append(all, a); return nil }))
+	return all
+}
+
 func wantNovember(t *testing.T, o *financetest.Office, want events.Micros) {
 	t.Helper()
 	o.Settle()
@@ -111,8 +118,8 @@ func TestRepricingThereAndBackPostsEachChangeOnce(t *testing.T) {
 				t.Errorf("unchanged rates posted %d adjustments", n)
 			}
 			for i, r := range []finance.Repricing{dearer(t), published, dearer(t)} {
-				if first, again := apply(t, o, plan(t, o, r)), plan(t, o, r); first != 6 || len(again.Adjustments) != 0 {
-					t.Errorf("run %d posted %d, and then planned %v", i+1, first, again.Adjustments)
+				if first, again := apply(t, o, plan(t, o, r)), plan(t, o, r); first != 6 || again.Len() != 0 {
+					t.Errorf("run %d posted %d, and then planned %v", i+1, first, adjustments(t, again))
 				}
 				if settling {
 					wantNovember(t, o, []events.Micros{dearerTotal, publishedTotal}[i%2])
@@ -127,12 +134,13 @@ func TestInterruptedAndParallelRepricingsPostEachAdjustmentOnce(t *testing.T) {
 	t.Parallel()
 	o := financetest.November(t)
 	before := o.Messages()
-	whole, part := plan(t, o, dearer(t)), plan(t, o, dearer(t))
-	part.Adjustments = part.Adjustments[:4]
-	apply(t, o, part)
+	whole := plan(t, o, dearer(t))
+	for _, a := range adjustments(t, whole)[:4] {
+		o.Adjust(a, "2026-12-02 00:00")
+	}
 	rest := plan(t, o, dearer(t))
-	if len(rest.Adjustments) != 2 {
-		t.Errorf("after four of six, the plan is %v", rest.Adjustments)
+	if rest.Len() != 2 {
+		t.Errorf("after four of six, the plan is %v", adjustments(t, rest))
 	}
 	var all sync.WaitGroup
 	for _, p := range []*finance.Plan{whole, rest, whole, rest} {
@@ -163,9 +171,9 @@ func TestRacingRepricingsAtOtherRatesDoNotAddUp(t *testing.T) {
 
 func TestRepricingRemembersItselfWhenTheStreamIsRecreated(t *testing.T) {
 	t.Parallel()
-	o := financetest.NovemberAsOf(t, time.Time{})
+	o := financetest.November(t)
 	apply(t, o, plan(t, o, dearer(t)))
-	o.SettleAsOf(time.Now().Add(-time.Hour))
+	o.Settle()
 	old := o.Messages()
 	o.RecreateStream()
 	if n := apply(t, o, plan(t, o, dearer(t))); n != 0 {
@@ -181,8 +189,8 @@ func TestRepricingRemembersItselfWhenTheStreamIsRecreated(t *testing.T) {
 	}
 	err := o.Ledger.Read(t.Context(), func(books *ledger.Books) error {
 		backlog, err := openStream(t, o).Backlog(t.Context(), books.Standing)
-		if backlog != int64(o.Messages()) {
-			t.Errorf("the backlog is %d, want all %d", backlog, o.Messages())
+		if backlog != (finance.Backlog{Events: int64(o.Messages()), Foreign: true}) {
+			t.Errorf("the backlog is %+v, want all %d of another stream", backlog, o.Messages())
 		}
 		return err
 	})
@@ -194,15 +202,17 @@ func TestRepricingWaitsForALedgerThatLacksWhatWasRepriced(t *testing.T) {
 	o := financetest.November(t)
 	o.Meter(financetest.Use{Provider: "e2b", Sandbox: "e-ada", User: "ada", Session: "a1", Org: "acme", From: "2026-11-03 01:00", Time: time.Hour})
 	// As after a restore from backup: the stream has a repricing of an hour that the ledger has yet to settle.
-	ahead := plan(t, o, dearer(t))
-	ahead.Adjustments[0].AmountMicros += 34_400
-	apply(t, o, ahead)
+	ahead := adjustments(t, plan(t, o, dearer(t)))
+	ahead[0].AmountMicros += 34_400
+	for _, a := range ahead {
+		o.Adjust(a, "2026-12-02 00:00")
+	}
 	if _, err := tryPlan(t, o, dearer(t)); !errors.Is(err, finance.ErrBehind) {
 		t.Errorf("got %v", err)
 	}
 	wantNovember(t, o, dearerTotal+200_000)
-	if p := plan(t, o, dearer(t)); len(p.Adjustments) != 0 {
-		t.Errorf("once caught up, the plan is %v", p.Adjustments)
+	if p := plan(t, o, dearer(t)); p.Len() != 0 {
+		t.Errorf("once caught up, the plan is %v", adjustments(t, p))
 	}
 }
 
@@ -217,7 +227,21 @@ func TestRatesThatDoNotCoverTheUsageAreRefused(t *testing.T) {
 		}
 	}
 	r.Provider, r.Period.Start = "miosa", o.At("2026-11-05 00:00")
-	if p := plan(t, o, r); len(p.Adjustments) != 1 || p.Net() != 214_760 {
-		t.Errorf("narrowed, the plan is %v", p.Adjustments)
+	if p := plan(t, o, r); p.Len() != 1 || p.Net() != 214_760 {
+		t.Errorf("narrowed, the plan is %v", adjustments(t, p))
+	}
+}
+
+func TestRepricingDoesNotRefundAReadingThatGaveNoSize(t *testing.T) {
+	t.Parallel()
+	o := financetest.New(t)
+	r := ledgertest.Minute("a", 1)
+	r.VCPUs, r.MemoryMB = 0, 0
+	_, err := o.JS.Publish(t.Context(), events.UsageSubject(r.Provider, r.SandboxID), ledgertest.Body(r))
+	must(t, err)
+	o.Settle()
+	p := plan(t, o, finance.Repricing{Period: finance.DayOf(r.From), Rates: hourly(t, r.From, map[string]string{"e2b": "1"})})
+	if p.Len() != 0 || !strings.Contains(strings.Join(p.Warnings(), ""), "1 entry") {
+		t.Errorf("the plan is %v, and warns %q", adjustments(t, p), p.Warnings())
 	}
 }

@@ -79,7 +79,7 @@ func repriceSandbox(entries []ledger.Posting, rates meter.Rates, period Period, 
 func (c *cell) add(e ledger.Posting, rates meter.Rates) {
 	c.runningMS += e.RunningMS
 	c.billed += e.Amount
-	if !c.inRange {
+	if !c.inRange || !sized(e) {
 		return
 	}
 	if accrued, changed := plusEntry(c.accrued, e, rates); changed {
@@ -87,6 +87,9 @@ func (c *cell) add(e ledger.Posting, rates meter.Rates) {
 		c.replaced += e.Amount
 	}
 }
+
+// sized is false if an entry's reading gave no size. Any rate would price it at nothing, and so refund it whole.
+func sized(e ledger.Posting) bool { return e.VCPUs > 0 || e.MemoryMB > 0 }
 
 // plusEntry adds an entry's time at the given rates. If a rate begins inside the
 // entry's period, its time is divided in proportion.

@@ -16,9 +16,8 @@ import (
 // ErrIDTaken means that an adjustment's ID is that of one which says something else.
 var ErrIDTaken = errors.New("the ID is taken")
 
-// settlerMargin exceeds how far a settler keeps settled_through behind the last
-// message it took, to allow for the clocks of a cluster.
-const settlerMargin = 15 * time.Second
+// backlogSample is how many unsettled messages are looked at for signs of an import.
+const backlogSample = 32
 
 // Stream is the usage stream as finance uses it. It reads single messages and
 // creates no consumer, so it needs few permissions.
@@ -36,29 +35,55 @@ func OpenStream(ctx context.Context, js jetstream.JetStream) (*Stream, error) {
 	return &Stream{js, usage}, nil
 }
 
+// message gives nil if the stream has none at seq.
+func (s *Stream) message(ctx context.Context, seq uint64) (*jetstream.RawStreamMsg, error) {
+	msg, err := s.usage.GetMsg(ctx, seq)
+	if err != nil && !errors.Is(err, jetstream.ErrMsgNotFound) {
+		return nil, fmt.Errorf("read stream %s: %w", events.StreamUsage, err)
+	}
+	return msg, nil
+}
+
 // settledTo is how much of this stream the ledger has read. If the ledger's
-// position is in a stream that has since been recreated or restored, that is none.
-// Should such a stream go unnoticed, IDs are tried that are taken, and none is posted twice.
+// position is in another stream, as after this one was recreated, that is none.
 func (s *Stream) settledTo(ctx context.Context, standing ledger.Standing) (uint64, error) {
 	if standing.StreamSeq == 0 {
 		return 0, nil
 	}
-	msg, err := s.usage.GetMsg(ctx, standing.StreamSeq)
-	switch {
-	case errors.Is(err, jetstream.ErrMsgNotFound):
-		return 0, nil
-	case err != nil:
-		return 0, fmt.Errorf("read stream %s: %w", events.StreamUsage, err)
-	case msg.Time.After(standing.SettledThrough.Add(settlerMargin)):
-		return 0, nil
+	msg, err := s.message(ctx, standing.StreamSeq)
+	if msg == nil || msg.Time.UnixMicro() != standing.StoredAt.UnixMicro() {
+		return 0, err
 	}
 	return standing.StreamSeq, nil
 }
 
-// Backlog counts the events that the stream held when it was opened, and the ledger has not read.
-func (s *Stream) Backlog(ctx context.Context, standing ledger.Standing) (int64, error) {
+// Backlog is what a stream held when it was opened, and the ledger has not read.
+type Backlog struct {
+	Events int64
+	// Imported means that some of them come from an archive, and so may be booked in any month.
+	Imported bool
+	// Foreign means that the stream is not the one which the ledger last read.
+	Foreign bool
+}
+
+// Backlog holds the stream against the ledger.
+func (s *Stream) Backlog(ctx context.Context, standing ledger.Standing) (Backlog, error) {
 	settled, err := s.settledTo(ctx, standing)
-	return s.countAfter(settled), err
+	if err != nil {
+		return Backlog{}, err
+	}
+	b := Backlog{Events: s.countAfter(settled), Foreign: settled != standing.StreamSeq}
+	last := s.usage.CachedInfo().State.LastSeq
+	samples := min(b.Events, backlogSample)
+	for i := int64(0); i < samples && !b.Imported; i++ {
+		// Evenly spread, from the newest to the oldest.
+		msg, err := s.message(ctx, last-uint64(i*(b.Events-1)/max(samples-1, 1)))
+		if err != nil {
+			return Backlog{}, err
+		}
+		b.Imported = msg != nil && msg.Header.Get(events.HeaderBookedAt) != ""
+	}
+	return b, nil
 }
 
 func (s *Stream) countAfter(seq uint64) int64 {

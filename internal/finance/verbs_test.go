@@ -107,6 +107,35 @@ func TestReportWarnsOnStandardErrorAndNeedsNoNATS(t *testing.T) {
 	check(newAnalyst(t, o, "NATS_URL="+o.NATS.URL()), line, "not compared with the usage stream")
 }
 
+func TestASettledMonthWarnsOfAnImportButNotOfNewEvents(t *testing.T) {
+	t.Parallel()
+	o := financetest.New(t)
+	o.SettleAsOf(december.End)
+	a := newAnalyst(t, o, "NATS_URL="+o.NATS.URL())
+	a.want("settler adjust --id x --user ada --usd -1 --reason r", 0, "no other entry")
+	a.want("settler report --month 2026-11", 0)
+	o.Meter(financetest.Use{Provider: "e2b", Sandbox: "e-dee", User: "dee", From: "2026-11-04 10:00", Time: time.Hour})
+	a.want("settler adjust --id y --user ada --usd -1 --reason r", 0, "no other entry")
+	a.want("settler report --month 2026-11", 0, "yet to settle 3 events")
+}
+
+func TestACreditSentToAnotherDeploymentWarns(t *testing.T) {
+	t.Parallel()
+	o := financetest.November(t)
+	const line = "settler adjust --id x --user ada --usd -1 --reason r"
+	newAnalyst(t, o, "NATS_URL="+testenv.NATS(t).URL()).want(line, 0, "not the one that the ledger last read")
+	newAnalyst(t, o, "NATS_URL="+o.NATS.URL()).want(line, 0)
+}
+
+func TestAnArchiveOfALedgerThatIsBehindWarns(t *testing.T) {
+	t.Parallel()
+	o := financetest.NovemberAsOf(t, time.Now().Add(-time.Hour))
+	out := newAnalyst(t, o).want("settler archive --database-url '"+o.OwnerURL+"'", 0, "Archived 9 events", "The ledger is behind")
+	if lines := strings.Count(out, "\n"); lines != 9 {
+		t.Errorf("the archive has %d lines, want 9", lines)
+	}
+}
+
 func TestMistakesAreNamedAndPostNothing(t *testing.T) {
 	t.Parallel()
 	o := financetest.November(t)

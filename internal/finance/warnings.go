@@ -7,26 +7,34 @@ import (
 	"github.com/sandmeter/sandmeter/internal/ledger"
 )
 
-// staleAfter is how old settled_through may be before the settler counts as stopped.
-const staleAfter = time.Minute
+// staleAfter is how old settled_through may be before the settler counts as
+// stopped. On a replicated stream it trails by 12 s, and a takeover adds 3 s.
+const staleAfter = 20 * time.Second
+
+// ForeignStream is the warning for [Backlog.Foreign].
+const ForeignStream = "This usage stream is not the one that the ledger last read. If NATS_URL names another deployment, " +
+	"nothing posted there reaches this ledger: correct it and run this again. If the stream was recreated, check that the settler is running."
 
 // Warnings says why the selected entries may not be the whole story. backlog is
-// the number of events not yet settled, or nil where only Postgres can be asked.
-func Warnings(standing ledger.Standing, s ledger.Selection, backlog *int64, now time.Time) []string {
+// nil where only Postgres can be asked.
+func Warnings(standing ledger.Standing, s ledger.Selection, backlog *Backlog, now time.Time) []string {
 	var warnings []string
 	through := standing.SettledThrough.UTC()
-	// Nothing more is booked in a period that has been settled, but a correction can be for any day.
+	// Only an import books more in a period that has been settled, but a correction can be for any day.
 	open := s.Basis == ledger.BasisUsage || through.Before(s.End)
 	switch {
-	case !open:
-	case backlog != nil && *backlog > 0:
+	case backlog != nil && backlog.Events > 0 && (open || backlog.Imported):
 		warnings = append(warnings, fmt.Sprintf("The ledger is behind: it has yet to settle %s. If this lasts, check that the settler is running.",
-			count(*backlog, "event", "events")))
-	case backlog == nil && through.IsZero():
+			count(backlog.Events, "event", "events")))
+	case backlog != nil || !open:
+	case through.IsZero():
 		warnings = append(warnings, "The ledger may be behind: it has settled nothing yet. Check that the settler is running.")
-	case backlog == nil && now.Sub(through) > staleAfter:
+	case now.Sub(through) > staleAfter, through.Before(s.End) && s.End.Before(now):
 		warnings = append(warnings, fmt.Sprintf("The ledger is behind: it is settled only through %s UTC. Check that the settler is running.",
 			through.Format(time.DateTime)))
+	}
+	if backlog != nil && backlog.Foreign {
+		warnings = append(warnings, ForeignStream)
 	}
 	if standing.Gaps > 0 {
 		warnings = append(warnings, fmt.Sprintf("The ledger has gaps in the readings of %s, so charges may be missing. See ledger.gaps.",

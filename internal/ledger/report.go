@@ -25,6 +25,8 @@ type Books struct {
 type Standing struct {
 	Health
 	StreamSeq uint64
+	// StoredAt is when the stream stored the message at StreamSeq, to the microsecond.
+	StoredAt time.Time
 	// SettledThrough is zero until a settler has run.
 	SettledThrough time.Time
 }
@@ -42,9 +44,9 @@ func (l *Ledger) Read(ctx context.Context, read func(*Books) error) error {
 	b := &Books{tx: tx}
 	s := &b.Standing
 	err = tx.QueryRow(ctx, `
-		SELECT coalesce(max(stream_seq), 0), max(settled_through),
+		SELECT coalesce(max(stream_seq), 0), max(stored_at), max(settled_through),
 		       (SELECT count(*) FROM ledger.gaps), (SELECT count(*) FROM ledger.rejected_events)
-		FROM ledger.status`).Scan(&s.StreamSeq, (*zeronull.Timestamptz)(&s.SettledThrough), &s.Gaps, &s.Rejected)
+		FROM ledger.status`).Scan(&s.StreamSeq, (*zeronull.Timestamptz)(&s.StoredAt), (*zeronull.Timestamptz)(&s.SettledThrough), &s.Gaps, &s.Rejected)
 	if state := sqlState(err); state == sqlUndefinedTable || state == sqlUndefinedSchema {
 		return ErrNotMigrated
 	}
@@ -135,35 +137,39 @@ func (b *Books) Postings(ctx context.Context, s Selection, w Window, each func(P
 	return b.postings(ctx, from+order+w.sql(), args, each)
 }
 
-// SandboxHistories passes each the entries of each sandbox that has a selected
-// one: all of them, selected or not, in the order of their readings. It leaves out
-// adjustments, and reuses the slice.
-func (b *Books) SandboxHistories(ctx context.Context, s Selection, each func([]Posting) error) error {
-	from, args := s.entries()
-	var history []Posting
-	err := b.postings(ctx, `
-		FROM ledger.entries
-		WHERE kind <> 'adjustment' AND (provider, sandbox_id) IN (SELECT provider, sandbox_id `+from+`AND kind <> 'adjustment')
-		ORDER BY entries.provider, entries.sandbox_id, entries.seq, line`, args, func(p Posting) (err error) {
-		if len(history) > 0 && (history[0].Provider != p.Provider || history[0].SandboxID != p.SandboxID) {
-			err, history = each(history), history[:0]
-		}
-		history = append(history, p)
-		return err
-	})
-	if err != nil || len(history) == 0 {
-		return err
-	}
-	return each(history)
+// SandboxHistory is what repricing needs to know of one sandbox.
+type SandboxHistory struct {
+	// Entries are those of all its readings, in order.
+	Entries []Posting
+	// Repricings are the adjustments that repricing has made to it.
+	Repricings []Posting
 }
 
-// Repricings passes each the adjustments that repricing has made to the sandboxes that have a selected entry.
-func (b *Books) Repricings(ctx context.Context, s Selection, each func(Posting) error) error {
+// SandboxHistories passes each the whole history of each sandbox that has a
+// selected reading. It holds one at a time, and reuses the slices.
+func (b *Books) SandboxHistories(ctx context.Context, s Selection, each func(SandboxHistory) error) error {
 	from, args := s.entries()
-	return b.postings(ctx, `
+	var h SandboxHistory
+	// Adjustments have no seq, so they come after their sandbox's readings.
+	err := b.postings(ctx, `
 		FROM ledger.entries
-		WHERE adjustment_id IS NOT NULL AND origin = 'reprice'
-		  AND (provider, sandbox_id) IN (SELECT provider, sandbox_id `+from+`AND kind <> 'adjustment')`, args, each)
+		WHERE (kind <> 'adjustment' OR origin = 'reprice')
+		  AND (provider, sandbox_id) IN (SELECT provider, sandbox_id `+from+`AND kind <> 'adjustment')
+		ORDER BY entries.provider, entries.sandbox_id, entries.seq NULLS LAST, line`, args, func(p Posting) (err error) {
+		if len(h.Entries) > 0 && (h.Entries[0].Provider != p.Provider || h.Entries[0].SandboxID != p.SandboxID) {
+			err, h = each(h), SandboxHistory{h.Entries[:0], h.Repricings[:0]}
+		}
+		if p.Kind == events.KindAdjustment {
+			h.Repricings = append(h.Repricings, p)
+		} else {
+			h.Entries = append(h.Entries, p)
+		}
+		return err
+	})
+	if err != nil || len(h.Entries) == 0 {
+		return err
+	}
+	return each(h)
 }
 
 // HasUser reports whether a user has any entry.

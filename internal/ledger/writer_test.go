@@ -139,7 +139,7 @@ func FuzzWhateverIsDecodedIsStored(f *testing.F) {
 	}
 	f.Add(ledgertest.Body(edge))
 	f.Add(ledgertest.Body(ledgertest.Minute("a", 1)))
-	f.Add(ledgertest.AdjustmentBody(events.Adjustment{ID: "a", UserID: "'; --", Reason: "two\nlines"}))
+	f.Add(ledgertest.AdjustmentBody(events.Adjustment{ID: "a", UserID: "'; --", AmountMicros: -1, Reason: "two\nlines"}))
 	f.Add([]byte("\x00\xff"))
 	f.Add([]byte{})
 	b := setup(f)
