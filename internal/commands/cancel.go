@@ -29,6 +29,7 @@ func (h *handler) cancel(ctx context.Context, c *events.Cancel) (*events.CancelR
 		case errors.Is(err, guest.ErrLost) || tries > 1 && time.Since(began) > h.Patience:
 			return nil, unknown("could not confirm that %s has ended: %v", c.TargetID, err)
 		}
+		delay := retryDelay(tries, err)
 		limit, stop := context.WithTimeout(ctx, max(h.Patience, 2*time.Second))
 		fate, err := h.Sandboxes.Inquire(ctx, limit, c.UserID, target.Value.SessionID, target.Value.Start.Sandbox.Ref)
 		stop()
@@ -38,7 +39,7 @@ func (h *handler) cancel(ctx context.Context, c *events.Cancel) (*events.CancelR
 		if fate != sandboxes.Unclear {
 			return &events.CancelResult{Status: events.CancelAlreadyEnded}, nil
 		}
-		pause(ctx, min(time.Duration(tries)*100*time.Millisecond, time.Second))
+		pause(ctx, delay)
 	}
 }
 

@@ -58,15 +58,17 @@ func (h *handler) attempts(ctx context.Context, c *events.InSandbox, root bool, 
 
 // beforeRetry waits as the provider asked, or ends a command that has not run after too many tries.
 func (h *handler) beforeRetry(ctx context.Context, tries int, cause error) error {
-	delay := time.Duration(tries-1) * 100 * time.Millisecond
-	if e, ok := errors.AsType[*providers.Error](cause); ok {
-		delay = max(delay, e.RetryAfter)
-	}
+	delay := retryDelay(tries-1, cause)
 	if ctx.Err() == nil && (tries >= maxStarts || delay > h.Patience) {
 		return events.Errorf(events.CodeProviderUnavailable, "the sandbox did not take the command: %v", cause)
 	}
 	pause(ctx, delay)
 	return ctx.Err()
+}
+
+// retryDelay grows with the failures so far, and is at least what the provider asked for.
+func retryDelay(failures int, cause error) time.Duration {
+	return max(min(time.Duration(failures)*100*time.Millisecond, time.Second), providers.RetryAfter(cause))
 }
 
 // job is the command as the sandbox gets it.
@@ -107,8 +109,8 @@ type follower struct {
 
 func (f *follower) run(ctx context.Context, seat *sandboxes.Seat) (guest.End, error) {
 	var lostAt time.Time
-	for failures := 0; ; {
-		contacts := f.out.contacts
+	for failures := 0; ; failures++ {
+		began, contacts, offsets := time.Now(), f.out.contacts, f.out.offsets()
 		end, err := f.attach(ctx, seat)
 		seat = nil
 		if _, refused := errors.AsType[*events.Error](err); err == nil || refused || errors.Is(err, guest.ErrNotStarted) && !f.out.begun() {
@@ -117,26 +119,34 @@ func (f *follower) run(ctx context.Context, seat *sandboxes.Seat) (guest.End, er
 		if ctx.Err() != nil {
 			return end, ctx.Err()
 		}
-		if f.out.contacts > contacts || failures == 0 {
-			failures, lostAt = 0, time.Now()
+		// A stream that breaks at once shows that the command lives, which is worth waiting for only until its timeout.
+		contact := f.out.contacts > contacts
+		useful := f.out.offsets() != offsets || contact && time.Since(began) > time.Second && began.Before(f.overdue())
+		if useful {
+			failures = 0
 		}
-		// The first failure after any contact is most likely just a broken stream.
+		if failures == 0 || contact && began.Before(f.overdue()) {
+			lostAt = time.Now()
+		}
+		// The first failure is most likely just a broken stream.
 		hopeless := errors.Is(err, guest.ErrLost) || errors.Is(err, guest.ErrNotStarted)
-		if failures++; failures == 1 && !hopeless {
-			pause(ctx, 10*time.Millisecond)
+		if failures == 0 && !hopeless {
+			pause(ctx, 10*time.Millisecond+providers.RetryAfter(err))
 			continue
 		}
 		if end, over, err := f.inquire(ctx, err, hopeless || time.Since(lostAt) > f.Patience); over {
 			return end, err
 		}
-		pause(ctx, min(time.Duration(failures)*100*time.Millisecond, time.Second))
+		pause(ctx, retryDelay(failures, err))
 	}
 }
+
+func (f *follower) overdue() time.Time { return f.attempt.At.Add(f.exec.Timeout() + overtime) }
 
 // attach starts the command if there is a seat, and otherwise joins it.
 func (f *follower) attach(ctx context.Context, seat *sandboxes.Seat) (guest.End, error) {
 	c, ref := f.exec, f.attempt.ref(f.from.ID)
-	overdue := f.attempt.At.Add(c.Timeout() + overtime)
+	overdue := f.overdue()
 	if seat != nil {
 		if c.Background {
 			if err := f.Sandboxes.NoteBackground(ctx, c.UserID, c.SessionID); err != nil {

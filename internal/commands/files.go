@@ -27,16 +27,17 @@ func (h *handler) alter(ctx context.Context, c *events.InSandbox, change func(gu
 // inspect reads from the sandbox, which is safe to try again. It gives the sandbox that answered.
 func (h *handler) inspect(ctx context.Context, c *events.InSandbox, read func(guest.Box) error) (*events.Sandbox, error) {
 	defer h.Sandboxes.Keep(ctx, c.UserID, c.SessionID)()
-	if err := h.downloads.Acquire(ctx, events.MaxFileChunk); err != nil {
-		return nil, err
-	}
-	defer h.downloads.Release(events.MaxFileChunk)
 	for tries := 1; ; tries++ {
 		seat, err := h.Sandboxes.Seat(ctx, c, tries > 1)
 		if err != nil {
 			return nil, err
 		}
+		room := h.downloads[seat.Binding.Provider]
+		if err := room.Acquire(ctx, events.MaxFileChunk); err != nil {
+			return nil, err
+		}
 		err = read(seat.Box)
+		room.Release(events.MaxFileChunk)
 		if _, refused := errors.AsType[*events.Error](err); err == nil || refused {
 			return seat.Binding.Describe(), err
 		}

@@ -159,12 +159,13 @@ func (r *Runner) take(ctx context.Context, life lifetimes, l *lane, msg jetstrea
 	if d.op == events.OpFileWrite {
 		weight = min(int64(len(d.body)), fileMemory)
 	}
-	if err = l.slots.Acquire(ctx, 1); err == nil && weight > 0 {
-		if err = r.uploads.Acquire(ctx, weight); err != nil {
-			l.slots.Release(1)
-		}
+	// An upload that has to wait does so in the queue, where it holds up nothing else.
+	if !r.uploads.TryAcquire(weight) {
+		r.settle(life.finishing, d, errNoRoom)
+		return nil
 	}
-	if err != nil {
+	if err := l.slots.Acquire(ctx, 1); err != nil {
+		r.uploads.Release(weight)
 		r.settle(life.finishing, d, err)
 		return err
 	}
@@ -196,8 +197,8 @@ func (r *Runner) pickUp(d *delivery) bool {
 var (
 	// errSuperseded: a later delivery has the command, and answering it is that one's business.
 	errSuperseded = errors.New("taken over by another consumer")
-	// errNoRoom: the command is running, and this consumer cannot follow one more.
-	errNoRoom = errors.New("at MAX_RUNNING")
+	// errNoRoom: this consumer cannot hold the command now, and it cannot be refused or need not be.
+	errNoRoom = errors.New("no room")
 )
 
 // settle decides a message's fate from its handler's error.
@@ -220,7 +221,7 @@ func (r *Runner) settle(ctx context.Context, d *delivery, handleErr error) {
 		if !errors.Is(handleErr, errNoRoom) {
 			r.Log.Error("could not handle a command; it stays in the queue", "op", d.op, "stream_seq", d.Seq, "error", handleErr)
 		}
-		err = msg.NakWithDelay(min(r.AckWait, 2*time.Second))
+		err = msg.NakWithDelay(time.Second)
 	}
 	if err != nil {
 		r.Log.Debug("could not answer the queue; the command will be delivered again", "stream_seq", d.Seq, "error", err)

@@ -43,6 +43,13 @@ func (h *handler) finish(ctx context.Context, result events.Result, outcome erro
 	if err := h.describeSession(ctx, &result); err != nil {
 		return err
 	}
+	lost := failure != nil && failure.Code == events.CodeOutcomeUnknown
+	if lost && cancellable(h.op) {
+		// It may live on, so the session's end has to kill it, even if that is a lapse.
+		if err := h.Sandboxes.NoteBackground(ctx, h.from.UserID, h.from.SessionID); err != nil {
+			return err
+		}
+	}
 	body, err := h.encode(result)
 	if err != nil {
 		return err
@@ -59,8 +66,7 @@ func (h *handler) finish(ctx context.Context, result events.Result, outcome erro
 		case !certain && (e.Handler != h.name || e.Attempts != attempts):
 			return errSuperseded
 		}
-		e.Phase, e.Result, e.Finished = done, body, finished
-		e.Unknown = failure != nil && failure.Code == events.CodeOutcomeUnknown
+		e.Phase, e.Result, e.Finished, e.Unknown = done, body, finished, lost
 		if result.Exec != nil {
 			e.Status = result.Exec.Status
 		}

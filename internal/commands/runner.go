@@ -60,8 +60,9 @@ type Runner struct {
 	lanes []*lane
 	// running counts the commands that MAX_RUNNING limits.
 	running atomic.Int64
-	// uploads and downloads are apart, since an upload waits in the queue's loop and a download in its handler.
-	uploads, downloads *semaphore.Weighted
+	// uploads and downloads bound the file contents in hand. Downloads are kept apart by provider.
+	uploads   *semaphore.Weighted
+	downloads map[string]*semaphore.Weighted
 	// unpublished is why the last result could not be stored, or nil.
 	unpublished atomic.Pointer[error]
 
@@ -76,9 +77,10 @@ func New(o Options) *Runner {
 		Options: o, journal: streams.OpenBucket(o.JetStream, streams.BucketJournal),
 		queue: streams.Open(o.JetStream, events.StreamCommands), results: streams.Open(o.JetStream, events.StreamResults),
 		output: streams.Open(o.JetStream, events.StreamOutput), dead: streams.Open(o.JetStream, events.StreamDead),
-		uploads: semaphore.NewWeighted(fileMemory), downloads: semaphore.NewWeighted(fileMemory),
-		inHand: map[origin]*delivery{},
-		lanes:  []*lane{newLane("work", false, o.MaxRunning+spareSlots), newLane("urgent", true, urgentSlots)},
+		uploads:   semaphore.NewWeighted(fileMemory),
+		downloads: map[string]*semaphore.Weighted{events.MIOSA: semaphore.NewWeighted(fileMemory), events.E2B: semaphore.NewWeighted(fileMemory)},
+		inHand:    map[origin]*delivery{},
+		lanes:     []*lane{newLane("work", false, o.MaxRunning+spareSlots), newLane("urgent", true, urgentSlots)},
 	}
 	r.metrics = newMetrics(o.Metrics, r)
 	return r

@@ -113,6 +113,16 @@ func TestUnconfirmedKillIsNotReportedAsDone(t *testing.T) {
 	equal(t, "the next provider", w.OK(s1.Exec("true")).Sandbox.Provider, events.E2B)
 }
 
+func TestLostCommandIsKilledWhenItsSessionLapses(t *testing.T) {
+	w := setup(t, "ACQUIRE_TIMEOUT=5s", "SESSION_LEASE=2s")
+	box := w.OK(s1.Acquire(events.E2B)).Sandbox
+	id := w.started(s1.Exec("echo begun; sleep 600"))
+	w.must(w.E2B.BreakAgent(box.ID))
+	w.refused(w.Result(id), events.CodeOutcomeUnknown)
+	w.must(w.E2B.MendAgent(box.ID))
+	w.waitNoProcess(box)
+}
+
 func TestUnclearStartRunsOnce(t *testing.T) {
 	onBoth(t, func(t *testing.T, name string) {
 		w := setup(t)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sandmeter/sandmeter/internal/events"
+	"github.com/sandmeter/sandmeter/internal/standin"
 	"github.com/sandmeter/sandmeter/internal/testenv"
 )
 
@@ -48,7 +49,6 @@ func TestRunningExecKeepsItsSessionThroughAnOutage(t *testing.T) {
 	w := setup(t, "SESSION_LEASE=2s")
 	box := w.OK(s1.Acquire("")).Sandbox
 	id := w.started(s1.Exec(inTwoHalves))
-	w.waitRan(box, 2*time.Second)
 	w.consumer.Kill()
 	w.waitRan(box, 5*time.Second)
 	next := w.Consumer()
@@ -99,6 +99,24 @@ func TestFrozenConsumerChangesNothingWhenItWakes(t *testing.T) {
 		w.must(err)
 		equal(t, "results published", results, 3)
 	})
+}
+
+func TestFrozenConsumerDoesNotMoveAHealthySession(t *testing.T) {
+	w := setup(t, "ACQUIRE_TIMEOUT=5s")
+	box := w.OK(s1.Acquire(events.MIOSA)).Sandbox
+	probes := w.MIOSA.Count(standin.CallExec)
+	w.MIOSA.SetFault(once(standin.Fault{Hang: true}, standin.CallExec))
+	id := w.Send(s1.Acquire(events.MIOSA))
+	testenv.Eventually(t, "the probe", func() bool { return w.MIOSA.Count(standin.CallExec) > probes })
+	w.consumer.Signal(syscall.SIGSTOP)
+	w.Consumer()
+	equal(t, "the sandbox", w.Result(id).Sandbox.Identity, box.Identity)
+	w.waitRan(box, 5*time.Second)
+
+	w.consumer.Signal(syscall.SIGCONT)
+	testenv.Eventually(t, "the woken consumer to finish", func() bool { return w.consumer.Metric("sandmeter_running_commands") == 0 })
+	equal(t, "the sandbox", w.OK(s1.Usage()).Sandbox.Identity, box.Identity)
+	equal(t, "E2B's sandboxes", len(w.E2B.Sandboxes()), 0)
 }
 
 func TestCommandThatKeepsCrashingItsHandlerEndsInAResult(t *testing.T) {

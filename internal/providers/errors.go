@@ -76,6 +76,14 @@ func (e *Error) Unwrap() []error {
 	return []error{e.Kind, e.Cause}
 }
 
+// RetryAfter gives the delay that the provider asked for with err, or 0.
+func RetryAfter(err error) time.Duration {
+	if e, ok := errors.AsType[*Error](err); ok {
+		return e.RetryAfter
+	}
+	return 0
+}
+
 // Refused reports whether the call that gave err certainly had no effect.
 func Refused(err error) bool {
 	e, ok := errors.AsType[*Error](err)

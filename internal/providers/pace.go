@@ -14,7 +14,7 @@ type Lane int
 
 const (
 	// Work is the default: commands that somebody waits for. It is not paced
-	// until the provider has answered 429, and then keeps to its share for a minute.
+	// until the provider answers 429, and then keeps to its share for twice the delay asked for.
 	Work Lane = iota
 	// Urgent is cancel, release and terminate. It is never paced; the other lanes leave it room.
 	Urgent
@@ -26,6 +26,7 @@ const (
 // the calls of chores already admitted stay under half in any minute.
 const (
 	workShare       = 0.40
+	workBurst       = 0.05
 	backgroundShare = 0.35
 	backgroundBurst = 0.10
 )
@@ -42,14 +43,15 @@ type Pacer struct {
 	next             http.RoundTripper
 	perMinute        float64
 	work, background *rate.Limiter
-	throttledUntil   atomic.Int64 // Unix nanoseconds
-	requests         [Background + 1]atomic.Int64
+	// After a 429, Background stops until heldUntil and Work is paced until pacedUntil. Both are Unix nanoseconds.
+	heldUntil, pacedUntil atomic.Int64
+	requests              [Background + 1]atomic.Int64
 }
 
 // NewPacer paces next to a limit in requests a minute.
 func NewPacer(next http.RoundTripper, perMinute int) *Pacer {
 	p := &Pacer{next: next, perMinute: float64(perMinute)}
-	p.work = rate.NewLimiter(0, 1)
+	p.work = rate.NewLimiter(0, max(1, int(p.perMinute*workBurst)))
 	p.background = rate.NewLimiter(0, max(2, int(p.perMinute*backgroundBurst)))
 	p.Share(1)
 	return p
@@ -74,13 +76,14 @@ func (p *Pacer) Requests(lane Lane) int64 { return p.requests[lane].Load() }
 func (p *Pacer) Admit(ctx context.Context, leave float64) error {
 	for {
 		short := 1 + leave*float64(p.background.Burst()-1) - p.background.Tokens()
-		if short <= 0 {
+		wait := max(time.Duration(short/float64(p.background.Limit())*float64(time.Second)), time.Until(time.Unix(0, p.heldUntil.Load())))
+		if wait <= 0 {
 			return ctx.Err()
 		}
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-time.After(time.Millisecond + time.Duration(short/float64(p.background.Limit())*float64(time.Second))):
+		case <-time.After(wait + time.Millisecond):
 		}
 	}
 }
@@ -92,14 +95,20 @@ func (p *Pacer) RoundTrip(req *http.Request) (*http.Response, error) {
 	case lane == Background:
 		// A request of admitted work does not wait, lest that use up its timeout. The next admission pays the debt.
 		p.background.Reserve()
-	case lane == Work && time.Now().UnixNano() < p.throttledUntil.Load():
+	case lane == Work && time.Now().UnixNano() < p.pacedUntil.Load():
 		// If the turn would come after the deadline, the provider gets to refuse the request itself.
 		_ = p.work.Wait(req.Context())
 	}
 	p.requests[lane].Add(1)
 	resp, err := p.next.RoundTrip(req)
-	if err == nil && resp.StatusCode == http.StatusTooManyRequests && resp.Header.Get("Retry-After") != "" {
-		p.throttledUntil.Store(time.Now().Add(time.Minute).UnixNano())
+	if err != nil || resp.StatusCode != http.StatusTooManyRequests {
+		return resp, err
 	}
-	return resp, err
+	// A 429 without a delay is a cap on sandboxes, which slowing down does not help.
+	if delay, _ := time.ParseDuration(resp.Header.Get("Retry-After") + "s"); delay > 0 {
+		delay = min(delay, time.Minute)
+		p.heldUntil.Store(time.Now().Add(delay).UnixNano())
+		p.pacedUntil.Store(time.Now().Add(2 * delay).UnixNano())
+	}
+	return resp, nil
 }

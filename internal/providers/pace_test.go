@@ -49,17 +49,27 @@ func TestBackgroundKeepsToItsShareAndSpareWorkGoesLast(t *testing.T) {
 	}
 }
 
+func TestBackgroundWaitsOutA429(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, began := providers.NewPacer(answering(http.StatusTooManyRequests), 600), time.Now()
+		call(t.Context(), p, providers.Work)
+		if err := p.Admit(t.Context(), 0); err != nil || time.Since(began).Round(100*time.Millisecond) != time.Second {
+			t.Errorf("admitted after %s (%v), want the second that was asked for", time.Since(began), err)
+		}
+	})
+}
+
 func TestWorkIsPacedOnlyAfterA429AndUrgentNever(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		took := func(status answering, lane providers.Lane) time.Duration {
 			p, began := providers.NewPacer(status, 600), time.Now()
-			for range 42 {
+			for range 71 {
 				call(t.Context(), p, lane)
 			}
 			return time.Since(began).Round(time.Second)
 		}
 		if free, urgent, paced := took(200, providers.Work), took(429, providers.Urgent), took(429, providers.Work); free != 0 || urgent != 0 || paced != 10*time.Second {
-			t.Errorf("42 calls took %s unthrottled, %s urgent and %s throttled; want 0s, 0s and 10s", free, urgent, paced)
+			t.Errorf("71 calls took %s unthrottled, %s urgent and %s throttled; want 0s, 0s and 10s", free, urgent, paced)
 		}
 	})
 }

@@ -95,8 +95,8 @@ type search struct {
 	*Service
 	userID, sessionID string
 	began             time.Time
-	// from is the session's sandbox when the search began.
-	from tenancy.Ref
+	// binds is the session's count when the search began.
+	binds int
 	// deadlines gives each provider ACQUIRE_TIMEOUT from when it is first asked.
 	deadlines map[string]time.Time
 	// unreachable is why the session's own sandbox failed, where its provider would only offer that one again.
@@ -112,7 +112,7 @@ func (f *search) working(tx tenancy.Tx, next tenancy.Ref) (*tenancy.Session, err
 	if err != nil {
 		return nil, err
 	}
-	if held := tx.Held(session); held != nil && held.Ref != f.from && held.Ref != next {
+	if held := tx.Held(session); held != nil && session.Binds != f.binds && held.Ref != next {
 		return nil, errOvertaken
 	}
 	return session, nil
@@ -136,7 +136,7 @@ func (s *Service) placeOnce(ctx context.Context, userID, sessionID string) (*pla
 	if err != nil {
 		return nil, err
 	}
-	f := &search{s, userID, sessionID, time.Now(), session.Binding.Ref, map[string]time.Time{}, map[string]error{}}
+	f := &search{s, userID, sessionID, time.Now(), session.Binds, map[string]time.Time{}, map[string]error{}}
 	own := session.Binding
 	kept := session.KeepWorkspace && own.Ref != tenancy.Ref{}
 	if tx.Held(session) != nil || kept {

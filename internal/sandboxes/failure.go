@@ -14,7 +14,9 @@ type failure struct {
 	provider string
 	// ownSandbox means that it was a sandbox which the user already had that failed.
 	ownSandbox bool
-	cause      error
+	// made means that it was a new one.
+	made  bool
+	cause error
 }
 
 func (f *failure) Error() string { return f.provider + " gave no working sandbox: " + f.cause.Error() }
@@ -22,7 +24,10 @@ func (f *failure) Unwrap() error { return f.cause }
 
 // providersFault reports whether the next user would be likely to meet the same failure.
 func (f *failure) providersFault() bool {
-	for _, not := range []error{errUnconfigured, errDrained, errBreakerOpen, errUnusable, providers.ErrInvalid} {
+	if errors.Is(f.cause, errUnusable) {
+		return f.made
+	}
+	for _, not := range []error{errUnconfigured, errDrained, errBreakerOpen, providers.ErrInvalid} {
 		if errors.Is(f.cause, not) {
 			return false
 		}

@@ -30,7 +30,6 @@ type lease struct {
 func (s *Service) Keep(ctx context.Context, userID, sessionID string) (done func()) {
 	key := sessionKey{userID, sessionID}
 	s.leases.mu.Lock()
-	defer s.leases.mu.Unlock()
 	l := s.leases.kept[key]
 	if l == nil {
 		l = &lease{}
@@ -41,6 +40,11 @@ func (s *Service) Keep(ctx context.Context, userID, sessionID string) (done func
 		s.leases.kept[key] = l
 	}
 	l.commands++
+	s.leases.mu.Unlock()
+	if s.policy.SessionLease < s.policy.TakeoverTime() {
+		// So short a lease would not outlast a crash in the command's first moments.
+		s.renew(ctx, key, l)
+	}
 	return func() { s.drop(ctx, key, l) }
 }
 

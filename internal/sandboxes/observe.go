@@ -20,7 +20,7 @@ func (s *Service) sighting(b *backend, seen providers.Sandbox, edition int, caus
 func (s *Service) look(ctx context.Context, b *backend, box *tenancy.Sandbox) (tenancy.Sighting, error) {
 	get := func(ctx context.Context) (providers.Sandbox, error) { return b.Get(ctx, box.ID) }
 	seen, err := providers.Retry(ctx, get)
-	if err == nil && b.Traits().KeepsHistory && seen.State != box.State && seen.State != providers.Running && box.StopAsked == 0 {
+	if err == nil && b.Traits().KeepsHistory && seen.State != box.State && seen.State != providers.Running {
 		// One answer of "gone" or "paused" can be false, and would cost a user their files.
 		seen, err = providers.Retry(ctx, get)
 	}

@@ -65,7 +65,7 @@ func (f *search) try(ctx context.Context, binding tenancy.Binding, only tenancy.
 			err = fmt.Errorf("not ready within ACQUIRE_TIMEOUT: %w", limit.Err())
 		}
 		if err != nil {
-			return nil, &failure{provider: provider, ownSandbox: box != nil && !made, cause: err}
+			return nil, &failure{provider: provider, ownSandbox: box != nil && !made, made: made, cause: err}
 		}
 	}
 }
@@ -96,7 +96,7 @@ func (a attempt) want(ctx context.Context, f *search, only tenancy.Ref) (box *te
 	if intent == nil {
 		return box, false, nil
 	}
-	if box, err = a.create(ctx, token); box != nil && box.Role != tenancy.Current {
+	if box, err = a.create(ctx, token); box != nil && box.Role == tenancy.Doomed {
 		return nil, false, nil // given up on meanwhile
 	}
 	return box, true, err
@@ -195,6 +195,9 @@ func (a attempt) ready(ctx context.Context, box *tenancy.Sandbox) (facts guest.F
 	way, err := a.Box(box.Ref)
 	if err != nil {
 		return facts, false, err
+	}
+	if box.Dead() {
+		return facts, false, errUnusable
 	}
 	if box.Running(now()) {
 		if facts, err = providers.Retry(a.limit, way.Probe); err == nil {

@@ -41,6 +41,7 @@ func (t Tx) Bind(s *Session, b Binding, from Time) bool {
 		t.read(box)
 	}
 	s.Binding, s.CameFrom, t.LastWorked = b, Ref{}, b.Ref
+	s.Binds++
 	s.cost(b.Ref)
 	box.Fresh, box.Doubted, box.WantedUntil, box.StopAsked = false, false, 0, 0
 	t.Renew(s)
@@ -49,7 +50,7 @@ func (t Tx) Bind(s *Session, b Binding, from Time) bool {
 
 // leftBehind names the sandbox whose files the session will miss in next.
 func (t Tx) leftBehind(s *Session, next Ref) Ref {
-	if s.Binding.Ref == next {
+	if s.Binding.Ref == next && t.Held(s) != nil {
 		return s.Binding.LeftBehind
 	}
 	for _, earlier := range []Ref{s.Binding.Ref, s.CameFrom, t.LastWorked} {

@@ -219,6 +219,9 @@ func (t Tx) runUntil(box *Sandbox, end Time) {
 
 // become records a new state, and what follows from it.
 func (t Tx) become(box *Sandbox, state providers.State) {
+	if box.State == providers.Gone && box.Role == Retired && t.Current(box.Provider) == nil {
+		box.Role = Current // the word that it was gone was false, and its files are still the user's
+	}
 	box.State, box.Changed, box.Meter.Destroyed = state, t.Now, state == providers.Gone
 	box.NeverRan = box.Booting && state != providers.Running
 	box.Booting = false

@@ -120,10 +120,13 @@ func (s *Session) RefreshAt() Time {
 	return s.SetupSaved.Add(setupRefresh)
 }
 
+// TakeoverTime is how long another consumer may need to pick up a dead one's command.
+func (p *Policy) TakeoverTime() time.Duration { return 2*p.AckWait + 2*time.Second }
+
 // lapseAt gives a session with a command running the time to be taken over after a crash or an outage.
 func (t Tx) lapseAt(s *Session, upSince Time) Time {
 	if s.Busy {
-		return max(s.Expires, upSince).Add(2*t.Policy.AckWait + 2*time.Second)
+		return max(s.Expires, upSince).Add(t.Policy.TakeoverTime())
 	}
 	return s.Expires
 }

@@ -42,6 +42,8 @@ type Session struct {
 	// CameFrom is where the user last worked when it opened. Another session may move the user before this one is bound.
 	CameFrom Ref     `json:"came_from,omitzero"`
 	Binding  Binding `json:"binding,omitzero"`
+	// Binds counts the times that it was given a sandbox, the same one included.
+	Binds int `json:"binds,omitempty"`
 	// Costs is what readings have charged it so far, in the order of first use.
 	Costs []events.SandboxCost `json:"costs,omitempty"`
 

@@ -73,6 +73,19 @@ func TestFalseWordOfAKillIsTakenBack(t *testing.T) {
 	w.pass(time.Minute)
 	w.see(ref, providers.Sandbox{State: providers.Running, RunStarted: started}, false)
 	w.wantRan(ref, 2*time.Minute)
+	if next := w.open("next", events.E2B); next != ref {
+		t.Fatalf("the next session got %s, without the files in %s", next, ref)
+	}
+}
+
+func TestReopenedSessionIsToldWhereTheUserWorkedSince(t *testing.T) {
+	w := newWorld(t)
+	w.open("s", events.MIOSA)
+	w.Close(w.Session("s", w.Now), tenancy.Lapsed, w.Now)
+	since := w.open("other", events.E2B)
+	if w.open("s", events.MIOSA); w.Session("s", w.Now).Binding.LeftBehind != since {
+		t.Fatalf("got %+v", w.Session("s", w.Now).Binding)
+	}
 }
 
 func TestStaleAnswerIsIgnored(t *testing.T) {
