@@ -67,10 +67,10 @@ func (t Tx) weigh(box *Sandbox, runtime time.Duration, at Time) {
 		diff = 0
 	case small && (window.MS() == 0 || stalled || box.Awake()):
 		// Only a count that has stopped is good to a second: a running one is also as old as the read took.
-	case window.MS() > 0 && diff > most:
+	case window.MS() > 0 && diff > most && box.State != providers.Paused:
 		diff = 0 // the count includes time that we do not charge, and we start afresh from it
-	case window.MS() == 0 || stalled || diff < least:
-		// The old point of agreement is kept: the difference may be a pause that we have yet to notice.
+	case window.MS() == 0 || stalled || diff < least || diff > most:
+		// The old point of agreement is kept: the difference may be a pause or a wake that we have yet to notice.
 		box.Unsure = meter.Span{}
 		return
 	case diff < 0:

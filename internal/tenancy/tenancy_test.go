@@ -141,6 +141,20 @@ func TestPauseThatTheCounterShowsFirstIsCutOnce(t *testing.T) {
 	w.wantRan(ref, time.Hour)
 }
 
+func TestWakeThatTheCounterShowsFirstIsCharged(t *testing.T) {
+	w := newWorld(t)
+	ref := w.open("s", events.MIOSA)
+	w.pass(time.Minute)
+	w.see(ref, providers.Sandbox{State: providers.Paused}, false)
+	// It wakes at once, and the read that the pause called for comes before any look.
+	w.pass(time.Minute)
+	w.report(ref, 2*time.Minute, 0)
+	w.pass(time.Minute)
+	w.see(ref, providers.Sandbox{State: providers.Running}, false)
+	w.report(ref, 3*time.Minute, 0)
+	w.wantRan(ref, 3*time.Minute)
+}
+
 func TestPauseThatOnlyAListSawIsNotCharged(t *testing.T) {
 	w := newWorld(t)
 	ref := w.open("s", events.MIOSA)
