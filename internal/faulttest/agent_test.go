@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/sandmeter/sandmeter/internal/events"
+	"github.com/sandmeter/sandmeter/internal/sandboxes"
 	"github.com/sandmeter/sandmeter/internal/streams"
 	"github.com/sandmeter/sandmeter/internal/testenv"
 )
@@ -103,7 +104,19 @@ func (e *errand) acquire(budget *events.Micros) bool {
 		if result.Error == nil || !result.Error.Retryable || pause > 30*time.Second {
 			return result.OK
 		}
+		if e.attended {
+			e.enableProviders()
+		}
 		time.Sleep(pause)
+	}
+}
+
+// enableProviders is "sandmeter provider enable". If NATS is down, the next refusal brings another try.
+func (w *world) enableProviders() {
+	ctx, stop := context.WithTimeout(context.Background(), time.Second)
+	defer stop()
+	for _, c := range w.clouds {
+		_ = sandboxes.SetDrained(ctx, w.JS, c.name, false)
 	}
 }
 

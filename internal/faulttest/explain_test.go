@@ -33,7 +33,7 @@ func (w *world) failCommand(t *trial, problem string) {
 		s.add(at, "sent for %s: %s", t.Head().UserID, t.script.text)
 	}
 	for _, msg := range t.output {
-		s.add(msg.Time, "output stored: %v, %d bytes", msg.Header, len(msg.Data))
+		s.add(msg.Time, "%d bytes of %s stored at %s", len(msg.Data), msg.Header.Get(events.HeaderStream), msg.Header.Get(events.HeaderOffset))
 	}
 	ended := time.Now()
 	for _, msg := range t.stored {

@@ -33,10 +33,12 @@ type size struct {
 	// rounds is how often each kind of fault comes.
 	rounds                 int
 	minCommands, minFaults int
+	// attended has an operator enable a provider that is being skipped, which saves waiting 30 s for it.
+	attended bool
 }
 
 var (
-	shortRun = size{sessions: 160, atOnce: 32, rounds: 1, minCommands: 600, minFaults: 28}
+	shortRun = size{sessions: 160, atOnce: 32, rounds: 1, minCommands: 600, minFaults: 28, attended: true}
 	longRun  = size{sessions: 1300, atOnce: 32, rounds: 7, minCommands: 5000, minFaults: 200}
 )
 
@@ -57,6 +59,7 @@ func TestNothingIsLostAndNothingRunsTwice(t *testing.T) {
 	faults := planFaults(rand.New(rand.NewPCG(*seed, 2)), size)
 
 	w := newWorld(t)
+	w.attended = size.attended
 	w.play(sessions, faults, size.atOnce)
 	t.Logf("the workload ended at %s", w.clock(time.Now()))
 	w.comeToRest()
@@ -82,9 +85,8 @@ func (w *world) play(sessions []session, faults []fault, atOnce int) {
 	for i, s := range sessions {
 		for ; len(faults) > 0 && faults[0].before <= i; faults = faults[1:] {
 			f := faults[0]
-			free := w.reserve(f.targets)
 			saboteurs.Go(func() {
-				defer free()
+				defer w.reserve(f.targets)()
 				f.strike(busy, w, f)
 			})
 		}

@@ -23,7 +23,7 @@ type trial struct {
 	ranIn []string
 }
 
-// judgeCommands gives the number of commands.
+// judgeCommands gives the number of commands that count.
 func (w *world) judgeCommands() int {
 	w.agent.mu.Lock()
 	defer w.agent.mu.Unlock()
@@ -47,8 +47,7 @@ func (w *world) judgeCommands() int {
 			w.t.Errorf("%s holds %d messages", stream, left)
 		}
 	}
-	w.judgeOutcomes(trials)
-	return len(trials)
+	return w.judgeOutcomes(trials)
 }
 
 func (w *world) byCommand(stream, prefix string) map[string][]*jetstream.RawStreamMsg {
@@ -76,7 +75,8 @@ func (t *trial) outcome() string {
 func (t *trial) unknown() bool { return t.outcome() == string(events.CodeOutcomeUnknown) }
 
 // judgeOutcomes keeps a deployment from passing by giving up: refusing everything also runs nothing twice.
-func (w *world) judgeOutcomes(trials []*trial) {
+// It gives the number of commands but for the refused acquires, which are repeated and would swell it.
+func (w *world) judgeOutcomes(trials []*trial) (counted int) {
 	counts := map[string]int{}
 	var execs, resent, repeated int
 	for _, t := range trials {
@@ -85,18 +85,23 @@ func (w *world) judgeOutcomes(trials []*trial) {
 		if t.Op() == events.OpExec {
 			execs++
 		}
+		if t.Op() != events.OpAcquire || t.result.OK {
+			counted++
+		}
 		if t.unknown() {
 			w.t.Logf("%s %s: %v", t.Op(), t.id, t.result.Error)
 		}
 	}
 	unknown := counts[string(events.CodeOutcomeUnknown)]
-	w.t.Logf("%d commands (%d execs, %d sent twice, %d results heard again): %s", len(trials), execs, resent, repeated, listCounts(counts))
-	if 100*unknown >= len(trials) {
-		w.t.Errorf("%d of %d outcomes are unknown, which is not under 1%%", unknown, len(trials))
+	w.t.Logf("%d commands (%d refused acquires, %d execs, %d sent twice, %d results heard again): %s",
+		len(trials), len(trials)-counted, execs, resent, repeated, listCounts(counts))
+	if 100*unknown >= counted {
+		w.t.Errorf("%d of %d outcomes are unknown, which is not under 1%%", unknown, counted)
 	}
 	if exited := counts[string(events.StatusExited)]; 3*exited < execs {
 		w.t.Errorf("only %d of %d execs ran to their end", exited, execs)
 	}
+	return counted
 }
 
 // verdict says what is wrong with a command, or gives "". peers are all the commands of its user.

@@ -90,7 +90,7 @@ func planSessions(rng *rand.Rand, size size) (sessions []session) {
 
 func planStep(rng *rand.Rand) step {
 	s := step{
-		action: weighted(rng, []action{execute, cancel, timeOut, background, writeAndRead, askUsage}, 55, 8, 3, 4, 5, 25),
+		action: weighted(rng, []action{execute, cancel, timeOut, background, writeAndRead, askUsage}, 57, 8, 3, 4, 3, 25),
 		resend: weighted(rng, []resend{never, atOnce, afterResult}, 8, 1, 1),
 		delay:  weighted(rng, []time.Duration{0, between(rng, 0, 1500*time.Millisecond)}, 1, 3),
 		script: weighted(rng, []func(*rand.Rand) script{brief, bulky, slow}, 6, 1, 3)(rng),

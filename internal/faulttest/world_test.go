@@ -34,6 +34,7 @@ type world struct {
 	*rig.Rig
 	t        *testing.T
 	began    time.Time
+	attended bool
 	postgres *testenv.PostgresServer
 	clouds   []*cloud
 	programs map[string]*program
