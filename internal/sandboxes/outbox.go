@@ -81,6 +81,9 @@ func (s *Service) flush(ctx context.Context, record *tenancy.Record) error {
 		for _, d := range done {
 			box := tx.Sandbox(d.ref)
 			// What looks missed may be readings that another consumer sent while this one was slow.
+			if d.missed != nil && tx.Awaits(d.ref, d.missed.Last) {
+				d.seq, d.missed = d.missed.Last.Seq, nil
+			}
 			behind := d.missed != nil && box != nil && box.StreamSeq == d.from
 			tx.Sent(d.ref, d.seq, d.streamSeq)
 			if behind {

@@ -201,7 +201,8 @@ func (w sweeper) recall(ctx context.Context, awake map[string]userBox, since ten
 	if err := w.backend.Pacer.Admit(ctx, sweepLeave); err != nil {
 		return err
 	}
-	limit, cancel := context.WithTimeout(ctx, time.Minute)
+	// No list is made while this waits, so a read that hangs may cost about one sweep.
+	limit, cancel := context.WithTimeout(ctx, max(w.policy.MeterInterval, 15*time.Second))
 	defer cancel()
 	overlap := min(max(3*w.policy.MeterInterval, 30*time.Second), 10*time.Minute)
 	runs, err := w.backend.History(limit, "", since.Add(-overlap).UTC())

@@ -210,6 +210,15 @@ func (m *Missed) Add(r events.Reading) {
 	}
 }
 
+// Awaits reports whether a reading in the stream is one that is still in the outbox.
+func (r *Record) Awaits(ref Ref, stored events.Reading) bool {
+	return slices.ContainsFunc(r.Outbox, func(u Unsent) bool {
+		ours := u.Event(r.UserID, nil).Data
+		return u.Sandbox == ref && ours.Seq == stored.Seq && ours.From.Equal(stored.From) && ours.To.Equal(stored.To) &&
+			ours.TotalRunningMS == stored.TotalRunningMS && ours.TotalMicros == stored.TotalMicros
+	})
+}
+
 // CatchUp takes back the sandbox's unsent readings, whose numbers are used, and
 // goes on from the missed ones. The time after those is read again.
 func (t Tx) CatchUp(box *Sandbox, missed Missed) {

@@ -65,7 +65,11 @@ func (t Tx) Observe(box *Sandbox, s Sighting) bool {
 	}
 	box.Seen, box.Questioned = max(box.Seen, s.At), false
 	if s.Runtime != nil {
-		t.weigh(box, *s.Runtime, s.At)
+		counted := s.At
+		if s.State == providers.Gone {
+			counted = max(s.At, t.Now) // the count is final, so it also covers what was charged after the answer came
+		}
+		t.weigh(box, *s.Runtime, counted)
 	}
 	if s.Caused && s.State == providers.Running {
 		// The session that woke it is about to join, and pays for this time too.
@@ -228,6 +232,9 @@ func (t Tx) become(box *Sandbox, state providers.State) {
 	box.Edition++
 	if state == providers.Running {
 		box.Killed = false
+		if w := box.Waits[Kill]; w != nil && !w.Held {
+			delete(box.Waits, Kill) // the next pause waits for a fresh try at what is left to kill
+		}
 		return
 	}
 	t.oweCost(box)

@@ -155,6 +155,49 @@ func TestWakeThatTheCounterShowsFirstIsCharged(t *testing.T) {
 	w.wantRan(ref, 3*time.Minute)
 }
 
+func TestFinalCountThatIsRecordedTwiceChargesOnce(t *testing.T) {
+	w := newWorld(t)
+	ref := w.open("s", events.MIOSA)
+	asked := w.Now
+	w.Take(w.Sandbox(ref), tenancy.Destroy)
+	w.pass(time.Minute)
+	gone := providers.Sandbox{State: providers.Gone, Runtime: new(time.Minute)}
+	answer := tenancy.Sighting{Sandbox: gone, At: w.Now, Asked: asked, Caused: true}
+	// A check records the end before the destroy's own answer does.
+	w.pass(time.Hour)
+	w.see(ref, gone, false)
+	answer.Edition = w.Sandbox(ref).Edition
+	w.Observe(w.Sandbox(ref), answer)
+	w.wantRan(ref, time.Minute)
+}
+
+func TestPauseAfterAWakeWaitsForWhatIsLeftToKill(t *testing.T) {
+	w := newWorld(t)
+	ref := w.open("s", events.E2B)
+	w.release("s")
+	w.Finish(w.Sandbox(ref), tenancy.Kill, false)
+	w.cause(ref, providers.Paused)
+	w.cause(ref, providers.Running)
+	w.pass(time.Hour)
+	if !w.due(tenancy.Kill, ref) || w.due(tenancy.Pause, ref) {
+		t.Fatalf("due: %v; want the kill and not yet the pause", w.Plan(0).Tasks)
+	}
+}
+
+func TestReadingThatAnotherConsumerSentIsNotNews(t *testing.T) {
+	w := newWorld(t)
+	ref := w.open("s", events.E2B)
+	w.pass(time.Minute)
+	w.release("s")
+	stored := w.Outbox[len(w.Outbox)-1].Event("u", nil).Data
+	if !w.Awaits(ref, stored) {
+		t.Fatal("the outbox's own reading is not recognised")
+	}
+	if stored.TotalMicros++; w.Awaits(ref, stored) {
+		t.Fatal("another reading under the same number is taken for ours")
+	}
+}
+
 func TestPauseThatOnlyAListSawIsNotCharged(t *testing.T) {
 	w := newWorld(t)
 	ref := w.open("s", events.MIOSA)
