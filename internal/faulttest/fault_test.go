@@ -106,9 +106,9 @@ func (w *world) clock(at time.Time) string {
 	return fmt.Sprintf("%.3fs", at.Sub(w.began).Seconds())
 }
 
-// within reports whether done came true before the limit.
-func within(limit time.Duration, done func() bool) bool {
-	ctx, cancel := context.WithTimeout(context.Background(), limit)
+// inTime is testenv.Eventually for a wait whose failure the caller explains.
+func inTime(done func() bool) bool {
+	ctx, cancel := context.WithTimeout(context.Background(), testenv.Patience)
 	defer cancel()
 	return until(ctx, done)
 }

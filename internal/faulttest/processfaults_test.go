@@ -101,7 +101,7 @@ func restoreLedger(busy context.Context, w *world, f fault) {
 	run := func(program string, args ...string) {
 		var output []byte
 		// Postgres may end either program to break a deadlock with a settler.
-		if !within(testenv.Patience, func() bool {
+		if !inTime(func() bool {
 			ctx, cancel := context.WithTimeout(context.Background(), testenv.Patience)
 			defer cancel()
 			var err error

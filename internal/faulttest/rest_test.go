@@ -14,7 +14,7 @@ import (
 // comeToRest waits for the deployment to clear up unaided, and then stops it so
 // that nothing changes while it is judged. What is still amiss, the judges report.
 func (w *world) comeToRest() {
-	within(testenv.Patience, w.nothingRuns)
+	inTime(w.nothingRuns)
 	// A sandbox that its provider paused holds frozen processes, and waking it only to
 	// kill them would cost money. They must not outlive its next wake, though.
 	for _, c := range w.clouds {
@@ -26,7 +26,7 @@ func (w *world) comeToRest() {
 	}
 	// Corrections come late, so a ledger that looks right must also have stopped changing.
 	last, changed := uint64(0), time.Now()
-	within(testenv.Patience, func() bool {
+	inTime(func() bool {
 		if seq, _ := w.streamState(events.StreamUsage); seq != last || !w.nothingRuns() {
 			last, changed = seq, time.Now()
 		}
@@ -39,7 +39,7 @@ func (w *world) comeToRest() {
 		w.programs[name].stop(syscall.SIGTERM)
 	}
 	last, _ = w.streamState(events.StreamUsage)
-	if !within(testenv.Patience, func() bool { return w.ledgerPosition() == last }) {
+	if !inTime(func() bool { return w.ledgerPosition() == last }) {
 		w.t.Errorf("the ledger is at message %d of %d", w.ledgerPosition(), last)
 	}
 	for _, name := range settlers {
