@@ -143,6 +143,9 @@ func (w *world) verdict(t *trial, peers []*trial) string {
 func (w *world) execVerdict(t *trial, c *events.Exec, peers []*trial) string {
 	r, ran := t.result, len(t.ranIn) == 1
 	stdout, stderr, problem := t.joinOutput()
+	if t.outcome() != string(events.StatusExited) {
+		stderr = strings.Replace(stderr, "Terminated\n", "", 1) // bash's own word, if a kill reaches its child first
+	}
 	switch {
 	case problem != "":
 		return problem
