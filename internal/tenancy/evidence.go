@@ -11,10 +11,10 @@ import (
 )
 
 // Providers count in whole seconds, so a smaller difference is no evidence.
-const (
-	grain    Time = 1000
-	keptRuns      = 8
-)
+const grain Time = 1000
+
+// keptRuns bounds the earlier runs that a record holds for history to speak of.
+const keptRuns = 8
 
 // Counter relates the provider's lifetime counters to our own figures.
 type Counter struct {
