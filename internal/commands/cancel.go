@@ -10,6 +10,7 @@ import (
 	"github.com/sandmeter/sandmeter/internal/guest"
 	"github.com/sandmeter/sandmeter/internal/sandboxes"
 	"github.com/sandmeter/sandmeter/internal/streams"
+	"github.com/sandmeter/sandmeter/internal/wait"
 )
 
 // cancel ends another command. It writes itself into the target's entry first,
@@ -39,7 +40,7 @@ func (h *handler) cancel(ctx context.Context, c *events.Cancel) (*events.CancelR
 		if fate != sandboxes.Unclear {
 			return &events.CancelResult{Status: events.CancelAlreadyEnded}, nil
 		}
-		pause(ctx, delay)
+		wait.For(ctx, delay)
 	}
 }
 

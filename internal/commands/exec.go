@@ -10,6 +10,7 @@ import (
 	"github.com/sandmeter/sandmeter/internal/guest"
 	"github.com/sandmeter/sandmeter/internal/providers"
 	"github.com/sandmeter/sandmeter/internal/sandboxes"
+	"github.com/sandmeter/sandmeter/internal/wait"
 )
 
 const (
@@ -62,7 +63,7 @@ func (h *handler) beforeRetry(ctx context.Context, tries int, cause error) error
 	if ctx.Err() == nil && (tries >= maxStarts || delay > h.Patience) {
 		return events.Errorf(events.CodeProviderUnavailable, "the sandbox did not take the command: %v", cause)
 	}
-	pause(ctx, delay)
+	wait.For(ctx, delay)
 	return ctx.Err()
 }
 
@@ -131,13 +132,13 @@ func (f *follower) run(ctx context.Context, seat *sandboxes.Seat) (guest.End, er
 		// The first failure is most likely just a broken stream.
 		hopeless := errors.Is(err, guest.ErrLost) || errors.Is(err, guest.ErrNotStarted)
 		if failures == 0 && !hopeless {
-			pause(ctx, 10*time.Millisecond+providers.RetryAfter(err))
+			wait.For(ctx, 10*time.Millisecond+providers.RetryAfter(err))
 			continue
 		}
 		if end, over, err := f.inquire(ctx, err, hopeless || time.Since(lostAt) > f.Patience); over {
 			return end, err
 		}
-		pause(ctx, retryDelay(failures, err))
+		wait.For(ctx, retryDelay(failures, err))
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/streams"
+	"github.com/sandmeter/sandmeter/internal/wait"
 )
 
 // pullBatch is small because a message's ack timer runs while it waits in our buffer.
@@ -51,7 +52,7 @@ type delivery struct {
 
 // pull takes one lane's commands, starting afresh after any trouble.
 func (r *Runner) pull(ctx context.Context, life lifetimes, l *lane) {
-	for ok := true; ok; ok = pause(ctx, 250*time.Millisecond) {
+	for ok := true; ok; ok = wait.For(ctx, 250*time.Millisecond) {
 		err := r.pullOnce(ctx, life, l)
 		if was := l.trouble.Swap(&err); was == nil && ctx.Err() == nil {
 			r.Log.Warn("stopped getting commands; attaching to the queue again", "durable", l.durable, "error", err)
@@ -110,7 +111,7 @@ func giveBack(messages jetstream.MessagesContext) {
 // watchLane measures the lane's backlog, and returns once its pull can no longer be trusted.
 func (r *Runner) watchLane(ctx context.Context, l *lane, consumer jetstream.Consumer, reconnects uint64) error {
 	var created time.Time
-	for pause(ctx, time.Second) {
+	for wait.For(ctx, time.Second) {
 		if err := streams.Connected(r.JetStream.Conn()); err != nil {
 			return err
 		}
@@ -231,7 +232,7 @@ func (r *Runner) settle(ctx context.Context, d *delivery, handleErr error) {
 // keepInHand tells the queue that we are still working on every message in hand.
 func (r *Runner) keepInHand(ctx context.Context) {
 	var held []jetstream.Msg
-	for pause(ctx, r.AckWait/4) {
+	for wait.For(ctx, r.AckWait/4) {
 		r.mu.Lock()
 		for _, d := range r.inHand {
 			if d.msg != nil {

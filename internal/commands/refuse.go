@@ -14,6 +14,7 @@ import (
 
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/streams"
+	"github.com/sandmeter/sandmeter/internal/wait"
 )
 
 // headerRoom is the part of a message's size limit that is kept for headers.
@@ -53,7 +54,7 @@ func (r *Runner) bury(ctx context.Context, d *delivery, reason string) error {
 // refuseUnknownOps answers commands whose subject no lane takes. A work queue
 // allows no catch-all beside the lanes' filters, so these are looked for.
 func (r *Runner) refuseUnknownOps(ctx context.Context) {
-	for pause(ctx, 500*time.Millisecond) {
+	for wait.For(ctx, 500*time.Millisecond) {
 		stream, err := r.JetStream.Stream(ctx, events.StreamCommands)
 		if err != nil || stream.CachedInfo().State.Msgs == 0 {
 			continue

@@ -10,6 +10,7 @@ import (
 
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/streams"
+	"github.com/sandmeter/sandmeter/internal/wait"
 )
 
 // keptResult is the size above which a result is not kept in the journal as well as in its stream.
@@ -126,7 +127,7 @@ func (h *handler) publish(ctx context.Context, first bool) error {
 			}
 			// Whoever has only just fixed it is about to publish it.
 			if young := patience - time.Since(e.Finished); young > 0 && young <= patience {
-				if !pause(ctx, young) {
+				if !wait.For(ctx, young) {
 					return ctx.Err()
 				}
 				continue
@@ -140,7 +141,7 @@ func (h *handler) publish(ctx context.Context, first bool) error {
 		if h.unpublished.Swap(&err) == nil && ctx.Err() == nil {
 			h.log().Error("results cannot be stored; they are kept until they can", "error", err)
 		}
-		if !pause(ctx, patience/2) {
+		if !wait.For(ctx, patience/2) {
 			return ctx.Err()
 		}
 	}

@@ -133,13 +133,3 @@ func (r *Runner) Ready() error {
 	}
 	return errors.Join(errs...)
 }
-
-// pause waits for d, and reports whether ctx is still alive.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}

@@ -19,6 +19,7 @@ import (
 	"github.com/sandmeter/sandmeter/internal/rollout"
 	"github.com/sandmeter/sandmeter/internal/sandboxes"
 	"github.com/sandmeter/sandmeter/internal/streams"
+	"github.com/sandmeter/sandmeter/internal/wait"
 )
 
 // Run handles commands and meters sandboxes until ctx ends, and then returns
@@ -123,12 +124,7 @@ func (k *streamKeeper) ready() error {
 
 func (k *streamKeeper) run(ctx context.Context) {
 	exist := sync.OnceFunc(func() { close(k.exist) })
-	for delay := time.Duration(0); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(delay):
-		}
+	for delay := time.Duration(0); wait.For(ctx, delay); {
 		err := streams.Connected(k.js.Conn())
 		if err == nil {
 			err = streams.Check(ctx, k.js, k.replicas, streams.All()...)

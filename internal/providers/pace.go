@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"github.com/sandmeter/sandmeter/internal/wait"
 )
 
 // Lane is whose share of a provider's rate limit a request uses.
@@ -76,14 +78,9 @@ func (p *Pacer) Requests(lane Lane) int64 { return p.requests[lane].Load() }
 func (p *Pacer) Admit(ctx context.Context, leave float64) error {
 	for {
 		short := 1 + leave*float64(p.background.Burst()-1) - p.background.Tokens()
-		wait := max(time.Duration(short/float64(p.background.Limit())*float64(time.Second)), time.Until(time.Unix(0, p.heldUntil.Load())))
-		if wait <= 0 {
+		delay := max(time.Duration(short/float64(p.background.Limit())*float64(time.Second)), time.Until(time.Unix(0, p.heldUntil.Load())))
+		if delay <= 0 || !wait.For(ctx, delay+time.Millisecond) {
 			return ctx.Err()
-		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(wait + time.Millisecond):
 		}
 	}
 }

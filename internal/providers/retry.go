@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
+
+	"github.com/sandmeter/sandmeter/internal/wait"
 )
 
 // faultTries is how often a call is made while the provider itself fails. It is
@@ -35,10 +37,8 @@ func Retry[T any](ctx context.Context, call func(context.Context) (T, error)) (T
 		if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) < delay {
 			return value, err
 		}
-		select {
-		case <-ctx.Done():
+		if !wait.For(ctx, delay) {
 			return value, err
-		case <-time.After(delay):
 		}
 	}
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/sandmeter/sandmeter/internal/streams"
 	"github.com/sandmeter/sandmeter/internal/tenancy"
+	"github.com/sandmeter/sandmeter/internal/wait"
 )
 
 const (
@@ -129,7 +130,7 @@ func (b *backend) ttl(p *tenancy.Policy) time.Duration {
 
 // tend keeps the operator's switch and the count of running sandboxes fresh.
 func (s *Service) tend(ctx context.Context, b *backend) {
-	for ok := true; ok; ok = pause(ctx, time.Second) {
+	for ok := true; ok; ok = wait.For(ctx, time.Second) {
 		s.refreshSwitch(ctx, b)
 		b.running.Store(int64(s.agenda.count(b.Name(), func(*tenancy.Sandbox) bool { return true })))
 	}
@@ -149,7 +150,7 @@ func (s *Service) refreshSwitch(ctx context.Context, b *backend) {
 // announce says that this consumer is alive, and divides each provider's rate limit by the number that are.
 func (s *Service) announce(ctx context.Context) {
 	presence, self := streams.OpenBucket(s.js, streams.BucketPresence), uuid.NewString()
-	for ok := true; ok; ok = pause(ctx, streams.PresenceTTL/3) {
+	for ok := true; ok; ok = wait.For(ctx, streams.PresenceTTL/3) {
 		raw, err := streams.Encode(new(time.Now().UTC()))
 		if err != nil || presence.Put(ctx, self, raw) != nil {
 			continue

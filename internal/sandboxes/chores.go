@@ -9,6 +9,7 @@ import (
 	"github.com/sandmeter/sandmeter/internal/meter"
 	"github.com/sandmeter/sandmeter/internal/providers"
 	"github.com/sandmeter/sandmeter/internal/tenancy"
+	"github.com/sandmeter/sandmeter/internal/wait"
 )
 
 // job is a claimed chore on one sandbox. Calls to the provider end with limit; changes to the record do not.
@@ -197,7 +198,7 @@ func (j job) lastCost(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, tenancy.CostTimeout)
 	defer cancel()
-	for pause(ctx, 25*time.Millisecond) {
+	for wait.For(ctx, 25*time.Millisecond) {
 		tx, err := j.records.read(ctx, j.userID)
 		if err != nil {
 			return err

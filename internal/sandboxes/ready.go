@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/google/uuid"
@@ -13,6 +12,7 @@ import (
 	"github.com/sandmeter/sandmeter/internal/guest"
 	"github.com/sandmeter/sandmeter/internal/providers"
 	"github.com/sandmeter/sandmeter/internal/tenancy"
+	"github.com/sandmeter/sandmeter/internal/wait"
 )
 
 // errUnusable means that a sandbox is gone, broken or cannot be restored.
@@ -43,7 +43,7 @@ func (f *search) try(ctx context.Context, binding tenancy.Binding, only tenancy.
 	defer cancel()
 	a := attempt{f.Service, f.backends[provider], f.userID, limit}
 
-	for wait := 10 * time.Millisecond; ; wait = min(2*wait, 250*time.Millisecond) {
+	for delay := 10 * time.Millisecond; ; delay = min(2*delay, 250*time.Millisecond) {
 		box, made, err := a.want(ctx, f, only)
 		if box != nil {
 			var got *placed
@@ -61,7 +61,7 @@ func (f *search) try(ctx context.Context, binding tenancy.Binding, only tenancy.
 		if err == nil && only == (tenancy.Ref{}) {
 			err = a.backend.closedTo()
 		}
-		if err == nil && !pause(limit, wait) {
+		if err == nil && !wait.For(limit, delay) {
 			err = fmt.Errorf("not ready within ACQUIRE_TIMEOUT: %w", limit.Err())
 		}
 		if err != nil {
@@ -113,7 +113,7 @@ func (a attempt) create(ctx context.Context, token string) (*tenancy.Sandbox, er
 		})
 		return err
 	}
-	stopLease := every(ctx, a.policy.AckWait/3, func(ctx context.Context) {
+	stopLease := wait.Every(ctx, a.policy.AckWait/3, func(ctx context.Context) {
 		// A lease that cannot be extended only makes others look for the sandbox sooner.
 		_ = editIntent(ctx, func(tx tenancy.Tx, c *tenancy.Create) {
 			if !c.Abandoned {
@@ -242,16 +242,4 @@ func (a attempt) wake(ctx context.Context, box *tenancy.Sandbox) (resumed bool, 
 	sighting.Asked = asked
 	_, err = a.records.changeBox(ctx, a.userID, box.Ref, func(tx tenancy.Tx, box *tenancy.Sandbox) { tx.Observe(box, sighting) })
 	return resumed, err
-}
-
-// every calls do at each period, until the returned function is called.
-func every(ctx context.Context, period time.Duration, do func(context.Context)) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	var wg sync.WaitGroup
-	wg.Go(func() {
-		for pause(ctx, period) {
-			do(ctx)
-		}
-	})
-	return func() { cancel(); wg.Wait() }
 }

@@ -121,16 +121,6 @@ func (s *Service) Box(ref tenancy.Ref) (guest.Box, error) {
 
 func now() tenancy.Time { return meter.At(time.Now()) }
 
-// pause waits for d, and reports whether ctx is still alive.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}
-
 func (s *Service) logFor(ref tenancy.Ref) *slog.Logger {
 	return s.log.With("provider", ref.Provider, "sandbox_id", ref.ID)
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/sandmeter/sandmeter/internal/providers"
 	"github.com/sandmeter/sandmeter/internal/streams"
 	"github.com/sandmeter/sandmeter/internal/tenancy"
+	"github.com/sandmeter/sandmeter/internal/wait"
 )
 
 // sweepState is the consumers' shared record of one provider's sweeps. A sweep
@@ -45,7 +46,7 @@ type sweeper struct {
 
 func (s *Service) sweepWhenDue(ctx context.Context, b *backend) {
 	w := sweeper{s, b, uuid.NewString(), newCache[struct{}](65536)}
-	for pause(ctx, min(time.Second, s.policy.MeterInterval/4)) {
+	for wait.For(ctx, min(time.Second, s.policy.MeterInterval/4)) {
 		state, err := w.edit(ctx, func(state *sweepState) {
 			if state.Due <= now() && s.agenda.loaded.Load() {
 				state.Due, state.By = w.claimEnd(), w.self
@@ -71,7 +72,7 @@ func (w sweeper) edit(ctx context.Context, edit func(*sweepState)) (*sweepState,
 }
 
 func (w sweeper) sweep(ctx context.Context, last sweepState) {
-	stopClaim := every(ctx, w.policy.ClaimFor(tenancy.Check)/3, func(ctx context.Context) {
+	stopClaim := wait.Every(ctx, w.policy.ClaimFor(tenancy.Check)/3, func(ctx context.Context) {
 		// If the claim runs out, another consumer sweeps as well, which does no harm.
 		_, _ = w.edit(ctx, func(state *sweepState) {
 			if state.By == w.self {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sandmeter/sandmeter/internal/streams"
 	"github.com/sandmeter/sandmeter/internal/tenancy"
+	"github.com/sandmeter/sandmeter/internal/wait"
 )
 
 // idlePrefix starts the stored form of every record that waits for nothing.
@@ -19,7 +20,7 @@ var idlePrefix = fmt.Appendf(nil, `{"v":%d,"data":{"idle":true,`, streams.Format
 
 // watch keeps the agenda in step with the user records.
 func (s *Service) watch(ctx context.Context) {
-	for ok := true; ok; ok = pause(ctx, 250*time.Millisecond) {
+	for ok := true; ok; ok = wait.For(ctx, 250*time.Millisecond) {
 		err := s.watchOnce(ctx)
 		if s.agenda.loaded.Swap(false) && ctx.Err() == nil {
 			s.log.Info("reading the user records again", "reason", err)
@@ -48,7 +49,7 @@ func (s *Service) watchOnce(ctx context.Context) error {
 		return err
 	}
 	defer messages.Stop()
-	defer every(ctx, time.Second, func(ctx context.Context) {
+	defer wait.Every(ctx, time.Second, func(ctx context.Context) {
 		if s.js.Conn().Stats().Reconnects != reconnects || !s.js.Conn().IsConnected() {
 			cancel(errors.New("the connection to NATS broke"))
 		} else if same, err := s.js.Stream(ctx, name); errors.Is(err, jetstream.ErrStreamNotFound) ||
