@@ -180,11 +180,10 @@ func useTerminal(t *testing.T, s *client.Session) {
 		_, err := io.WriteString(term, line+"\n")
 		return err
 	}
-	check(t, typed("stty size"))
+	check(t, typed(`first=$(stty size); echo $first; until [ "$(stty size)" != "$first" ]; do sleep .05; done; stty size; exit 3`))
 	out.await(t, "30 100")
-	check(t, term.Resize(within(t), 120, 40))
 	wantErr(t, term.Resize(within(t), 0, 40), client.ErrInvalidCommand)
-	check(t, typed("until [ \"$(stty size)\" != '30 100' ]; do sleep .05; done; stty size; exit 3"))
+	check(t, term.Resize(within(t), 120, 40))
 	result, err := term.Wait(within(t))
 	check(t, errors.Join(err, <-copied))
 	out.await(t, "40 120")

@@ -6,6 +6,7 @@ import (
 	"flag"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -115,12 +116,7 @@ func failing(status int, calls ...standin.Call) func(standin.Request) standin.Fa
 
 func faulty(fault standin.Fault, calls ...standin.Call) func(standin.Request) standin.Fault {
 	return func(r standin.Request) standin.Fault {
-		for _, call := range calls {
-			if call == r.Call {
-				return fault
-			}
-		}
-		if calls == nil {
+		if calls == nil || slices.Contains(calls, r.Call) {
 			return fault
 		}
 		return standin.Fault{}
@@ -147,12 +143,13 @@ func (w *world) file(box *events.Sandbox, name string) string {
 	return string(content)
 }
 
-func (w *world) touch(box *events.Sandbox, name string) {
+// letGo ends the wait of untilGo.
+func (w *world) letGo(box *events.Sandbox) {
 	w.t.Helper()
-	w.must(os.WriteFile(filepath.Join(w.provider(box.Provider).Home(box.ID), name), nil, 0o644))
+	w.must(os.WriteFile(filepath.Join(w.provider(box.Provider).Home(box.ID), "go"), nil, 0o644))
 }
 
-// untilGo is a piece of shell that waits for touch(box, "go").
+// untilGo is a piece of shell that waits for letGo.
 const untilGo = `until [ -e ~/go ]; do sleep 0.05; done`
 
 // started sends an exec and waits for its first output.

@@ -149,7 +149,7 @@ func TestCommandGoesOnAfterItsSandboxWasPaused(t *testing.T) {
 		box := w.OK(s1.Acquire(name)).Sandbox
 		id := w.started(s1.Exec("echo one; " + untilGo + "; echo two"))
 		w.must(w.provider(name).Pause(box.ID))
-		w.touch(box, "go")
+		w.letGo(box)
 		equal(t, "stdout", w.ended(w.Result(id), events.StatusExited).Stdout, "one\ntwo\n")
 	})
 }
@@ -225,11 +225,10 @@ func TestTerminal(t *testing.T) {
 		box := w.OK(opening).Sandbox
 		id := w.terminal(&events.Terminal{InSandbox: s1.Box()})
 		equal(t, "the first message", w.Messages(events.StreamOutput, events.OutputSubject(id))[0].Header.Get(events.HeaderStream), "ready")
+		w.request(events.TerminalInputSubject(id), `echo $BROWSER; until [ "$(stty size)" = "40 120" ]; do sleep 0.05; done; exit 4`+"\n")
+		w.waitOutput(id, "chromium")
 		equal(t, "a bad resize", w.request(events.TerminalResizeSubject(id), `{"cols":0,"rows":1}`).Error.Code, events.CodeInvalidCommand)
 		equal(t, "a resize", w.request(events.TerminalResizeSubject(id), `{"cols":120,"rows":40}`).OK, true)
-		w.request(events.TerminalInputSubject(id), "echo $BROWSER $(stty size)\n")
-		w.waitOutput(id, "chromium 40 120")
-		w.request(events.TerminalInputSubject(id), "exit 4\n")
 		equal(t, "the exit code", *w.ended(w.Result(id), events.StatusExited).ExitCode, 4)
 
 		id = w.terminal(&events.Terminal{InSandbox: s1.Box()})

@@ -43,7 +43,7 @@ func TestWorkResumesAfterNATSRestarts(t *testing.T) {
 	w.waitNotReady("not connected to NATS")
 	status, _ := w.consumer.Get("/healthz")
 	equal(t, "/healthz", status, http.StatusOK)
-	w.touch(box, "go")
+	w.letGo(box)
 	w.waitRan(box, 2*time.Second)
 	w.NATS.Start()
 	w.wantWhole(id, box)
@@ -99,7 +99,7 @@ func TestResultWaitsForRoomInItsStream(t *testing.T) {
 	w := setup(t)
 	box := w.OK(s1.Acquire("")).Sandbox
 	w.tune(events.StreamResults, func(i *jetstream.StreamInfo) { i.Config.MaxMsgs = 1 })
-	w.touch(box, "go")
+	w.letGo(box)
 	id := w.Send(s1.Exec(inTwoHalves))
 	w.waitNotReady("results cannot be stored")
 	w.tune(events.StreamResults, func(i *jetstream.StreamInfo) { i.Config.MaxMsgs = -1 })
@@ -120,7 +120,7 @@ func TestClusterSurvivesTheLossOfAnyNode(t *testing.T) {
 		w.ended(w.Do(s1.Exec("echo ran >> others")), events.StatusExited)
 		cluster.Start(node)
 	}
-	w.touch(box, "go")
+	w.letGo(box)
 	w.wantWhole(id, box)
 	equal(t, "the other commands' runs", w.file(box, "others"), "ran\nran\nran\n")
 	w.OK(s1.TerminateAll())

@@ -12,7 +12,7 @@ import (
 	"github.com/sandmeter/sandmeter/internal/testenv"
 )
 
-// inTwoHalves notes that it ran, prints, waits for touch(box, "go"), prints more and exits with 7.
+// inTwoHalves notes that it ran, prints, waits for letGo, prints more and exits with 7.
 const inTwoHalves = `echo ran >> runs; seq 1 20000; ` + untilGo + `; seq 20001 40000; echo late >&2; touch ended; exit 7`
 
 // wantWhole checks the result and the stored output of inTwoHalves.
@@ -38,7 +38,7 @@ func TestExecIsTakenOverAfterAKill(t *testing.T) {
 		id := w.started(s1.Exec(inTwoHalves))
 		w.consumer.Kill()
 		// It prints its second half and ends while no consumer is alive.
-		w.touch(box, "go")
+		w.letGo(box)
 		testenv.Eventually(t, "the command to end", func() bool { return w.file(box, ".sandmeter/"+id+"/exit_code") != "" })
 		w.Consumer()
 		w.wantWhole(id, box)
@@ -53,7 +53,7 @@ func TestRunningExecKeepsItsSessionThroughAnOutage(t *testing.T) {
 	w.waitRan(box, 5*time.Second)
 	next := w.Consumer()
 	testenv.Eventually(t, "the takeover", func() bool { return next.Metric("sandmeter_takeovers_total") > 0 })
-	w.touch(box, "go")
+	w.letGo(box)
 	w.wantWhole(id, box)
 }
 
@@ -70,7 +70,7 @@ func TestExecIsHandedOverOnSIGTERM(t *testing.T) {
 		w.consumer = next
 		testenv.Eventually(t, "the hand-over", func() bool { return next.Metric("sandmeter_takeovers_total") > 0 })
 	}
-	w.touch(box, "go")
+	w.letGo(box)
 	w.wantWhole(id, box)
 }
 
@@ -85,7 +85,7 @@ func TestFrozenConsumerChangesNothingWhenItWakes(t *testing.T) {
 		w.consumer.Signal(syscall.SIGSTOP)
 		w.Send(buffered)
 		next := w.Consumer()
-		w.touch(box, "go")
+		w.letGo(box)
 		w.wantWhole(running.ID, box)
 		w.ended(w.Result(buffered.ID), events.StatusExited)
 
@@ -146,7 +146,7 @@ func TestRepeatRunsNothingAndPublishesNothing(t *testing.T) {
 	for range 10 {
 		w.Send(c)
 	}
-	w.touch(box, "go")
+	w.letGo(box)
 	w.wantWhole(c.ID, box)
 	// The same command, spelt another way.
 	w.Publish(events.OpExec, fmt.Appendf(nil, `{"command": %q, "session_id": "s1", "user_id": %q, "id": "once"}`, c.Command, s1.UserID))
@@ -173,7 +173,7 @@ func TestSilentStreamIsReattached(t *testing.T) {
 		box := w.OK(s1.Acquire(name)).Sandbox
 		id := w.started(s1.Exec(inTwoHalves))
 		w.provider(name).SilenceStreams()
-		w.touch(box, "go")
+		w.letGo(box)
 		w.wantWhole(id, box)
 	})
 }

@@ -243,7 +243,11 @@ func TestEnvdTerminal(t *testing.T) {
 	s, process := g.start(x[0].Request.Frames[0].Payload, "Authorization", "Basic cm9vdDo=")
 	input := func(text string) { g.call("SendInput", process+`,"input":{"pty":`+asJSON([]byte(text))+"}") }
 	equal(t, g.call("SendInput", process+`,"input":{"stdin":"eA=="}`).body, x[4].Response.Body)
+	input("sleep 999\n")
+	eventually(t, "the first job runs", func() bool { return g.runs("sleep 999") })
 	g.call("Update", process+`,"pty":{"size":{"cols":120,"rows":40}}`)
+	input("\x03")
+	eventually(t, "the first job ends", func() bool { return !g.runs("sleep 999") })
 	input("stty size; sleep 1000\n")
 	for screen := ""; !strings.Contains(screen, "40 120\r\n"); {
 		screen += string(must(s.next()).Event.Data.PTY)

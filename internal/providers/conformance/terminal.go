@@ -53,10 +53,14 @@ func checkTerminal(ctx context.Context, t *trial) error {
 		if err := s.say(ctx, `echo "$VALUE|$PATH|$PWD|$(stty size)"`+"\n", "it's $(text)|/usr/bin:/bin:/chosen|"+t.dir+"|27 91"); err != nil {
 			return err
 		}
+		// Resized under a command: while bash draws a prompt it reads the size and writes it back, which can undo a resize.
+		if err := s.say(ctx, `echo narrow$((1+1)); until [ "$(stty size)" = "40 120" ]; do sleep 0.1; done; echo wide$((1+1))`+"\n", "narrow2"); err != nil {
+			return err
+		}
 		if err := s.Resize(ctx, events.TerminalSize{Cols: 120, Rows: 40}); err != nil {
 			return err
 		}
-		if err := s.say(ctx, `until [ "$(stty size)" = "40 120" ]; do sleep 0.1; done; echo wide$((1+1))`+"\n", "wide2"); err != nil {
+		if err := s.await(ctx, "wide2"); err != nil {
 			return err
 		}
 		if err := s.say(ctx, `(echo asleep$((1+1)); exec sleep 300)`+"\n", "asleep2"); err != nil {
