@@ -62,6 +62,14 @@ func PortAgain(earlier int) (port int, release func(), err error) {
 	return Port(0)
 }
 
+// AwaitVacant gives a port that was just closed a few seconds to come free. A
+// child that another goroutine has forked holds its listener until it executes.
+func AwaitVacant(port int) {
+	for deadline := time.Now().Add(5 * time.Second); vacant(port, syscall.SO_REUSEADDR) != nil && time.Now().Before(deadline); {
+		time.Sleep(5 * time.Millisecond)
+	}
+}
+
 // vacant binds without listening. A listener could be inherited by a child that
 // another goroutine is forking, and would keep the port busy for a moment after Close.
 func vacant(port int, options ...int) error {

@@ -114,6 +114,7 @@ func (s *Server) Stop() {
 		s.running.Shutdown()
 		s.running.WaitForShutdown()
 		s.running = nil
+		claim.AwaitVacant(s.cfg.Port)
 	}
 }
 
