@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -33,7 +34,7 @@ type output struct {
 }
 
 func (h *handler) newOutput(ctx context.Context) *output {
-	return &output{ctx: ctx, stream: h.Runner.output, subject: events.OutputSubject(h.from.ID), digest: h.hash}
+	return &output{ctx: ctx, stream: h.output, subject: events.OutputSubject(h.from.ID), digest: h.hash}
 }
 
 // Started implements guest.Sink.
@@ -160,14 +161,14 @@ func (e *excerpt) add(data []byte) {
 func (e *excerpt) text() (string, bool) {
 	valid := func(b []byte) string { return strings.ToValidUTF8(string(b), string(utf8.RuneError)) }
 	if e.size <= events.MaxInlineOutput {
-		if whole := valid(append(e.head[:len(e.head):len(e.head)], e.tail...)); len(whole) <= events.MaxInlineOutput {
+		if whole := valid(slices.Concat(e.head, e.tail)); len(whole) <= events.MaxInlineOutput {
 			return whole, false
 		}
 	}
 	gap := fmt.Sprintf("\n[... the middle of %d bytes is left out ...]\n", e.size)
 	tail := e.tail
 	if len(tail) < half {
-		tail = append(e.head[len(tail):len(e.head):len(e.head)], tail...)
+		tail = slices.Concat(e.head[len(tail):], tail)
 	}
 	return firstBytes(valid(e.head), half-len(gap)) + gap + lastBytes(valid(tail), half-utf8.UTFMax), true
 }

@@ -1,6 +1,9 @@
 package meter
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // Time is milliseconds since the Unix epoch: the unit in which time is charged.
 type Time int64
@@ -102,11 +105,11 @@ func (ss Spans) MS() (ms int64) {
 
 // Last gives the final ms milliseconds of the set, or all of it if it is shorter.
 func (ss Spans) Last(ms int64) Spans {
-	for i := len(ss) - 1; i >= 0; i-- {
-		if ss[i].MS() >= ms {
-			return ss.Within(Span{ss[i].To - Time(ms), Forever})
+	for _, s := range slices.Backward(ss) {
+		if s.MS() >= ms {
+			return ss.Within(Span{s.To - Time(ms), Forever})
 		}
-		ms -= ss[i].MS()
+		ms -= s.MS()
 	}
 	return ss
 }
