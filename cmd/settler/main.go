@@ -6,6 +6,7 @@ import (
 	"context"
 	"log/slog"
 	"os"
+	"runtime/debug"
 
 	"github.com/alecthomas/kong"
 
@@ -29,7 +30,16 @@ type cli struct {
 type settleVerb struct{}
 
 func (settleVerb) Run(ctx context.Context, cfg settle.Config, log *slog.Logger) error {
+	holdMemory()
 	return settle.Run(ctx, cfg, log)
+}
+
+// holdMemory is for verbs that work through the stream in batches. Those keep about
+// 140 MB live at most, and Go's default would double whichever peak it happened to see.
+func holdMemory() {
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(224 << 20)
+	}
 }
 
 func main() {

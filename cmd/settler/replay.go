@@ -20,6 +20,7 @@ type replayVerb struct {
 const restoreAdvice = `put them back with "settler archive > events.jsonl" and "settler import events.jsonl"`
 
 func (v replayVerb) Run(ctx context.Context, cfg settle.Config, log *slog.Logger) error {
+	holdMemory()
 	conn, err := settle.Connect(ctx, cfg, streams.RoleSettler, log)
 	if err != nil {
 		return err

@@ -18,6 +18,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -31,6 +32,8 @@ const applicationName = "sandmeter-settler"
 // Ledger is the database. It is safe for concurrent use.
 type Ledger struct {
 	pool *pgxpool.Pool
+	// left is what the last transaction knew when it committed, until the next takes it.
+	left atomic.Pointer[handover]
 }
 
 // Open prepares connections to the database at url, and makes none yet. Follow

@@ -60,6 +60,15 @@ func lockPosition(ctx context.Context, tx pgx.Tx) (Status, error) {
 // Tx is the ledger's one writer. Nothing that it adds is seen before Commit.
 type Tx struct {
 	writer
+	ledger *Ledger
+}
+
+// handover saves the next transaction a lookup for each sandbox, if the ledger is
+// still where this one left it. Should rows have been added by hand meanwhile, the
+// primary key fails that transaction, and the one after it starts afresh.
+type handover struct {
+	at      Position
+	highest map[sandboxKey]int64
 }
 
 // Begin waits to become the ledger's writer. The caller means to add what
@@ -80,7 +89,11 @@ func (l *Ledger) Begin(ctx context.Context, from Position) (*Tx, error) {
 		rollback(ctx, tx)
 		return nil, ErrMoved
 	}
-	return &Tx{newWriter(tx, liveSchema)}, nil
+	t := &Tx{newWriter(tx, liveSchema), l}
+	if left := l.left.Swap(nil); left != nil && left.at == from {
+		t.highest = left.highest
+	}
+	return t, nil
 }
 
 // Commit records that the stream is settled up to and including the message at
@@ -89,7 +102,11 @@ func (t *Tx) Commit(ctx context.Context, to Position, through time.Time) error {
 	if err := t.flush(ctx); err != nil {
 		return err
 	}
-	return commitAt(ctx, t.tx, to, through)
+	if err := commitAt(ctx, t.tx, to, through); err != nil {
+		return err
+	}
+	t.ledger.left.Store(&handover{to, t.highest})
+	return nil
 }
 
 // Close rolls back, unless Commit succeeded.

@@ -4,16 +4,22 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
+	"maps"
 	"math/big"
+	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/sandmeter/sandmeter/internal/events"
 )
 
-// maxPendingSums bounds the memory of a transaction, however many events it takes.
-const maxPendingSums = 100_000
+// These bound the memory of a transaction, however many events it takes.
+const (
+	maxPendingSums   = 40_000
+	sumsPerStatement = 4_000
+)
 
 // pendingSums is what a transaction has yet to add to sandbox_sums and
 // entry_sums. Updating a row costs several times what copying one does, so each
@@ -130,27 +136,33 @@ func (g *grain) id() [16]byte {
 	return [16]byte(digest[:16])
 }
 
+// write goes in index order, so that neighbours share pages.
 func (p *pendingSums) write(ctx context.Context, tx pgx.Tx, schema string) error {
-	if err := p.writeSandboxes(ctx, tx, schema); err != nil {
-		return err
+	byName := slices.SortedFunc(maps.Keys(p.sandboxes), func(a, b sandboxKey) int { return strings.Compare(a.name, b.name) })
+	for keys := range slices.Chunk(byName, sumsPerStatement) {
+		if err := p.writeSandboxes(ctx, tx, schema, keys); err != nil {
+			return err
+		}
 	}
-	if err := p.writeGrains(ctx, tx, schema); err != nil {
-		return err
+	byUser := slices.AppendSeq(make([]grain, 0, len(p.grains)), maps.Keys(p.grains))
+	slices.SortFunc(byUser, func(a, b grain) int { return strings.Compare(a.user, b.user) })
+	for grains := range slices.Chunk(byUser, sumsPerStatement) {
+		if err := p.writeGrains(ctx, tx, schema, grains); err != nil {
+			return err
+		}
 	}
 	clear(p.sandboxes)
 	clear(p.grains)
 	return nil
 }
 
-func (p *pendingSums) writeSandboxes(ctx context.Context, tx pgx.Tx, schema string) error {
-	if len(p.sandboxes) == 0 {
-		return nil
-	}
+func (p *pendingSums) writeSandboxes(ctx context.Context, tx pgx.Tx, schema string, keys []sandboxKey) error {
 	var (
 		names, providers, ms, micros, users, states                                     []string
 		counts, lastSeqs, statedMS, statedMicros, links, chains, reportedSeqs, reported []int64
 	)
-	for key, s := range p.sandboxes {
+	for _, key := range keys {
+		s := p.sandboxes[key]
 		names, providers = append(names, key.name), append(providers, key.provider)
 		counts, ms, micros = append(counts, s.count), append(ms, s.runningMS.String()), append(micros, s.micros.String())
 		lastSeqs, users, states = append(lastSeqs, s.lastSeq), append(users, s.user), append(states, string(s.state))
@@ -183,10 +195,7 @@ func (p *pendingSums) writeSandboxes(ctx context.Context, tx pgx.Tx, schema stri
 	return err
 }
 
-func (p *pendingSums) writeGrains(ctx context.Context, tx pgx.Tx, schema string) error {
-	if len(p.grains) == 0 {
-		return nil
-	}
+func (p *pendingSums) writeGrains(ctx context.Context, tx pgx.Tx, schema string, grains []grain) error {
 	var (
 		ids                                                              [][16]byte
 		months, days, vcpus, memory                                      []int32
@@ -194,7 +203,8 @@ func (p *pendingSums) writeGrains(ctx context.Context, tx pgx.Tx, schema string)
 		counts                                                           []int64
 		shrunkUsers                                                      []string
 	)
-	for g, s := range p.grains {
+	for _, g := range grains {
+		s := p.grains[g]
 		ids, months, days = append(ids, g.id()), append(months, g.bookedMonth), append(days, g.day)
 		vcpus, memory = append(vcpus, g.vcpus), append(memory, g.memoryMB)
 		users, providers, sandboxes = append(users, g.user), append(providers, g.provider), append(sandboxes, g.sandbox)

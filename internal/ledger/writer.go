@@ -24,6 +24,9 @@ const (
 // allowChanges lifts the append-only triggers until the transaction ends.
 const allowChanges = `SET LOCAL sandmeter.rebuilding = on`
 
+// maxHighest bounds the sandboxes whose last seq a writer remembers.
+const maxHighest = 100_000
+
 // Outcome is what became of the records of one batch.
 type Outcome struct {
 	Settled  int
@@ -45,7 +48,7 @@ type Rejection struct {
 type writer struct {
 	tx     pgx.Tx
 	schema string
-	// highest is the last seq of each sandbox met since the last flush. A reading above it needs no lookup.
+	// highest is the last seq of each sandbox met lately. A reading above it needs no lookup.
 	highest map[sandboxKey]int64
 	sums    pendingSums
 
@@ -84,7 +87,10 @@ func (w *writer) Add(ctx context.Context, records []Record) (Outcome, error) {
 	if err := w.reject(ctx, outcome.Rejected); err != nil {
 		return Outcome{}, fmt.Errorf("store rejected events: %w", err)
 	}
-	if len(w.highest)+len(w.sums.grains) > maxPendingSums {
+	if len(w.highest) > maxHighest {
+		clear(w.highest)
+	}
+	if len(w.sums.sandboxes)+len(w.sums.grains) > maxPendingSums {
 		return outcome, w.flush(ctx)
 	}
 	return outcome, nil
@@ -283,6 +289,5 @@ func (w *writer) flush(ctx context.Context) error {
 	if err := w.sums.write(ctx, w.tx, w.schema); err != nil {
 		return fmt.Errorf("update the ledger's totals: %w", err)
 	}
-	clear(w.highest)
 	return nil
 }

@@ -84,6 +84,45 @@ func TestOrderRepeatsAndBatchingChangeNothing(t *testing.T) {
 	}
 }
 
+func TestEventAddedBehindAWritersBackIsNotSettledTwice(t *testing.T) {
+	t.Parallel()
+	b := setup(t)
+	b.settle(bodies(ledgertest.Minute("a", 1)))
+	second := ledgertest.Body(ledgertest.Minute("a", 2))
+	b.Tamper(t, fmt.Sprintf(`INSERT INTO ledger.settled_events VALUES (2, now(), 'a', 'e2b', '\x%x')`, second))
+	event, err := events.DecodeUsage(second)
+	if err != nil {
+		t.Fatal(err)
+	}
+	add := func() (ledger.Outcome, error) {
+		tx, err := b.Begin(t.Context(), b.at)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer tx.Close(t.Context())
+		return tx.Add(t.Context(), []ledger.Record{{Body: second, Event: event}})
+	}
+	// The first try goes by what the last transaction knew.
+	if outcome, err := add(); err == nil {
+		t.Errorf("got %+v, want the primary key's refusal", outcome)
+	}
+	if outcome, err := add(); err != nil || outcome.Repeats() != 1 {
+		t.Errorf("got %+v, %v, want one repeat", outcome, err)
+	}
+}
+
+func TestSumsBeyondOneStatementAreAllWritten(t *testing.T) {
+	t.Parallel()
+	b := setup(t)
+	var batch [][]byte
+	for n := range 4100 {
+		batch = append(batch, ledgertest.Body(ledgertest.Minute(fmt.Sprint("box", n), 1)))
+	}
+	b.settle(batch)
+	b.Want(t, `SELECT count(*) FROM ledger.sandbox_totals UNION ALL SELECT count(*) FROM ledger.session_totals`, "4100", "4100")
+	b.Want(t, totalsUnlikeEntries)
+}
+
 func TestOnlyAWriterAtTheLedgersPositionMayBegin(t *testing.T) {
 	t.Parallel()
 	b := setup(t)
