@@ -58,8 +58,8 @@ func (h *handler) writeFile(ctx context.Context, c *events.FileWrite) (result ev
 	return result, err
 }
 
-func (h *handler) removeFile(ctx context.Context, c *events.FileRemove) (events.Result, error) {
-	return events.Result{}, h.alter(ctx, c.Target(), func(box guest.Box) error { return box.RemoveFile(ctx, c.Path) })
+func (h *handler) removeFile(ctx context.Context, c *events.FileRemove) error {
+	return h.alter(ctx, c.Target(), func(box guest.Box) error { return box.RemoveFile(ctx, c.Path) })
 }
 
 func (h *handler) readFile(ctx context.Context, c *events.FileRead) (result events.Result, err error) {

@@ -204,7 +204,7 @@ func (h *handler) dispatch(ctx context.Context) (result events.Result, err error
 	case *events.FileWrite:
 		return h.writeFile(ctx, c)
 	case *events.FileRemove:
-		return h.removeFile(ctx, c)
+		return events.Result{}, h.removeFile(ctx, c)
 	case *events.FileRead:
 		return h.readFile(ctx, c)
 	case *events.FileList:

@@ -105,12 +105,12 @@ func TestAnImportRestoresTheBookingOfAnEventThatWasSentAgain(t *testing.T) {
 	r := setup(t)
 	conn, _ := r.settled()
 	old := r.archive(conn)
-	var archive string
+	var archive strings.Builder
 	for line := range strings.Lines(old) {
 		before, _, _ := strings.Cut(line, `"bookedat"`)
-		archive += before + `"bookedat":"2025-12-01T00:00:00.000001Z"}` + "\n"
+		archive.WriteString(before + `"bookedat":"2025-12-01T00:00:00.000001Z"}` + "\n")
 	}
-	r.wantImport(archive, 6, 0)
+	r.wantImport(archive.String(), 6, 0)
 	check(t, conn.CatchUp(t.Context()))
 	r.Want(t, `SELECT month, sum(amount_micros) FROM ledger.invoice_lines GROUP BY 1`, "2025-12-01|9070")
 	r.Want(t, `SELECT count(*) FROM ledger.entries WHERE booked_at = '2025-12-01T00:00:00.000001Z'`, "6")
