@@ -40,14 +40,11 @@ func DecodeUsage(body []byte) (Billable, error) {
 	if !utf8.Valid(body) || hasLoneSurrogate(body) {
 		return Billable{}, errors.New("the event is not valid UTF-8, or escapes half a character")
 	}
-	var event struct {
-		Envelope
-		Data struct {
-			Reading
-			USDPerHour price `json:"usd_per_hour"`
-		} `json:"data"`
+	var event UsageEvent
+	var err error
+	if !readPlain(body, &event) {
+		event, err = readAnySpelling(body)
 	}
-	err := json.Unmarshal(body, &event)
 	switch {
 	case event.Type == TypeAdjustment:
 		return decodeAdjustment(body)
@@ -57,12 +54,26 @@ func DecodeUsage(body []byte) (Billable, error) {
 	if err := event.validate(); err != nil {
 		return Billable{}, err
 	}
-	r := &event.Data.Reading
-	r.Provider, r.USDPerHour = strings.ToLower(r.Provider), string(event.Data.USDPerHour)
+	r := new(event.Data)
+	r.Provider = strings.ToLower(r.Provider)
 	if err := r.validate(); err != nil {
 		return Billable{}, err
 	}
 	return Billable{Reading: r, Time: event.Time}, nil
+}
+
+// readAnySpelling gives what it could read even with an error, so that the event's type is known.
+func readAnySpelling(body []byte) (UsageEvent, error) {
+	var event struct {
+		Envelope
+		Data struct {
+			Reading
+			USDPerHour price `json:"usd_per_hour"`
+		} `json:"data"`
+	}
+	err := json.Unmarshal(body, &event)
+	event.Data.Reading.USDPerHour = string(event.Data.USDPerHour)
+	return UsageEvent{event.Envelope, event.Data.Reading}, err
 }
 
 // surrogates matches an escaped backslash, an escaped surrogate pair, or else half of one.
