@@ -38,6 +38,8 @@ services:
 
   postgres:
     image: postgres:17-alpine
+    # Room for the index pages of 10,000 running sandboxes; see docs/performance.md.
+    command: ["postgres", "-c", "shared_buffers=512MB", "-c", "max_wal_size=4GB"]
     restart: unless-stopped
     stop_grace_period: 30s
     shm_size: 256mb

@@ -18,10 +18,10 @@ type ledgerRuns struct {
 }
 
 // BenchmarkLedger times the settler binary, from its start to its last commit, on
-// a Postgres with default, durable settings.
+// a Postgres with the durable settings of docker-compose.yaml.
 func BenchmarkLedger(b *testing.B) {
 	const rounds = 3
-	pg := testenv.Postgres(b)
+	pg := testenv.Postgres(b, testenv.Setting("shared_buffers", "512MB"), testenv.Setting("max_wal_size", "4GB"))
 	load := usageLoad{sandboxes: scaled(10_000), months: 1}
 	srv := load.publish(b)
 	js, scratch := srv.JetStream(b), newBenchLedger(b, pg)

@@ -18,7 +18,8 @@ import (
 )
 
 // takeOverAfter is how long a settler that stands by lets the ledger stay still.
-// A working settler moves it every idleEvery.
+// A working settler moves it every idleEvery. One that is clearing a backlog may
+// take longer, and the other then waits for the lock, loses, and stands by again.
 const takeOverAfter = 3 * time.Second
 
 // Run settles until ctx ends, and then returns nil. It waits out any outage of

@@ -14,7 +14,7 @@ const (
 	// A backlog is committed in parts of at most this size and length. Longer
 	// ones update each sum less often; shorter ones lose less work in a crash.
 	commitRecords = 100_000
-	commitEvery   = 2 * time.Second
+	commitEvery   = 4 * time.Second
 	// txTimeout gives up on a Postgres that has stopped answering.
 	txTimeout = 2 * time.Minute
 	// loggedRejections is how many rejections of one transaction get a line each.
