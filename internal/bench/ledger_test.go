@@ -17,10 +17,11 @@ type ledgerRuns struct {
 	db benchLedger
 }
 
+const ledgerRounds = 3
+
 // BenchmarkLedger times the settler binary, from its start to its last commit, on
 // a Postgres with the durable settings of docker-compose.yaml.
 func BenchmarkLedger(b *testing.B) {
-	const rounds = 3
 	pg := testenv.Postgres(b, testenv.Setting("shared_buffers", "512MB"), testenv.Setting("max_wal_size", "4GB"))
 	load := usageLoad{sandboxes: scaled(10_000), months: 1}
 	srv := load.publish(b)
@@ -29,7 +30,7 @@ func BenchmarkLedger(b *testing.B) {
 	// The sides take turns, so that a change in the machine's speed falls on all of them.
 	var base ledgerRuns
 	var copied, copiedBare, perEvent []float64
-	for range rounds {
+	for range ledgerRounds {
 		copied = append(copied, copyRate(b, scratch, load, likeEntries))
 		copiedBare = append(copiedBare, copyRate(b, scratch, load, likeEntriesBare))
 		perEvent = append(perEvent, perEventRate(b, scratch, js, load.events()/10))
@@ -45,16 +46,19 @@ func BenchmarkLedger(b *testing.B) {
 	record(b, comparison{"The same", "A transaction per event, 8 workers, on a tenth of them", "/s", base.settle, perEvent, atLeast(5)})
 	record(b, comparison{"Replay them over the full ledger", plainCopy, "/s", base.replay, copied, atLeast(0.4)})
 	record(b, comparison{"Replay them into a new database", plainCopy, "/s", base.replayNew, copied, atLeast(0.4)})
-	srv.Stop()
 
-	b.Run("TenTimes", func(b *testing.B) { tenTimes(b, pg, load, base) })
+	b.Run("TenTimes", func(b *testing.B) { tenTimes(b, pg, srv, load) })
 }
 
 // tenTimes gives the same sandboxes ten months of history.
-func tenTimes(b *testing.B, pg *testenv.PostgresServer, load usageLoad, base ledgerRuns) {
+func tenTimes(b *testing.B, pg *testenv.PostgresServer, srv *testenv.NATSServer, load usageLoad) {
 	large := usageLoad{sandboxes: load.sandboxes, months: 10}
-	var ten ledgerRuns
-	ten.settleAndReplay(b, pg, large.publish(b), large)
+	largeSrv := large.publish(b)
+	var base, ten ledgerRuns
+	for range ledgerRounds {
+		base.settleAndReplay(b, pg, srv, load)
+		ten.settleAndReplay(b, pg, largeSrv, large)
+	}
 	smaller := fmt.Sprintf("The same at %d", load.events())
 	at := fmt.Sprintf(" at %d events", large.events())
 	record(b, comparison{"Settling" + at, smaller, "/s", ten.settle, base.settle, atLeast(0.75)})
@@ -109,6 +113,9 @@ func queryTime(b *testing.B, db benchLedger, sql string, args []any) float64 {
 }
 
 func (runs *ledgerRuns) settleAndReplay(b *testing.B, pg *testenv.PostgresServer, srv *testenv.NATSServer, load usageLoad) {
+	if runs.db.Pool != nil {
+		runs.db.exec(b, `DROP SCHEMA ledger CASCADE`) // to give its disk space back
+	}
 	runs.db = newBenchLedger(b, pg)
 	rate, memory := settleRate(b, runs.db, srv, load)
 	runs.settle, runs.settleMemory = append(runs.settle, rate), append(runs.settleMemory, memory)

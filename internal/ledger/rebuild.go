@@ -24,9 +24,10 @@ type Rebuild struct {
 	inheritedThrough time.Time
 }
 
+// temp_buffers holds an index page for each of some 15,000 sandboxes, beside a batch's rows.
 const rebuildSettings = writerSettings + `
 	SET LOCAL statement_timeout = 0;
-	SET LOCAL temp_buffers = '64MB';
+	SET LOCAL temp_buffers = '160MB';
 	SET LOCAL work_mem = '32MB';`
 
 // The scratch tables have only the indexes that the writer itself reads.
