@@ -3,7 +3,7 @@
 //
 //	go test ./internal/bench -run '^$' -bench . -benchtime 1x -timeout 60m
 //
-// Add -scale 0.1 for a quick look at a tenth of each size.
+// docs/performance.md has the method. Add -scale 0.1 for a quick look at a tenth of each size.
 package bench_test
 
 import (
