@@ -44,7 +44,7 @@ func (p *plain) reading(r *Reading) {
 		case "sandbox_id":
 			r.SandboxID = p.text()
 		case "seq":
-			r.Seq = p.integer(64)
+			r.Seq = p.integer()
 		case "user_id":
 			r.UserID = p.text()
 		case "state":
@@ -54,9 +54,9 @@ func (p *plain) reading(r *Reading) {
 		case "to":
 			r.To = p.time()
 		case "vcpus":
-			r.VCPUs = int(p.integer(strconv.IntSize))
+			r.VCPUs = p.size()
 		case "memory_mb":
-			r.MemoryMB = int(p.integer(strconv.IntSize))
+			r.MemoryMB = p.size()
 		case "usd_per_hour":
 			r.USDPerHour = p.text()
 		case "entries":
@@ -69,12 +69,12 @@ func (p *plain) reading(r *Reading) {
 				r.Entries = append(r.Entries, p.entry())
 			}
 		case "total_running_ms":
-			r.TotalRunningMS = p.integer(64)
+			r.TotalRunningMS = p.integer()
 		case "total_micros":
-			r.TotalMicros = Micros(p.integer(64))
+			r.TotalMicros = Micros(p.integer())
 		case "reported_micros":
 			if r.ReportedMicros = nil; !p.null() {
-				r.ReportedMicros = new(Micros(p.integer(64)))
+				r.ReportedMicros = new(Micros(p.integer()))
 			}
 		default:
 			p.giveUp()
@@ -90,9 +90,9 @@ func (p *plain) entry() (e Entry) {
 		case "session_id":
 			e.SessionID = p.text()
 		case "running_ms":
-			e.RunningMS = p.integer(64)
+			e.RunningMS = p.integer()
 		case "amount_micros":
-			e.AmountMicros = Micros(p.integer(64))
+			e.AmountMicros = Micros(p.integer())
 		case "labels":
 			if e.Labels == nil {
 				e.Labels = Labels{}
@@ -187,13 +187,21 @@ func (p *plain) time() (t time.Time) {
 	return t
 }
 
-func (p *plain) integer(bits int) int64 {
+func (p *plain) integer() int64 {
 	p.skipSpace()
 	digits := bytes.TrimPrefix(p.rest, []byte("-"))
 	after := bytes.TrimLeft(digits, "0123456789")
-	n, err := strconv.ParseInt(string(p.rest[:len(p.rest)-len(after)]), 10, bits)
+	n, err := strconv.ParseInt(string(p.rest[:len(p.rest)-len(after)]), 10, 64)
 	if p.rest = after; err != nil || digits[0] == '0' && len(digits)-len(after) > 1 {
 		p.giveUp()
 	}
 	return n
+}
+
+func (p *plain) size() int {
+	n := p.integer()
+	if int64(int(n)) != n {
+		p.giveUp()
+	}
+	return int(n)
 }
