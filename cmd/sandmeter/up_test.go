@@ -47,6 +47,9 @@ func TestUpOnStandIns(t *testing.T) {
 	doctor := d.do(0, "doctor").Stdout()
 	d.shows(doctor, "running `sandmeter up`", "^ok +NATS", "^ok +consumers", "^ok +Postgres", "^ok +PostHog", "^ok +MIOSA", "^ok +E2B", "^warn +switches +miosa")
 	d.hides(doctor, d.shows(up.Stdout(), `nats://(\w+)@`), d.shows(up.Stdout(), `sandmeter:(\w+)@`))
+	sourced := d.with(d.shows(up.Stdout(), `(NATS_URL=\S+)`), d.shows(up.Stdout(), `(DATABASE_URL=\S+)`))
+	d.shows(sourced.do(0, "doctor").Stdout(), "running `sandmeter up`", "^ok +MIOSA")
+	d.hides(d.with("NATS_URL=nats://"+testenv.FreeAddr(t), "POSTHOG_API_KEY=", "POSTHOG_SECRET_KEY=").do(1, "doctor").Stdout(), "running `sandmeter up`")
 	d.do(0, "provider", "enable", "miosa")
 	d.shows(d.do(0, "provider").Stdout(), "^miosa +enabled since")
 

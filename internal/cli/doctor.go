@@ -18,10 +18,8 @@ type doctorVerb struct {
 func (v doctorVerb) Run(ctx context.Context) error {
 	cfg := doctor.Config{Consumer: v.Consumer, DatabaseURL: v.DatabaseURL, Live: v.Live}
 	var err error
-	if v.Consumer.NATS.URL == "" && v.DatabaseURL == "" {
-		if cfg.Up, err = v.up(); err != nil {
-			return err
-		}
+	if cfg.Up, err = v.up(); err != nil && v.Consumer.NATS.URL == "" && v.DatabaseURL == "" {
+		return err
 	}
 	if v.Live {
 		defer context.AfterFunc(ctx, func() { note("destroying what was made; another Ctrl-C would leave it behind") })()

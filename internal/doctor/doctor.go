@@ -5,6 +5,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -69,10 +70,11 @@ func Run(ctx context.Context, cfg Config, w io.Writer) (healthy bool) {
 	return d.out.counts[failed] == 0
 }
 
-// takeFromUp fills in what is not configured from a running `up`, and says so.
+// takeFromUp fills in what is not configured from a running `up`, and says so,
+// unless the settings name other servers than its own.
 func (d *doctor) takeFromUp() string {
 	c := &d.Consumer
-	if d.Up == nil || c.NATS.URL != "" || d.DatabaseURL != "" {
+	if d.Up == nil || cmp.Or(c.NATS.URL, d.Up.NATSURL) != d.Up.NATSURL || cmp.Or(d.DatabaseURL, d.Up.DatabaseURL) != d.Up.DatabaseURL {
 		return ""
 	}
 	c.NATS, d.DatabaseURL = d.Up.NATS(), d.Up.DatabaseURL
