@@ -10,6 +10,7 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sandmeter/sandmeter/internal/ledger"
@@ -21,6 +22,10 @@ import (
 // A working settler moves it every idleEvery. One that is clearing a backlog may
 // take longer, and the other then waits for the lock, loses, and stands by again.
 const takeOverAfter = 3 * time.Second
+
+// deletionTime lets NATS finish deleting the stream before we make it again. One
+// made meanwhile can take over the old one's files, lose them, and store nothing.
+const deletionTime = 2 * time.Second
 
 // Run settles until ctx ends, and then returns nil. It waits out any outage of
 // NATS or Postgres, and fails only on a bad setting or on [ledger.ErrUnusable].
@@ -76,7 +81,11 @@ func (s *settler) run(ctx context.Context) error {
 			return err
 		case err != nil:
 			s.failing(err)
-			_ = sleep(ctx, s.retry.NextBackOff()) // the next round sees that ctx has ended
+			delay := s.retry.NextBackOff()
+			if errors.Is(err, jetstream.ErrConsumerDeleted) {
+				delay = deletionTime
+			}
+			_ = sleep(ctx, delay) // the next round sees that ctx has ended
 		}
 	}
 }
