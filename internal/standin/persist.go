@@ -14,7 +14,7 @@ import (
 
 const (
 	stateVersion = 1
-	// saveInterval bounds what a crash forgets.
+	// saveInterval bounds what a crash forgets. A new sandbox is saved at once.
 	saveInterval = 500 * time.Millisecond
 )
 
@@ -87,9 +87,13 @@ func (c *cloud) keepSaving() error {
 
 func (c *cloud) save() error {
 	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.saveLocked()
+}
+
+func (c *cloud) saveLocked() error {
 	data := encode(savedState{Version: stateVersion, Saved: time.Now(), Key: c.key, Sandboxes: c.all})
 	c.changes = 0
-	c.mu.Unlock()
 	next := c.stateFile() + ".next"
 	f, err := os.OpenFile(next, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err == nil {
