@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -63,10 +62,7 @@ func (h *handler) runTerminal(ctx context.Context, c *events.Terminal, attempt s
 	closing, cancel := context.WithTimeout(providers.InLane(ctx, providers.Urgent), terminalCall)
 	defer cancel()
 	closeErr := term.Close(closing)
-	// A shell that we killed reports the signal, and one that the user ended its own code.
-	if streamErr == nil && !slices.Contains([]int{-1, 128 + 1, 128 + 9, 128 + 15}, code) {
-		return out.describe(end), nil
-	}
+	// The code cannot say who ended the shell: one that is killed while it starts may exit with any.
 	why, confirmed, err := h.Sandboxes.Stopped(ctx, c.UserID, c.SessionID, attempt.Tag, attempt.Sandbox.Ref)
 	if err := errors.Join(err, h.refresh(ctx)); err != nil {
 		return nil, err
