@@ -109,7 +109,7 @@ func TestShell(t *testing.T) {
 		t.Run(provider, func(t *testing.T) {
 			d, _ := deployed(t)
 			w := d.shell("--provider", provider, "--env", "GREETING=hello")
-			w.press(`echo $GREETING $(stty size); until [ "$(stty size)" = "40 120" ]; do sleep 0.05; done; sh -c 'echo resized$((1+1)); exec sleep 600'` + "\r")
+			w.press(`echo $GREETING $(stty size); until [ "$(stty size)" = "40 120" ]; do sleep 0.05; done; echo resized$((1+1)) >note; tail -f note` + "\r")
 			w.see("hello 30 100")
 			w.resize(120, 40)
 			w.see("resized2")

@@ -63,7 +63,8 @@ func checkTerminal(ctx context.Context, t *trial) error {
 		if err := s.await(ctx, "wide2"); err != nil {
 			return err
 		}
-		if err := s.say(ctx, `(echo asleep$((1+1)); exec sleep 300)`+"\n", "asleep2"); err != nil {
+		// The process to interrupt prints for itself, since a shell can drop a signal that comes just before it executes one.
+		if err := s.say(ctx, `echo asleep$((1+1)) >asleep; tail -f asleep`+"\n", "asleep2"); err != nil {
 			return err
 		}
 		if err := errors.Join(s.say(ctx, "\x03", "^C"), s.say(ctx, "echo code$?\n", "code130"), s.Input(ctx, []byte("exit 9\n"))); err != nil {
