@@ -187,9 +187,6 @@ func (c *cloud) add(sb *sandbox) error {
 	}
 	sb.Created, sb.State, sb.Order = time.Now(), StateStarting, c.order+1
 	c.register(sb)
-	if c.options.Persist {
-		_ = c.saveLocked() // Close saves again, and reports a failure
-	}
 	return nil
 }
 

@@ -235,11 +235,8 @@ func TestStateLeftByACrashCountsAsPausedAtItsLastSave(t *testing.T) {
 	dir := t.TempDir()
 	_, first := e2b(t, standin.Options{Dir: dir, Persist: true})
 	id, name := first.seed(), filepath.Join(dir, "e2b", "state.json")
-	var state []byte
-	eventually(t, "it is saved", func() bool {
-		state = must(os.ReadFile(name))
-		return strings.Contains(string(state), id)
-	})
+	state := must(os.ReadFile(name))
+	contains(t, string(state), id)
 	check(first.Close())
 	check(os.WriteFile(name, state, 0o600))
 	_, r := e2b(t, standin.Options{Dir: dir, Persist: true})

@@ -46,6 +46,9 @@ func (c *cloud) enterAt(sb *sandbox, state State, now time.Time) {
 	c.unsettled = append(c.unsettled, sb.machine)
 	c.provider.entered(sb, from)
 	c.shelve(sb, c.provider.shelves(sb))
+	if c.options.Persist && from == StateStarting {
+		_ = c.saveLocked() // Close saves again, and reports a failure
+	}
 	if sb.moved != nil {
 		close(sb.moved)
 		sb.moved = nil

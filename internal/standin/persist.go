@@ -14,7 +14,7 @@ import (
 
 const (
 	stateVersion = 1
-	// saveInterval bounds what a crash forgets. A new sandbox is saved at once.
+	// saveInterval bounds what a crash forgets. A new sandbox is saved as soon as it has started.
 	saveInterval = 500 * time.Millisecond
 )
 
