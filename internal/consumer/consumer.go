@@ -124,10 +124,11 @@ func (k *streamKeeper) ready() error {
 
 func (k *streamKeeper) run(ctx context.Context) {
 	exist := sync.OnceFunc(func() { close(k.exist) })
+	keeper := streams.NewKeeper(k.js, k.replicas, streams.All()...)
 	for delay := time.Duration(0); wait.For(ctx, delay); {
 		err := streams.Connected(k.js.Conn())
 		if err == nil {
-			err = streams.Check(ctx, k.js, k.replicas, streams.All()...)
+			err = keeper.Check(ctx)
 		}
 		if delay = 250 * time.Millisecond; err == nil || errors.Is(err, streams.ErrFull) {
 			exist()

@@ -84,7 +84,7 @@ func checkStreams(ctx context.Context, js jetstream.JetStream, replicas int) (ma
 	if len(missing) > 0 {
 		return nil, line{warned, name, fmt.Sprintf("%d of %d do not exist yet, such as %s", len(missing), len(streams.All()), missing[0]), "Start the consumer, which creates them."}
 	}
-	if err := streams.Check(ctx, js, replicas, streams.All()...); err != nil {
+	if err := streams.NewKeeper(js, replicas, streams.All()...).Check(ctx); err != nil {
 		return found, line{failed, name, err.Error(), "Raise the limit with `nats stream edit`."}
 	}
 	switch usage := found[events.StreamUsage].Config; {

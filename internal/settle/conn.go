@@ -79,18 +79,22 @@ func (c *Conn) Close() {
 }
 
 // prepare migrates the ledger and creates the usage stream, where that is needed.
-func (c *Conn) prepare(ctx context.Context) error {
+func (c *Conn) prepare(ctx context.Context, usage *streams.Keeper) error {
 	// Both are tried, so that one being down does not keep the other from being set up.
-	return errors.Join(c.Ledger.Migrate(ctx), ensureUsage(ctx, c.js, c.replicas))
+	return errors.Join(c.Ledger.Migrate(ctx), ensureUsage(ctx, c.js, usage))
 }
 
-func ensureUsage(ctx context.Context, js jetstream.JetStream, replicas int) error {
+func (c *Conn) newKeeper() *streams.Keeper {
+	return streams.NewKeeper(c.js, c.replicas, streams.Usage())
+}
+
+func ensureUsage(ctx context.Context, js jetstream.JetStream, usage *streams.Keeper) error {
 	if err := streams.Connected(js.Conn()); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	return streams.Ensure(ctx, js, replicas, streams.Usage())
+	return usage.Ensure(ctx)
 }
 
 // usageStream finds the stream. Its CachedInfo is as of now.

@@ -49,7 +49,7 @@ func Import(ctx context.Context, cfg streams.Config, archive io.ReadSeeker, log 
 	if err := imp.survey(ctx, archive); err != nil {
 		return Imported{}, err
 	}
-	if err := ensureUsage(ctx, js, cfg.Replicas); err != nil {
+	if err := ensureUsage(ctx, js, streams.NewKeeper(js, cfg.Replicas, streams.Usage())); err != nil {
 		return Imported{}, err
 	}
 	if err := imp.findPresent(ctx); err != nil {

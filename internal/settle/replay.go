@@ -25,7 +25,7 @@ type Replayed struct {
 // settlers and readers carry on. The comparison says which rows it replaced. It
 // fails with [ledger.ErrEventsLost], and changes nothing, rather than drop events.
 func (c *Conn) Replay(ctx context.Context, progress Progress) (Replayed, error) {
-	if err := c.prepare(ctx); err != nil {
+	if err := c.prepare(ctx, c.newKeeper()); err != nil {
 		return Replayed{}, err
 	}
 	rebuild, err := c.Ledger.BeginRebuild(ctx)

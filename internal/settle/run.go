@@ -10,7 +10,6 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sandmeter/sandmeter/internal/ledger"
@@ -23,10 +22,6 @@ import (
 // take longer, and the other then waits for the lock, loses, and stands by again.
 const takeOverAfter = 3 * time.Second
 
-// deletionTime lets NATS finish deleting the stream before we make it again. One
-// made meanwhile can take over the old one's files, lose them, and store nothing.
-const deletionTime = 2 * time.Second
-
 // Run settles until ctx ends, and then returns nil. It waits out any outage of
 // NATS or Postgres, and fails only on a bad setting or on [ledger.ErrUnusable].
 func Run(ctx context.Context, cfg Config, log *slog.Logger) error {
@@ -35,7 +30,7 @@ func Run(ctx context.Context, cfg Config, log *slog.Logger) error {
 		return err
 	}
 	defer conn.Close()
-	s := &settler{Conn: conn}
+	s := &settler{Conn: conn, usage: conn.newKeeper()}
 
 	group, ctx := errgroup.WithContext(ctx)
 	if cfg.HTTPAddr != "" {
@@ -55,6 +50,7 @@ func Run(ctx context.Context, cfg Config, log *slog.Logger) error {
 // settler starts session after session.
 type settler struct {
 	*Conn
+	usage *streams.Keeper
 	// fault is why the last session failed, until one works.
 	fault atomic.Pointer[string]
 	retry backoff.ExponentialBackOff
@@ -81,11 +77,7 @@ func (s *settler) run(ctx context.Context) error {
 			return err
 		case err != nil:
 			s.failing(err)
-			delay := s.retry.NextBackOff()
-			if errors.Is(err, jetstream.ErrConsumerDeleted) {
-				delay = deletionTime
-			}
-			_ = sleep(ctx, delay) // the next round sees that ctx has ended
+			_ = sleep(ctx, s.retry.NextBackOff()) // the next round sees that ctx has ended
 		}
 	}
 }
@@ -94,7 +86,7 @@ func (s *settler) run(ctx context.Context) error {
 func (s *settler) settle(ctx context.Context) error {
 	setup, cancel := context.WithTimeout(ctx, txTimeout)
 	defer cancel()
-	if err := s.prepare(setup); err != nil {
+	if err := s.prepare(setup, s.usage); err != nil {
 		return err
 	}
 	session, err := s.openSession(setup)

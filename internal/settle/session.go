@@ -159,7 +159,7 @@ func (t *tally) add(o ledger.Outcome) {
 // was called. It leaves a running settler a moment to see to that, and otherwise
 // settles them itself, which needs a settler's rights.
 func (c *Conn) CatchUp(ctx context.Context) error {
-	if err := c.prepare(ctx); err != nil {
+	if err := c.prepare(ctx, c.newKeeper()); err != nil {
 		return err
 	}
 	goal, err := streamState(ctx, c.js)

@@ -1,9 +1,7 @@
 package streams
 
 import (
-	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -76,49 +74,6 @@ func bucket(name string, ttl time.Duration) jetstream.StreamConfig {
 		Name: BucketStream(name), Subjects: []string{BucketPrefix(name) + ">"}, MaxAge: ttl,
 		MaxMsgsPerSubject: 1, Discard: jetstream.DiscardNew, AllowRollup: true, DenyDelete: true,
 	}
-}
-
-// Ensure creates those of the streams that are missing. One that exists is left
-// exactly as its operator tuned it.
-func Ensure(ctx context.Context, js jetstream.JetStream, replicas int, configs ...jetstream.StreamConfig) error {
-	for _, cfg := range configs {
-		_, err := js.Stream(ctx, cfg.Name)
-		if errors.Is(err, jetstream.ErrStreamNotFound) {
-			cfg.Storage, cfg.Replicas = jetstream.FileStorage, max(replicas, 1)
-			// Any replica may answer a direct read, and one that lags would answer with the past.
-			cfg.AllowDirect = cfg.Replicas == 1
-			cfg.Metadata = map[string]string{"sandmeter.format": formatVersion}
-			_, err = js.CreateStream(ctx, cfg)
-		}
-		if err != nil && !errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {
-			return fmt.Errorf("set up stream %s: %w", cfg.Name, err)
-		}
-	}
-	return nil
-}
-
-// ErrFull means that a stream refuses new messages.
-var ErrFull = errors.New("is full")
-
-// Check is [Ensure], and then says which stream is too full to take another message, if any.
-func Check(ctx context.Context, js jetstream.JetStream, replicas int, configs ...jetstream.StreamConfig) error {
-	var full []error
-	for _, cfg := range configs {
-		stream, err := js.Stream(ctx, cfg.Name)
-		if err != nil {
-			if err := Ensure(ctx, js, replicas, cfg); err != nil {
-				return err
-			}
-			continue
-		}
-		const typicalMessage = 512
-		limits, state := stream.CachedInfo().Config, stream.CachedInfo().State
-		if limits.Discard == jetstream.DiscardNew && (limits.MaxMsgs > 0 && int64(state.Msgs) >= limits.MaxMsgs ||
-			limits.MaxBytes > 0 && int64(state.Bytes)+typicalMessage > limits.MaxBytes) {
-			full = append(full, fmt.Errorf("stream %s %w; raise its limits", cfg.Name, ErrFull))
-		}
-	}
-	return errors.Join(full...)
 }
 
 // IsConflict reports whether a write failed because its expected sequence was not the last.
