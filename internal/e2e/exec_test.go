@@ -244,6 +244,18 @@ func TestTerminal(t *testing.T) {
 	})
 }
 
+func TestCancelledTerminalIsCancelledWhateverItsExitCode(t *testing.T) {
+	onBoth(t, func(t *testing.T, name string) {
+		w := setup(t)
+		w.OK(s1.Acquire(name))
+		id := w.terminal(&events.Terminal{InSandbox: s1.Box()})
+		w.request(events.TerminalInputSubject(id), `trap 'exit 3' HUP TERM; echo trap $((40 + 2)); while :; do sleep 0.05; done`+"\n")
+		w.waitOutput(id, "trap 42")
+		w.OK(s1.Cancel(id))
+		w.ended(w.Result(id), events.StatusCancelled)
+	})
+}
+
 func TestTerminalLimit(t *testing.T) {
 	w := setup(t)
 	box := w.OK(s1.Acquire("")).Sandbox
