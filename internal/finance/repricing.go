@@ -29,6 +29,14 @@ type cell struct {
 	// billed is the sum of the entries. Of that, replaced is at a rate that has changed, and is now to cost accrued.
 	billed, replaced events.Micros
 	accrued          meter.Accrued
+	// uneven is whether a rate begins inside the cell's day.
+	uneven bool
+}
+
+// progress is a cell's sums up to and including one of its entries.
+type progress struct {
+	runningMS      int64
+	billed, change events.Micros
 }
 
 // cellKey is part of IDs that are kept for ever. If it gave another key for the
@@ -52,26 +60,59 @@ func cellKey(p ledger.Posting) string {
 // answers for days outside the period too. posted gives a cell's adjustments so far.
 func repriceSandbox(entries []ledger.Posting, rates meter.Rates, period Period, posted func(key string) events.Micros) []*cell {
 	var cells []*cell
-	byKey, cellOf := map[string]*cell{}, make([]*cell, len(entries))
+	byKey, cellOf, soFar := map[string]*cell{}, make([]*cell, len(entries)), make([]progress, len(entries))
 	for i, e := range entries {
 		key := cellKey(e)
 		c := byKey[key]
 		if c == nil {
 			c = &cell{key: key, first: e, posted: posted(key), inRange: metered(e.Kind) && period.holds(e.Start)}
+			day := DayOf(e.Start)
+			next, changes := rates.NextChange(e.Provider, day.Start)
+			c.uneven = changes && next.Before(day.End)
 			byKey[key], cells = c, append(cells, c)
 		}
 		cellOf[i] = c
 		c.add(e, rates)
+		soFar[i] = progress{c.runningMS, c.billed, c.change()}
 	}
 	for _, c := range cells {
 		if c.inRange {
-			c.target = c.accrued.Micros() - c.replaced
+			c.target = c.change()
 		} else if metered(c.first.Kind) {
 			c.target = c.posted
 		}
 	}
-	offsetTrueUps(entries, cellOf)
+	changes, before := make([]events.Micros, len(entries)), map[*cell]events.Micros{}
+	for i, c := range cellOf {
+		upTo := c.targetUpTo(soFar[i])
+		changes[i], before[c] = upTo-before[c], upTo
+	}
+	for i, offset := range offsetTrueUps(entries, changes) {
+		cellOf[i].target += offset
+	}
 	return cells
+}
+
+// change is what the rates add to the entries so far.
+func (c *cell) change() events.Micros { return c.accrued.Micros() - c.replaced }
+
+// targetUpTo is the part of the target that falls on the cell's entries up to one of them.
+//
+// The ledger keeps only the sum of a cell's earlier repricing. So a day is taken to
+// have one new price, unless the rates change inside it and give that very sum.
+func (c *cell) targetUpTo(at progress) events.Micros {
+	switch {
+	case c.target == 0:
+		return 0
+	case c.uneven && c.target == c.change():
+		return at.change
+	case at.runningMS == 0 || (at.runningMS < 0) != (c.runningMS < 0):
+		return 0
+	case max(at.runningMS, -at.runningMS) >= max(c.runningMS, -c.runningMS):
+		// Time that a later correction took back would otherwise count for more than the whole.
+		return c.target
+	}
+	return events.Micros(share(int64(c.billed+c.target), at.runningMS, c.runningMS)) - at.billed
 }
 
 // add leaves an entry whose rate is unchanged exactly as it was billed. Pricing
@@ -79,7 +120,7 @@ func repriceSandbox(entries []ledger.Posting, rates meter.Rates, period Period, 
 func (c *cell) add(e ledger.Posting, rates meter.Rates) {
 	c.runningMS += e.RunningMS
 	c.billed += e.Amount
-	if !c.inRange || !sized(e) {
+	if !c.inRange && c.posted == 0 || !metered(e.Kind) || !sized(e) {
 		return
 	}
 	if accrued, changed := plusEntry(c.accrued, e, rates); changed {
@@ -109,53 +150,9 @@ func plusEntry(sum meter.Accrued, e ledger.Posting, rates meter.Rates) (_ meter.
 	return sum, changed
 }
 
-// offsetTrueUps sets the targets of the true-up cells.
-//
-// A true-up brought the sandbox's total to the provider's own figure, which no
-// rate of ours changes. So whatever repricing adds to the time before a true-up
-// comes off the true-up, until none is left, and whatever it takes away goes onto it.
-func offsetTrueUps(entries []ledger.Posting, cellOf []*cell) {
-	var standing, repriced, offset events.Micros
-	seenMS := map[*cell]int64{}
-	for next := 0; next < len(entries); {
-		var trueUps []int
-		var weight int64
-		for reading := entries[next].Seq; next < len(entries) && entries[next].Seq == reading; next++ {
-			e, c := entries[next], cellOf[next]
-			if metered(e.Kind) {
-				repriced += c.targetUpTo(seenMS[c]+e.RunningMS) - c.targetUpTo(seenMS[c])
-				seenMS[c] += e.RunningMS
-			} else if e.Amount != 0 {
-				trueUps, weight, standing = append(trueUps, next), weight+abs(e.Amount), standing+e.Amount
-			}
-		}
-		want := -min(standing, repriced)
-		if standing <= 0 {
-			want = 0
-		}
-		for _, i := range trueUps {
-			part := events.Micros(share(int64(want-offset), abs(entries[i].Amount), weight))
-			cellOf[i].target += part
-			offset, weight = offset+part, weight-abs(entries[i].Amount)
-		}
-	}
-}
-
-// targetUpTo is the part of the target that falls on the cell's first ms of running time.
-func (c *cell) targetUpTo(ms int64) events.Micros {
-	if c.runningMS == 0 || c.target == 0 {
-		return 0
-	}
-	// Time that a later correction took back would otherwise count for more than the whole.
-	ms = min(max(ms, min(c.runningMS, 0)), max(c.runningMS, 0))
-	return events.Micros(share(int64(c.target), ms, c.runningMS))
-}
-
 // share is n × part ÷ whole, rounded, without overflow.
 func share(n, part, whole int64) int64 {
 	return decimal.NewFromInt(n).Mul(decimal.NewFromInt(part)).DivRound(decimal.NewFromInt(whole), 0).IntPart()
 }
-
-func abs(m events.Micros) int64 { return int64(max(m, -m)) }
 
 func (p Period) holds(t time.Time) bool { return !t.Before(p.Start) && t.Before(p.End) }

@@ -96,6 +96,7 @@ func TestRepricingGivesWhatTheRatesWouldHaveCharged(t *testing.T) {
 	all := days(1, 2)
 	lifted := []step{{0, compute, "a", 10}, {10, trueUp, "a", 5}}
 	liftedNextDay := []step{{0, compute, "a", 10}, {24, compute, "a", 10}, {34, trueUp, "a", 5}}
+	foundLate := []step{{0, compute, "a", 10}, {11, trueUp, "a", 5}, {11, compute, "a", 20}, {10, correction, "a", 1}, {10, trueUp, "a", -1}}
 	for name, c := range map[string]struct {
 		steps []step
 		runs  []run
@@ -124,6 +125,15 @@ func TestRepricingGivesWhatTheRatesWouldHaveCharged(t *testing.T) {
 			[]step{{0, compute, "a", 10}, {10, compute, "b", 2}, {12, trueUp, "b", 6}}, []run{{flat("1.5"), all}}, totals{"a": 15e6, "b": 3e6}},
 		"a true-up that late time used up": {
 			append(lifted, step{10, correction, "a", 5}, step{10, trueUp, "a", -5}), []run{{flat("2"), all}}, totals{"a": 30e6}},
+		"a rate that begins after the true-up": {
+			append(lifted, step{12, compute, "a", 10}), []run{{ratesFrom(map[int]string{0: "1", 12: "2"}), all}}, totals{"a": 35e6}},
+		"the same, and then a later day": {
+			append(lifted, step{12, compute, "a", 10}, step{24, compute, "a", 1}),
+			[]run{{ratesFrom(map[int]string{0: "1", 12: "2"}), days(1, 1)}, {ratesFrom(map[int]string{0: "1", 12: "2"}), days(2, 2)}}, totals{"a": 37e6}},
+		"a fall, with late time under the true-up": {foundLate, []run{{flat("0.5"), all}}, totals{"a": 25e6}},
+		"a rise, with late time under the true-up": {foundLate, []run{{flat("1.2"), all}}, totals{"a": 39e6}},
+		"a fall, with late time that used a true-up up": {
+			[]step{{0, compute, "a", 2}, {10, trueUp, "a", 3}, {2, correction, "a", 8}, {2, trueUp, "a", -3}}, []run{{flat("0.25"), all}}, totals{"a": 5e6}},
 	} {
 		a := newAccount(c.steps...)
 		for _, r := range c.runs {
@@ -132,6 +142,21 @@ func TestRepricingGivesWhatTheRatesWouldHaveCharged(t *testing.T) {
 		if got := a.totals(); !maps.Equal(got, c.want) {
 			t.Errorf("%s: got %v, want %v", name, got, c.want)
 		}
+	}
+}
+
+// The morning was metered at a wrong rate and trued up, and the afternoon at the right one.
+func TestRateThatWasPutRightInMidDay(t *testing.T) {
+	t.Parallel()
+	a := newAccount(step{0, events.KindCompute, "a", 10}, step{10, events.KindTrueUp, "a", 10}, step{10, events.KindCompute, "a", 10}, step{24, events.KindCompute, "a", 1})
+	a.entries[2].USDPerHour, a.entries[2].Amount = decimal.NewFromInt(2), 20e6
+	a.reprice(flat("2"), days(1, 1))
+	if got := a.totals()["a"]; got != 41e6 {
+		t.Errorf("got %d, want no change from $41", got)
+	}
+	a.reprice(flat("5"), days(2, 2))
+	if got := a.totals()["a"]; got != 45e6 {
+		t.Errorf("after repricing the next day from another file: got %d, want $45", got)
 	}
 }
 
@@ -156,7 +181,12 @@ func TestRepricingDependsOnlyOnTheLastRatesForEachDay(t *testing.T) {
 			}
 			return s
 		}), 1, 12).Draw(t, "steps")
-		price := rapid.Map(rapid.Int64Range(0, 30_000_000), func(n int64) meter.Rates { return flat(decimal.New(n, -7).String()) })
+		usd := rapid.Map(rapid.Int64Range(0, 30_000_000), func(n int64) string { return decimal.New(n, -7).String() })
+		price := rapid.Custom(func(t *rapid.T) meter.Rates {
+			prices := rapid.MapOfN(rapid.IntRange(1, 71), usd, 0, 2).Draw(t, "later prices")
+			prices[0] = usd.Draw(t, "first price")
+			return ratesFrom(prices)
+		})
 		wandering, direct := newAccount(steps...), newAccount(steps...)
 		// The meter rounds running totals, so an entry can be a micro off its own time at the rate.
 		for i := range steps {
