@@ -63,7 +63,7 @@ func (a Adjustment) Validate() error {
 	var p problems
 	p.id("id", a.ID)
 	p.name("user_id", a.UserID, true)
-	p.quantity("amount_micros", int64(a.AmountMicros))
+	p.between("amount_micros", new(int64(a.AmountMicros)), -MaxCharge, MaxCharge)
 	if a.AmountMicros == 0 {
 		// Settled, it would use its ID up and hide that the amount was left out or misspelt.
 		p.addf("amount_micros is missing or zero")

@@ -20,9 +20,13 @@ import (
 // HeaderBookedAt holds, in RFC 3339, when an imported event first entered a usage stream.
 const HeaderBookedAt = "Sandmeter-Booked-At"
 
-// MaxQuantity bounds the size of any one amount or duration in the usage
-// stream. As money it is a trillion dollars, so anything beyond it is a fault.
-const MaxQuantity = 1_000_000_000_000_000_000
+const (
+	// MaxQuantity bounds a sandbox's totals. As money it is a trillion dollars, so anything beyond it is a fault.
+	MaxQuantity = 1_000_000_000_000_000_000
+	// MaxCharge bounds the money and the time in one event's entries, without their signs.
+	// Reports add in 64 bits, which it takes over 900 such events to overflow.
+	MaxCharge = MaxQuantity / 100
+)
 
 // Billable is a valid event of the usage stream. Exactly one of Reading and Adjustment is set.
 type Billable struct {
@@ -43,6 +47,7 @@ func DecodeUsage(body []byte) (Billable, error) {
 	var event UsageEvent
 	var err error
 	if !readPlain(body, &event) {
+		body = exactNames(body)
 		event, err = readAnySpelling(body)
 	}
 	switch {
@@ -188,13 +193,14 @@ func (r *Reading) validate() error {
 	if r.USDPerHour != "" && !validPrice(r.USDPerHour) {
 		p.addf("usd_per_hour must be a decimal such as 0.1089, got %.40q", r.USDPerHour)
 	}
+	var allMS, allMicros int64
 	for _, e := range r.Entries {
 		if e.Kind != KindCompute && e.Kind != KindIdle && e.Kind != KindCorrection && e.Kind != KindTrueUp {
 			p.addf("kind must be compute, idle, correction or true_up, got %.40q", e.Kind)
 		}
 		p.name("session_id", e.SessionID, false)
-		p.quantity("running_ms", e.RunningMS)
-		p.quantity("amount_micros", int64(e.AmountMicros))
+		p.charge("running_ms", e.RunningMS, &allMS)
+		p.charge("amount_micros", int64(e.AmountMicros), &allMicros)
 		p.storableLabels(e.Labels)
 	}
 	p.quantity("total_running_ms", r.TotalRunningMS)
@@ -241,6 +247,15 @@ func (p *problems) name(field, value string, required bool) {
 
 func (p *problems) quantity(field string, value int64) {
 	p.between(field, &value, -MaxQuantity, MaxQuantity)
+}
+
+// charge adds a value's size to sum, unless that would take it past MaxCharge.
+func (p *problems) charge(field string, value int64, sum *int64) {
+	if room := MaxCharge - *sum; value < -room || value > room {
+		p.addf("%s must be at most %d in one event, without signs; got %d more after %d", field, int64(MaxCharge), value, *sum)
+		return
+	}
+	*sum += max(value, -value)
 }
 
 func (p *problems) moment(field string, t time.Time) {

@@ -1,6 +1,7 @@
 package events_test
 
 import (
+	"maps"
 	"strings"
 	"testing"
 
@@ -43,6 +44,9 @@ func TestDecodeUsageNamesWhatItRefuses(t *testing.T) {
 		{usageSample, `"seq":7`, `"seq":"7"`, "data.seq cannot be the JSON string"},
 		{usageSample, `1815`, `9223372036854775808`, "data.entries.amount_micros"},
 		{usageSample, `1815`, `-9223372036854775808`, "amount_micros must be"},
+		{usageSample, `"entries":[`, `"entries":[{"kind":"idle","amount_micros":-10000000000000000},`, "amount_micros must be at most"},
+		{usageSample, `"entries":[`, `"entries":[{"kind":"idle","running_ms":10000000000000000},`, "running_ms must be at most"},
+		{usageSample, `"seq":7`, `"seq":7,"A\x":1`, "cannot be read as JSON"},
 		{usageSample, `1815`, `18.15`, "amount_micros"},
 		{usageSample, `"vcpus":2`, `"vcpus":2147483648`, "vcpus"},
 		{usageSample, `"0.1089"`, `"NaN"`, "usd_per_hour"},
@@ -77,6 +81,11 @@ func TestDigestGoesByMeaning(t *testing.T) {
 		{usageSample, `"provider":"e2b"`, `"provider":"E2B"`, true},
 		{usageSample, `,"reported_micros":null`, ``, true},
 		{usageSample, `"time":"2026-12-25T10:01:00Z"`, `"time":"2026-12-25T10:09:00Z"`, true},
+		{usageSample, `"user_id":"u1"`, `"user_id":"u1","User_ID" : "other","\u0055ser_id":"other","uſer_id":"other"`, true},
+		{usageSample, `"user_id":"u1"`, `"\u0075ser_id":"u1"`, true},
+		{usageSample, `"subject":"u1"`, `"subject":"u1","Type":"invoice","ID":5`, true},
+		{usageSample, `"acme"}`, `"acme"},"Amount_Micros":1`, true},
+		{adjustmentSample, `"Outage"`, `"Outage","REASON":"Other"`, true},
 		{usageSample, `1815`, `1816`, false},
 		{usageSample, `"acme"`, `"Acme"`, false},
 		{usageSample, `null`, `0`, false},
@@ -92,6 +101,13 @@ func TestDigestGoesByMeaning(t *testing.T) {
 		if err != nil || (other.Digest() == original.Digest()) != c.same {
 			t.Errorf("with %q: want same=%t; error %v", c.with, c.same, err)
 		}
+	}
+}
+
+func TestLabelKeysKeepTheirCase(t *testing.T) {
+	event, err := events.DecodeUsage(editedEvent(t, usageSample, `{"org":"acme"}`, `{"Org":"a\"}","Équipe":"b"},"later":1`))
+	if want := (events.Labels{"Org": `a"}`, "Équipe": "b"}); err != nil || !maps.Equal(event.Reading.Entries[0].Labels, want) {
+		t.Fatalf("got %+v, %v; want the labels %v", event.Reading, err, want)
 	}
 }
 

@@ -81,13 +81,13 @@ func TestTotalsOutgrowSixtyFourBits(t *testing.T) {
 	t.Parallel()
 	b := setup(t)
 	var huge []events.Reading
-	for seq := range int64(40) {
+	for seq := range int64(4000) {
 		r := ledgertest.Minute("a", seq+1)
-		r.Entries[0].AmountMicros = events.MaxQuantity
+		r.Entries[0].AmountMicros = events.MaxCharge
 		huge = append(huge, r)
 	}
-	b.settle(bodies(huge[:25]...))
-	b.settle(bodies(huge[25:]...))
+	b.settle(bodies(huge[:2500]...))
+	b.settle(bodies(huge[2500:]...))
 	for _, view := range []string{"sandbox_totals", "session_totals", "daily_totals", "invoice_lines", "provider_months"} {
 		b.Want(t, `SELECT amount_micros, amount_usd FROM ledger.`+view, "40000000000000000000|40000000000000.000000")
 	}

@@ -172,7 +172,7 @@ func FuzzWhateverIsDecodedIsStored(f *testing.F) {
 	edge := ledgertest.Minute("a.b *", 1<<63-1)
 	edge.From, edge.To, edge.USDPerHour = time.Unix(0, 0), time.Date(9999, 12, 31, 23, 59, 59, 999_999_999, time.UTC), "1E+99"
 	edge.VCPUs, edge.MemoryMB, edge.ReportedMicros = 1<<31-1, 1<<31-1, new(events.Micros(-events.MaxQuantity))
-	edge.Entries[0].RunningMS, edge.Entries[0].Labels = events.MaxQuantity, events.Labels{"": "\x01\"\\\u2028😀"}
+	edge.Entries[0].RunningMS, edge.Entries[0].Labels = events.MaxCharge, events.Labels{"": "\x01\"\\\u2028😀"}
 	for i := range 2000 {
 		edge.Entries[0].Labels[fmt.Sprint(i*7919)] = fmt.Sprint(i * 104729)
 	}
