@@ -83,6 +83,7 @@ func TestTotalsOutgrowSixtyFourBits(t *testing.T) {
 	var huge []events.Reading
 	for seq := range int64(4000) {
 		r := ledgertest.Minute("a", seq+1)
+		r.From, r.To = ledgertest.Minute("a", 1).From, ledgertest.Minute("a", 1).To
 		r.Entries[0].AmountMicros = events.MaxCharge
 		huge = append(huge, r)
 	}
