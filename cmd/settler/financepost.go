@@ -19,13 +19,13 @@ import (
 )
 
 type adjustVerb struct {
-	ID      verbatim      `required:"" placeholder:"ID" help:"Your own name for it, such as a ticket's: letters, digits, _ and -."`
-	User    verbatim      `required:"" placeholder:"ID" help:"Who is credited or charged."`
-	USD     verbatim      `required:"" name:"usd" placeholder:"AMOUNT" help:"Dollars, with at most six decimals. Negative is a credit."`
-	Reason  verbatim      `required:"" placeholder:"TEXT" help:"Why. It is kept in the ledger and shown in exports."`
-	Label   events.Labels `mapsep:"none" placeholder:"KEY=VALUE" help:"A label, so that reports by label count it. May be repeated."`
-	Session verbatim      `placeholder:"ID" help:"The session that it concerns."`
-	For     verbatim      `placeholder:"YYYY-MM[-DD]" help:"The UTC month or day that it is for. It is still booked now."`
+	ID      verbatim `required:"" placeholder:"ID" help:"Your own name for it, such as a ticket's: letters, digits, _ and -."`
+	User    verbatim `required:"" placeholder:"ID" help:"Who is credited or charged."`
+	USD     verbatim `required:"" name:"usd" placeholder:"AMOUNT" help:"Dollars, with at most six decimals. Negative is a credit."`
+	Reason  verbatim `required:"" placeholder:"TEXT" help:"Why. It is kept in the ledger and shown in exports."`
+	Label   []string `sep:"none" placeholder:"KEY=VALUE" help:"A label, so that reports by label count it. May be repeated."`
+	Session verbatim `placeholder:"ID" help:"The session that it concerns."`
+	For     verbatim `placeholder:"YYYY-MM[-DD]" help:"The UTC month or day that it is for. It is still booked now."`
 }
 
 func (v adjustVerb) adjustment() (events.Adjustment, error) {
@@ -34,16 +34,37 @@ func (v adjustVerb) adjustment() (events.Adjustment, error) {
 		return events.Adjustment{}, err
 	}
 	a := events.Adjustment{
-		ID: string(v.ID), UserID: string(v.User), AmountMicros: amount, Reason: string(v.Reason), Labels: v.Label, SessionID: string(v.Session),
+		ID: string(v.ID), UserID: string(v.User), AmountMicros: amount, Reason: string(v.Reason), SessionID: string(v.Session),
+	}
+	if a.Labels, err = parseLabels(v.Label); err != nil {
+		return a, err
 	}
 	if v.For != "" {
 		period, err := finance.ParseMonthOrDay("--for", string(v.For))
 		if err != nil {
 			return a, err
 		}
+		if period.Start.After(time.Now().AddDate(1, 0, 0)) {
+			return a, fmt.Errorf("--for %s is more than a year ahead", v.For)
+		}
 		a.From, a.To = period.Start, period.End
 	}
 	return a, finance.CheckAdjustment(a)
+}
+
+func parseLabels(pairs []string) (events.Labels, error) {
+	labels := events.Labels{}
+	for _, pair := range pairs {
+		key, value, paired := strings.Cut(pair, "=")
+		if !paired || key == "" {
+			return nil, fmt.Errorf("--label must be KEY=VALUE, got %q", pair)
+		}
+		if _, repeated := labels[key]; repeated {
+			return nil, fmt.Errorf("--label gives %q twice", key)
+		}
+		labels[key] = value
+	}
+	return labels, nil
 }
 
 func (v adjustVerb) Run(ctx context.Context, cfg settle.Config, log *slog.Logger) error {

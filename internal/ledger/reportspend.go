@@ -67,6 +67,8 @@ type SessionSpend struct {
 	Start             time.Time
 	RunningMS         int64
 	Amount            events.Micros
+	// Adjustments is a part of Amount.
+	Adjustments events.Micros
 }
 
 // TopSessions lists sessions, the highest amount first.
@@ -83,10 +85,11 @@ func (b *Books) sessions(ctx context.Context, s Selection, w Window, having stri
 	from, args := s.entries()
 	return collect[SessionSpend](ctx, b, args, `
 		SELECT user_id, coalesce(session_id, ''), array_agg(provider ORDER BY start) FILTER (WHERE ran),
-		       min(start), sum(running_ms)::bigint, sum(micros)::bigint AS amount
+		       min(start), sum(running_ms)::bigint, sum(micros)::bigint AS amount, sum(adjusted)::bigint
 		FROM (SELECT user_id, session_id, provider, bool_or(kind <> 'adjustment') AS ran,
 		             coalesce(min(period_start) FILTER (WHERE kind <> 'adjustment'), min(booked_at)) AS start,
-		             sum(running_ms) AS running_ms, sum(amount_micros) AS micros`+from+`GROUP BY 1, 2, 3) AS by_provider
+		             sum(running_ms) AS running_ms, sum(amount_micros) AS micros,
+		             `+sumWhere(`kind = 'adjustment'`)+` AS adjusted`+from+`GROUP BY 1, 2, 3) AS by_provider
 		GROUP BY user_id, session_id HAVING `+having+` ORDER BY amount DESC, 1, 2`+w.sql())
 }
 

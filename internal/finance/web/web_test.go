@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/finance/financetest"
 	"github.com/sandmeter/sandmeter/internal/finance/web"
 	"github.com/sandmeter/sandmeter/internal/ledger"
@@ -79,7 +80,9 @@ func TestPagesShowTheMonth(t *testing.T) {
 	o.Lose(tiny)
 	o.Meter(tiny)
 	o.Garble("sandbox.usage.e2b.x")
+	o.Adjust(events.Adjustment{ID: "t1", UserID: "ada", SessionID: "a1", AmountMicros: -500_000, Reason: "Slow"}, "2026-11-30 23:40")
 	o.Settle()
+	wantText(t, h, "/user?month=2026-11&user=ada", http.StatusOK, "15h 00m $1.28 with −$0.50 of adjustments")
 	wantText(t, h, "/?month=2026-11", http.StatusOK, "dee 0.022s 0.0% $0.000001", "gaps in the readings of 1 sandbox", "rejected 1 event", "Needs attention")
 }
 
