@@ -61,6 +61,10 @@ func (v importVerb) Run(ctx context.Context, cfg settle.Config, log *slog.Logger
 	default:
 		fmt.Printf("Imported %d events; the stream already had %d.\n", result.Added, result.Present)
 	}
+	if result.Rivals > 0 {
+		remark("warning", []string{fmt.Sprintf("The stream has other events first under %d of the archive's keys. A ledger that has the archive's keeps them, "+
+			"but a new one would settle the others. ledger.rejected_events shows those left out.", result.Rivals)})
+	}
 	return nil
 }
 

@@ -57,8 +57,11 @@ func checkLedger(ctx context.Context, conn *settle.Conn) error {
 		return fmt.Errorf("%w (%d); %s", ledger.ErrEventsLost, found.LostEvents, restoreAdvice)
 	case found.Total > 0:
 		return fmt.Errorf(`the ledger differs from the stream (differences: %d); "settler replay" mends it`, found.Total)
+	case found.Unsettled > 0:
+		fmt.Printf("Checked %d of %d messages. The ledger matches the stream that far, and is behind it.\n", found.Messages, found.Messages+found.Unsettled)
+	default:
+		fmt.Printf("Checked %d messages. The ledger matches the stream.\n", found.Messages)
 	}
-	fmt.Printf("Checked %d messages. The ledger matches the stream.\n", found.Messages)
 	return nil
 }
 

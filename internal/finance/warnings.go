@@ -27,6 +27,8 @@ func Warnings(standing ledger.Standing, s ledger.Selection, backlog *Backlog, no
 		warnings = append(warnings, fmt.Sprintf("The ledger is behind: it has yet to settle %s. If this lasts, check that the settler is running.",
 			count(backlog.Events, "event", "events")))
 	case backlog != nil || !open:
+	case through.IsZero() && standing.StreamSeq > 0:
+		warnings = append(warnings, "The ledger is behind: it is still settling an import. If this lasts, check that the settler is running.")
 	case through.IsZero():
 		warnings = append(warnings, "The ledger may be behind: it has settled nothing yet. Check that the settler is running.")
 	case now.Sub(through) > staleAfter, through.Before(s.End) && s.End.Before(now):
@@ -40,9 +42,10 @@ func Warnings(standing ledger.Standing, s ledger.Selection, backlog *Backlog, no
 		warnings = append(warnings, fmt.Sprintf("The ledger has gaps in the readings of %s, so charges may be missing. See ledger.gaps.",
 			count(standing.Gaps, "sandbox", "sandboxes")))
 	}
-	if standing.Rejected > 0 {
-		warnings = append(warnings, fmt.Sprintf("The ledger has rejected %s, so charges may be missing. See ledger.rejected_events.",
-			count(standing.Rejected, "event", "events")))
+	// Rejections are kept for ever, but none would have been booked after it was stored.
+	if standing.Rejected > 0 && (s.Basis == ledger.BasisUsage || !standing.LastRejected.Before(s.Start)) {
+		warnings = append(warnings, fmt.Sprintf("The ledger has rejected %s, the latest on %s, so charges may be missing. See ledger.rejected_events.",
+			count(standing.Rejected, "event", "events"), DayOf(standing.LastRejected)))
 	}
 	return warnings
 }

@@ -29,6 +29,8 @@ type Standing struct {
 	StoredAt time.Time
 	// SettledThrough is zero until a settler has run.
 	SettledThrough time.Time
+	// LastRejected is when the latest rejected event was stored, or zero.
+	LastRejected time.Time
 }
 
 // Read gives read one snapshot, in a transaction that cannot write. It fails
@@ -45,8 +47,9 @@ func (l *Ledger) Read(ctx context.Context, read func(*Books) error) error {
 	s := &b.Standing
 	err = tx.QueryRow(ctx, `
 		SELECT coalesce(max(stream_seq), 0), max(stored_at), max(settled_through),
-		       (SELECT count(*) FROM ledger.gaps), (SELECT count(*) FROM ledger.rejected_events)
-		FROM ledger.status`).Scan(&s.StreamSeq, (*zeronull.Timestamptz)(&s.StoredAt), (*zeronull.Timestamptz)(&s.SettledThrough), &s.Gaps, &s.Rejected)
+		       (SELECT count(*) FROM ledger.gaps), (SELECT count(*) FROM ledger.rejected_events), (SELECT max(stored_at) FROM ledger.rejected_events)
+		FROM ledger.status`).Scan(&s.StreamSeq, (*zeronull.Timestamptz)(&s.StoredAt), (*zeronull.Timestamptz)(&s.SettledThrough),
+		&s.Gaps, &s.Rejected, (*zeronull.Timestamptz)(&s.LastRejected))
 	if state := sqlState(err); state == sqlUndefinedTable || state == sqlUndefinedSchema {
 		return ErrNotMigrated
 	}

@@ -68,6 +68,8 @@ type booking struct {
 	at    time.Time
 	// storedAt is the booked_at that the database has, if it has the event.
 	storedAt time.Time
+	// replaced is the copy that held the key before an import's earlier one.
+	replaced events.Billable
 }
 
 // Add settles a batch of records, which must be in stream order.
@@ -113,7 +115,8 @@ func classify(records []Record, held map[eventKey]*booking) (fresh []*booking, o
 		case first.matches(r):
 			outcome.repeats.add(key)
 			if !r.FirstBooked.IsZero() && r.BookedAt().Before(first.at) {
-				first.at = r.BookedAt()
+				first.replaced = cmp.Or(first.replaced, first.event)
+				first.at, first.body, first.event = r.BookedAt(), r.Body, r.Event
 			}
 		default:
 			outcome.Rejected = append(outcome.Rejected, Rejection{r, fmt.Sprintf("conflict: %s is already settled with a different body", key)})
@@ -228,41 +231,6 @@ func (w *writer) prepareEntries(fresh []*booking) {
 			w.sums.addReading(b.key.sandboxKey, b.event.Reading)
 		}
 	}
-}
-
-// rebook moves events back to the time at which an import says that they were
-// first booked. That happens when a new stream got an event again, from a
-// consumer that had seen no acknowledgement, before the archive was imported.
-func (w *writer) rebook(ctx context.Context, held map[eventKey]*booking) error {
-	var keys keyColumns
-	var times []time.Time
-	for key, b := range held {
-		if !b.at.Before(b.storedAt) {
-			continue
-		}
-		keys.add(key)
-		times = append(times, b.at)
-		for _, row := range appendEntries(nil, b.event, b.storedAt) {
-			w.sums.addEntry(&row, -1)
-		}
-		for _, row := range appendEntries(nil, b.event, b.at) {
-			w.sums.addEntry(&row, 1)
-		}
-	}
-	if len(times) == 0 {
-		return nil
-	}
-	const set = ` e SET booked_at = k.at FROM unnest($1::text[], $2::text[], $3::bigint[], $4::timestamptz[]) AS k (name, provider, seq, at) `
-	var batch pgx.Batch
-	batch.Queue(allowChanges)
-	for _, update := range []string{
-		`settled_events` + set + `WHERE (e.name, e.provider, e.seq) = (k.name, k.provider, k.seq)`,
-		`entry_rows` + set + `WHERE (e.sandbox_id, e.provider, e.seq) = (k.name, k.provider, k.seq)`,
-		`entry_rows` + set + `WHERE e.adjustment_id = k.name AND k.provider = ''`,
-	} {
-		batch.Queue(`UPDATE `+w.schema+update, keys.names, keys.providers, keys.seqs, times)
-	}
-	return w.tx.SendBatch(ctx, &batch).Close()
 }
 
 func (w *writer) reject(ctx context.Context, rejected []Rejection) error {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/text/encoding/unicode"
 
@@ -31,8 +32,13 @@ func (r *rig) archive(conn *settle.Conn) string {
 
 func (r *rig) wantImport(archive string, added, present int) {
 	r.t.Helper()
+	r.wantImported(archive, settle.Imported{Added: added, Present: present})
+}
+
+func (r *rig) wantImported(archive string, want settle.Imported) {
+	r.t.Helper()
 	got, err := settle.Import(r.t.Context(), r.cfg.NATS, strings.NewReader(archive), testenv.Logger(r.t))
-	if want := (settle.Imported{Added: added, Present: present}); err != nil || got != want {
+	if err != nil || got != want {
 		r.t.Fatalf("import gave %+v, %v; want %+v", got, err, want)
 	}
 }
@@ -81,7 +87,7 @@ func TestReplayKeepsTheBookingsOfAnEarlierStream(t *testing.T) {
 	r.meter("a", 2, 2)
 	r.replay(conn)
 	r.Want(t, ledgertest.Everything, whole...)
-	r.wantImport(archive, 6, 0)
+	r.wantImported(archive, settle.Imported{Added: 6, Rivals: 1})
 	r.replay(conn)
 	r.Want(t, ledgertest.Everything, whole...)
 	r.Want(t, `SELECT stream_seq FROM ledger.rejected_events ORDER BY stored_at`, "8", "1")
@@ -116,6 +122,35 @@ func TestAnImportRestoresTheBookingOfAnEventThatWasSentAgain(t *testing.T) {
 	r.Want(t, `SELECT count(*) FROM ledger.entries WHERE booked_at = '2025-12-01T00:00:00.000001Z'`, "6")
 	r.wantDifferences(conn)
 	r.wantImport(old, 0, 6)
+}
+
+func TestAnImportRestoresTheTimeOfAnAdjustmentThatWasPostedAgain(t *testing.T) {
+	r := setup(t)
+	credit := events.Adjustment{ID: "c1", UserID: "u1", AmountMicros: -5, Reason: "Sorry"}
+	r.publish(ledgertest.AdjustmentBody(credit))
+	conn := r.connect()
+	check(t, conn.CatchUp(t.Context()))
+	first, err := events.Marshal(events.NewAdjustmentEvent(credit, time.Date(2025, 11, 20, 0, 0, 0, 0, time.UTC)))
+	check(t, err)
+	archive := strings.TrimSuffix(string(first), "}") + `,"bookedat":"2025-11-20T00:00:00.000001Z"}` + "\n"
+	r.wantImport(archive, 1, 0)
+	check(t, conn.CatchUp(t.Context()))
+	r.Want(t, `SELECT day, amount_micros FROM ledger.daily_totals`, "2025-11-20|-5")
+	r.Want(t, `SELECT count(*) FROM ledger.entries WHERE period_end = '2025-11-20T00:00:00Z'`, "1")
+	if again := r.archive(conn); again != archive {
+		t.Fatalf("the archive is now %s, want %s", again, archive)
+	}
+	r.wantDifferences(conn)
+}
+
+func TestNoMonthClosesInTheMidstOfAnImport(t *testing.T) {
+	r := setup(t)
+	r.wantImport(`{"bookedat":"2025-11-20T00:00:00Z",`+string(ledgertest.Body(ledgertest.Minute("a", 1)))[1:], 1, 0)
+	// CatchUp stops at the last message, before it could know that no more follow.
+	check(t, r.connect().CatchUp(t.Context()))
+	r.Want(t, `SELECT stream_seq, settled_through FROM ledger.status`, "1|-")
+	r.start()
+	r.await(`SELECT settled_through > '2025-12-01T00:00:00Z' FROM ledger.status`, "t")
 }
 
 func TestArchivesAsPeopleSaveThem(t *testing.T) {

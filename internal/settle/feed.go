@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -232,9 +233,10 @@ func (f *feed) take(ctx context.Context, wait time.Duration) ([]ledger.Record, e
 	return f.batch, nil
 }
 
-// through is a time up to which every message has been taken.
+// through is a time up to which every message has been taken. It is zero in the
+// midst of imported ones, since those to come may be booked in any month.
 func (f *feed) through() time.Time {
-	if f.at.Seq == 0 {
+	if f.at.Seq == 0 || slices.ContainsFunc(f.batch, func(r ledger.Record) bool { return !r.FirstBooked.IsZero() }) {
 		return time.Time{}
 	}
 	return f.at.StoredAt().Add(-f.skew)

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"io"
 	"log/slog"
 	"math"
@@ -34,6 +35,8 @@ const (
 type Imported struct {
 	// Added counts those that were published, and Present those that the stream already had.
 	Added, Present int
+	// Rivals counts those whose key the stream had already given to another event.
+	Rivals int
 }
 
 // Import publishes those events of an archive that the usage stream lacks,
@@ -45,7 +48,7 @@ func Import(ctx context.Context, cfg streams.Config, archive io.ReadSeeker, log 
 		return Imported{}, err
 	}
 	defer js.Conn().Close()
-	imp := importer{js: js, booked: map[fingerprint]int64{}}
+	imp := importer{js: js, booked: map[fingerprint]int64{}, unmet: map[uint64]struct{}{}, seed: maphash.MakeSeed()}
 	if err := imp.survey(ctx, archive); err != nil {
 		return Imported{}, err
 	}
@@ -79,8 +82,22 @@ type importer struct {
 	Imported
 	js jetstream.JetStream
 	// booked holds, for each of the archive's events, the Unix microsecond at which the stream books it.
-	booked   map[fingerprint]int64
+	booked map[fingerprint]int64
+	// unmet holds a hash of each of their keys, until the stream shows an event under it.
+	unmet    map[uint64]struct{}
+	seed     maphash.Seed
 	inFlight []jetstream.PubAckFuture
+}
+
+func (imp *importer) keyOf(e events.Billable) uint64 {
+	type key struct {
+		provider, name string
+		seq            int64
+	}
+	if e.Adjustment != nil {
+		return maphash.Comparable(imp.seed, key{name: e.Adjustment.ID})
+	}
+	return maphash.Comparable(imp.seed, key{e.Reading.Provider, e.Reading.SandboxID, e.Reading.Seq})
 }
 
 // eachLine parses the lines that are not blank. It reads UTF-8 with or without
@@ -141,7 +158,7 @@ func (imp *importer) survey(ctx context.Context, archive io.Reader) error {
 		case time.Until(a.bookedAt) > 24*time.Hour:
 			err = fmt.Errorf("%s is in the future: %s", bookedAtAttribute, formatBookedAt(a.bookedAt))
 		default:
-			imp.booked[fingerprintOf(a.event)] = absent
+			imp.booked[fingerprintOf(a.event)], imp.unmet[imp.keyOf(a.event)] = absent, struct{}{}
 			return nil
 		}
 		if bad++; bad <= namedBadLines {
@@ -170,10 +187,13 @@ func (imp *importer) findPresent(ctx context.Context) error {
 			if r.Problem != nil {
 				continue
 			}
-			id := fingerprintOf(r.Event)
+			id, key := fingerprintOf(r.Event), imp.keyOf(r.Event)
 			if at, wanted := imp.booked[id]; wanted {
 				imp.booked[id] = min(at, r.BookedAt().UnixMicro())
+			} else if _, first := imp.unmet[key]; first {
+				imp.Rivals++
 			}
+			delete(imp.unmet, key)
 		}
 		return nil
 	})

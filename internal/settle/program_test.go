@@ -95,6 +95,13 @@ func TestVerbsFromAMissingSettingToARecoveredStream(t *testing.T) {
 	wantExit(t, r.program(nil, "replay", "--check"), 0, "matches")
 }
 
+func TestCheckSaysWhenTheLedgerIsBehind(t *testing.T) {
+	r := setup(t)
+	r.settled()
+	r.meter("c", 1, 2)
+	wantExit(t, r.program(nil, "replay", "--check"), 0, "Checked 8 of 10 messages. The ledger matches the stream that far, and is behind it.")
+}
+
 func TestTheShippedNATSUsersCanSettleAndImport(t *testing.T) {
 	for _, user := range []string{"AGENT", "CONSUMER", "SETTLER", "FINANCE", "IMPORTER"} {
 		t.Setenv("NATS_"+user+"_PASSWORD", "secret")
