@@ -19,7 +19,7 @@ import (
 )
 
 func (r *rig) recreateStream() {
-	check(r.t, r.js.DeleteStream(r.t.Context(), events.StreamUsage))
+	r.nats.DeleteStream(r.js, events.StreamUsage)
 	check(r.t, streams.Ensure(r.t.Context(), r.js, 1, streams.Usage()))
 }
 

@@ -12,16 +12,15 @@ import (
 )
 
 func TestDeletedStreamIsNotMadeAgainAtOnce(t *testing.T) {
-	js, ctx := testenv.NATS(t).JetStream(t), t.Context()
+	srv := testenv.NATS(t)
+	js, ctx := srv.JetStream(t), t.Context()
 	keeper := streams.NewKeeper(js, 1, streams.All()...)
 	if err := keeper.Ensure(ctx); err != nil {
 		t.Fatal("streams that never existed need no wait:", err)
 	}
 	// The second round shows that a stream made again is treated like the first.
 	for range 2 {
-		if err := js.DeleteStream(ctx, events.StreamUsage); err != nil {
-			t.Fatal(err)
-		}
+		srv.DeleteStream(js, events.StreamUsage)
 		if err := keeper.Check(ctx); !errors.Is(err, streams.ErrDeleted) {
 			t.Fatalf("the first look gave %v, want ErrDeleted", err)
 		}

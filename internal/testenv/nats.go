@@ -100,6 +100,17 @@ func (s *NATSServer) Wipe() {
 	}
 }
 
+// DeleteStream returns once the stream's files are gone. NATS removes them after it has
+// answered, and a second deletion that comes meanwhile leaves its messages for the next stream of that name.
+func (s *NATSServer) DeleteStream(js jetstream.JetStream, name string) {
+	s.t.Helper()
+	must(s.t, js.DeleteStream(s.t.Context(), name))
+	Eventually(s.t, "the files of "+name+" to go", func() bool {
+		left, err := filepath.Glob(filepath.Join(s.StoreDir(), "*", "streams", "."+name))
+		return err == nil && left == nil
+	})
+}
+
 // StoreDir holds the streams. While the server is stopped, a test may copy it or put a copy back.
 func (s *NATSServer) StoreDir() string { return filepath.Join(s.store, server.JetStreamStoreDir) }
 

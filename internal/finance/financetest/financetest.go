@@ -185,7 +185,7 @@ func (o *Office) Messages() int {
 
 // RecreateStream loses every event. The ledger does not know.
 func (o *Office) RecreateStream() {
-	o.must(o.JS.DeleteStream(o.t.Context(), events.StreamUsage))
+	o.NATS.DeleteStream(o.JS, events.StreamUsage)
 	o.must(streams.Ensure(o.t.Context(), o.JS, 1, streams.Usage()))
 }
 
