@@ -83,7 +83,7 @@ var fields = map[string]*field{
 	"Cancel.session_id":    is("Only echoed in the result.", anID),
 	"Terminate.session_id": is("Picks that session's sandbox. Without it, all of the user's are destroyed.", anID),
 	"start_within_ms":      is("How long the command may wait in the queue; 5 minutes by default.", from(1), upTo(events.Retention.Milliseconds())),
-	"expect_sandbox":       is("Nothing runs unless this is the sandbox's identity.", long(0, 2*events.MaxIDLength), noNUL),
+	"expect_sandbox":       is("Nothing runs unless this is the sandbox's identity.", long(1, 2*events.MaxIDLength), noNUL),
 	"Acquire.provider":     is("Overrides the rollout.", provider),
 	"Adopt.provider":       is("Where the sandbox is.", provider),
 	"Adopt.sandbox_id":     is("The provider's ID for it.", anID),

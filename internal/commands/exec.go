@@ -13,64 +13,8 @@ import (
 	"github.com/sandmeter/sandmeter/internal/wait"
 )
 
-const (
-	// maxStarts bounds the attempts that one handler makes at a command that keeps not starting.
-	maxStarts = 5
-	// overtime is how long past its timeout the sandbox has to end a command itself.
-	overtime = 3 * time.Second
-)
-
-// attempts runs a command that must run at most once. run gets a seat if it is
-// to send the start, and nil if that was somebody else's to send. While run
-// proves that nothing started, a sandbox is made sure of and it is tried again.
-func (h *handler) attempts(ctx context.Context, c *events.InSandbox, root bool, run func(start, *sandboxes.Seat) error) error {
-	defer h.Sandboxes.Keep(ctx, c.UserID, c.SessionID)()
-	for tries := 1; ; tries++ {
-		var seat *sandboxes.Seat
-		if h.entry().Phase == waiting {
-			next, err := h.Sandboxes.Seat(ctx, c, tries > 1)
-			if err != nil {
-				return err
-			}
-			won, err := h.claim(ctx, start{Sandbox: next.Binding, Tag: next.Tag, Root: root})
-			if err != nil {
-				return err
-			}
-			if won {
-				seat = next
-			}
-		}
-		attempt := h.entry().Start
-		runErr := run(attempt, seat)
-		if !errors.Is(runErr, guest.ErrNotStarted) {
-			return runErr
-		}
-		if err := h.unclaim(h.life.finishing, attempt); err != nil {
-			return err
-		}
-		if err := h.startable(h.entry()); err != nil {
-			return err
-		}
-		if err := h.beforeRetry(ctx, tries, runErr); err != nil {
-			return err
-		}
-	}
-}
-
-// beforeRetry waits as the provider asked, or ends a command that has not run after too many tries.
-func (h *handler) beforeRetry(ctx context.Context, tries int, cause error) error {
-	delay := retryDelay(tries-1, cause)
-	if ctx.Err() == nil && (tries >= maxStarts || delay > h.Patience) {
-		return events.Errorf(events.CodeProviderUnavailable, "the sandbox did not take the command: %v", cause)
-	}
-	wait.For(ctx, delay)
-	return ctx.Err()
-}
-
-// retryDelay grows with the failures so far, and is at least what the provider asked for.
-func retryDelay(failures int, cause error) time.Duration {
-	return max(min(time.Duration(failures)*100*time.Millisecond, time.Second), providers.RetryAfter(cause))
-}
+// overtime is how long past its timeout the sandbox has to end a command itself.
+const overtime = 3 * time.Second
 
 // job is the command as the sandbox gets it.
 func (h *handler) job(attempt start, seat *sandboxes.Seat, p events.Process, timeout time.Duration) guest.Job {

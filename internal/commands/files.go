@@ -27,8 +27,9 @@ func (h *handler) alter(ctx context.Context, c *events.InSandbox, change func(gu
 // inspect reads from the sandbox, which is safe to try again. It gives the sandbox that answered.
 func (h *handler) inspect(ctx context.Context, c *events.InSandbox, read func(guest.Box) error) (*events.Sandbox, error) {
 	defer h.Sandboxes.Keep(ctx, c.UserID, c.SessionID)()
+	var failed error
 	for tries := 1; ; tries++ {
-		seat, err := h.Sandboxes.Seat(ctx, c, tries > 1)
+		seat, err := h.seat(ctx, c, tries, failed)
 		if err != nil {
 			return nil, err
 		}
@@ -41,7 +42,8 @@ func (h *handler) inspect(ctx context.Context, c *events.InSandbox, read func(gu
 		if _, refused := errors.AsType[*events.Error](err); err == nil || refused {
 			return seat.Binding.Describe(), err
 		}
-		if err := h.beforeRetry(ctx, tries, err); err != nil {
+		failed = err
+		if err := h.beforeRetry(ctx, tries, failed); err != nil {
 			return nil, err
 		}
 	}

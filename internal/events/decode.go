@@ -81,6 +81,9 @@ func DecodeCommand(op Op, body []byte) (Command, Origin, error) {
 		case op == OpTerminate && m.name == "session_id" && string(m.value) == "null":
 			// A caller's unset variable must not widen a terminate to everything the user has.
 			p.addf("session_id must be a session's ID, or be left out to destroy all the user's sandboxes")
+		case m.name == "expect_sandbox" && string(m.value) == `""`:
+			// Nor may it lift the guard.
+			p.addf("expect_sandbox must be a sandbox's identity, or be left out")
 		default:
 			seen = append(seen, m.name)
 			field := value.Elem().FieldByIndex(index)

@@ -67,6 +67,7 @@ var refusedCommands = []commandCase{
 	{events.OpExec, inSession(`,"command":"a","timeout_ms":-5,"run_as":"x"`), "timeout_ms must be 1 to 86400000, got -5; run_as must be"},
 	{events.OpCancel, `{"id":"c","user_id":"u","target_id":"c"}`, "another command"},
 	{events.OpTerminate, `{"id":"c","user_id":"u","session_id":""}`, "session_id must be"},
+	{events.OpExec, inSession(`,"command":"a","expect_sandbox":""`), "expect_sandbox must be"},
 	{events.OpTerminate, `{"id":"c","user_id":"u","session_id":null}`, "session_id must be"},
 	{events.OpFileWrite, inSession(`,"path":"a"`), "content_base64 is required"},
 	{events.OpFileWrite, inSession(`,"path":"a","content_base64":"a"`), "content_base64 must be a string"},

@@ -67,6 +67,8 @@ func refusal(why, subject string) *events.Error {
 		return invalid("has too long a name, or a loop of links")
 	case "large":
 		return invalid("would be larger than the file system allows; check offset")
+	case "dots":
+		return invalid("ends in . or .., and is not removed; name the folder itself")
 	case "protected":
 		return invalid("is the home folder or holds it, and cannot be removed; name something inside it")
 	}

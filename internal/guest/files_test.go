@@ -42,6 +42,7 @@ func TestReplacingIsAtomicAndGoesThroughLinks(t *testing.T) {
 	equal(t, "the new and the old file", s.read("d/f")+s.read("before"), "newold")
 
 	must(t, os.Symlink("d", s.home+"/folder"))
+	invalid(t, s.RemoveFile(s.ctx, "folder/."), "name the folder itself")
 	must(t, s.RemoveFile(s.ctx, "folder/"))
 	equal(t, "what a removed link pointed to", s.read("d/f"), "new")
 }

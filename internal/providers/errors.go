@@ -32,6 +32,9 @@ var (
 	ErrUnsupported = errors.New("not supported")
 )
 
+// ErrNeverReady is the cause of a wait for readiness that ran out of time, though the sandbox was running throughout.
+var ErrNeverReady = errors.New("running, but never ready")
+
 // Error is a failed call to a provider. It holds no key, env value or command text.
 type Error struct {
 	Provider string

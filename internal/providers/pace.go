@@ -15,8 +15,8 @@ import (
 type Lane int
 
 const (
-	// Work is the default: commands that somebody waits for. It is not paced
-	// until the provider answers 429, and then keeps to its share for twice the delay asked for.
+	// Work is the default: commands that somebody waits for. It is not paced until the
+	// provider answers 429. For twice the delay asked for, commands then wait in [Pacer.AwaitTurn].
 	Work Lane = iota
 	// Urgent is cancel, release and terminate. It is never paced; the other lanes leave it room.
 	Urgent
@@ -85,16 +85,22 @@ func (p *Pacer) Admit(ctx context.Context, leave float64) error {
 	}
 }
 
-// RoundTrip implements http.RoundTripper.
+// Throttled reports whether commands have to take turns.
+func (p *Pacer) Throttled() bool { return time.Now().UnixNano() < p.pacedUntil.Load() }
+
+// AwaitTurn returns once a command may be sent, or ctx has ended.
+func (p *Pacer) AwaitTurn(ctx context.Context) {
+	// Wait fails at once, and takes nobody's turn, if ours would come after the deadline.
+	if p.Throttled() && p.work.Wait(ctx) != nil {
+		<-ctx.Done()
+	}
+}
+
+// RoundTrip implements http.RoundTripper. No request waits here, lest that use up its timeout or pass for silence.
 func (p *Pacer) RoundTrip(req *http.Request) (*http.Response, error) {
 	lane, _ := req.Context().Value(laneKey{}).(Lane)
-	switch {
-	case lane == Background:
-		// A request of admitted work does not wait, lest that use up its timeout. The next admission pays the debt.
-		p.background.Reserve()
-	case lane == Work && time.Now().UnixNano() < p.pacedUntil.Load():
-		// If the turn would come after the deadline, the provider gets to refuse the request itself.
-		_ = p.work.Wait(req.Context())
+	if lane == Background {
+		p.background.Reserve() // the next admission pays the debt
 	}
 	p.requests[lane].Add(1)
 	resp, err := p.next.RoundTrip(req)

@@ -59,17 +59,20 @@ func TestBackgroundWaitsOutA429(t *testing.T) {
 	})
 }
 
-func TestWorkIsPacedOnlyAfterA429AndUrgentNever(t *testing.T) {
+func TestCommandsTakeTurnsOnlyAfterA429AndNoRequestWaits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		took := func(status answering, lane providers.Lane) time.Duration {
+		took := func(status answering, takesTurns bool) time.Duration {
 			p, began := providers.NewPacer(status, 600), time.Now()
 			for range 71 {
-				call(t.Context(), p, lane)
+				if takesTurns {
+					p.AwaitTurn(t.Context())
+				}
+				call(t.Context(), p, providers.Work)
 			}
 			return time.Since(began).Round(time.Second)
 		}
-		if free, urgent, paced := took(200, providers.Work), took(429, providers.Urgent), took(429, providers.Work); free != 0 || urgent != 0 || paced != 10*time.Second {
-			t.Errorf("71 calls took %s unthrottled, %s urgent and %s throttled; want 0s, 0s and 10s", free, urgent, paced)
+		if free, direct, paced := took(200, true), took(429, false), took(429, true); free != 0 || direct != 0 || paced != 10*time.Second {
+			t.Errorf("71 calls took %s unthrottled, %s without turns and %s throttled; want 0s, 0s and 10s", free, direct, paced)
 		}
 	})
 }

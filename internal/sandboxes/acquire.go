@@ -138,7 +138,7 @@ func (s *Service) placeOnce(ctx context.Context, userID, sessionID string) (*pla
 	}
 	f := &search{s, userID, sessionID, time.Now(), session.Binds, map[string]time.Time{}, map[string]error{}}
 	own := session.Binding
-	kept := session.KeepWorkspace && own.Ref != tenancy.Ref{}
+	kept := session.KeepWorkspace && own.Ref != tenancy.Ref{} && !tx.GaveUp(session)
 	if tx.Held(session) != nil || kept {
 		got, err := f.try(ctx, own, own.Ref)
 		switch {
@@ -163,7 +163,7 @@ func (s *Service) placeOnce(ctx context.Context, userID, sessionID string) (*pla
 
 // choose asks the rollout for a provider, tries it, and falls back from MIOSA to E2B.
 func (f *search) choose(ctx context.Context, tx tenancy.Tx, session *tenancy.Session) (*placed, rollout.Choice, error) {
-	if own := session.Binding; own.FallbackFrom != "" {
+	if own := session.Binding; own.FallbackFrom != "" && !session.KeepWorkspace {
 		// A session that has fallen back stays where it fell.
 		got, err := f.acquire(ctx, own, tenancy.Ref{})
 		return got, rollout.Choice{Provider: own.FallbackFrom, Reason: own.Reason}, unavailable(ctx, err)
@@ -189,7 +189,7 @@ func (f *search) choose(ctx context.Context, tx tenancy.Tx, session *tenancy.Ses
 	}
 
 	got, err := f.acquire(ctx, binding, tenancy.Ref{})
-	if !providerFailed(ctx, err) || choice.Provider != events.MIOSA || f.backends[events.E2B] == nil {
+	if !providerFailed(ctx, err) || !f.fallsBack(choice.Provider) {
 		return got, choice, unavailable(ctx, err)
 	}
 	f.metrics.fallbacks.Inc()

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/google/uuid"
+	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/sony/gobreaker/v2"
 
@@ -35,8 +36,8 @@ type backend struct {
 	breaker  atomic.Pointer[gobreaker.TwoStepCircuitBreaker[struct{}]]
 	switches atomic.Pointer[Switch]
 	sweep    atomic.Pointer[sweepState]
-	// lastFailed is the user whose own sandbox failed last.
-	lastFailed atomic.Pointer[string]
+	// failedFor holds the users whose own sandboxes have failed since the last success.
+	failedFor *lru.Cache[string, struct{}]
 	// running is the number of its sandboxes that were running at the last look.
 	running atomic.Int64
 }
@@ -78,7 +79,7 @@ func readSwitch(ctx context.Context, index *streams.Bucket, provider string) (Sw
 }
 
 func newBackend(b Backend, log *slog.Logger) *backend {
-	n := &backend{Backend: b, log: log.With("provider", b.Name())}
+	n := &backend{Backend: b, log: log.With("provider", b.Name()), failedFor: newCache[struct{}](breakerFailures)}
 	n.sweep.Store(&sweepState{})
 	n.resetBreaker()
 	return n
@@ -106,12 +107,12 @@ func (b *backend) closedTo() error {
 }
 
 // count tells the breaker how an acquisition went. A failure of a user's own
-// sandbox may be that sandbox's alone, so a run of them by one user counts once.
+// sandbox may be that sandbox's alone, so each user counts once in a run of them.
 func (b *backend) count(userID string, ownSandbox bool, err error) {
 	if err == nil {
-		b.lastFailed.Store(nil)
+		b.failedFor.Purge()
 	} else if ownSandbox {
-		if last := b.lastFailed.Swap(&userID); last != nil && *last == userID {
+		if again, _ := b.failedFor.ContainsOrAdd(userID, struct{}{}); again {
 			return
 		}
 	}

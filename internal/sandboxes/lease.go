@@ -2,6 +2,8 @@ package sandboxes
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -18,7 +20,9 @@ type leases struct {
 
 type lease struct {
 	commands int
-	timer    *time.Timer
+	// boxes counts those that are running, by sandbox.
+	boxes map[tenancy.Ref]int
+	timer *time.Timer
 	// marked means that the record may say Busy because of us.
 	marked   bool
 	renewing sync.WaitGroup
@@ -32,8 +36,8 @@ func (s *Service) Keep(ctx context.Context, userID, sessionID string) (done func
 	s.leases.mu.Lock()
 	l := s.leases.kept[key]
 	if l == nil {
-		l = &lease{}
-		l.timer = time.AfterFunc(min(time.Second, s.policy.KeepEvery()), func() { s.renew(context.WithoutCancel(ctx), key, l) })
+		l = &lease{boxes: map[tenancy.Ref]int{}}
+		l.timer = time.AfterFunc(min(time.Second, s.policy.TouchEvery()), func() { s.renew(context.WithoutCancel(ctx), key, l) })
 		if s.leases.kept == nil {
 			s.leases.kept = map[sessionKey]*lease{}
 		}
@@ -48,6 +52,22 @@ func (s *Service) Keep(ctx context.Context, userID, sessionID string) (done func
 	return func() { s.drop(ctx, key, l) }
 }
 
+// RunsIn keeps a sandbox from being paused under a command, should its session move
+// to another meanwhile, until the returned function is called. It needs [Service.Keep].
+func (s *Service) RunsIn(userID, sessionID string, ref tenancy.Ref) (left func()) {
+	s.leases.mu.Lock()
+	defer s.leases.mu.Unlock()
+	boxes := s.leases.kept[sessionKey{userID, sessionID}].boxes
+	boxes[ref]++
+	return func() {
+		s.leases.mu.Lock()
+		defer s.leases.mu.Unlock()
+		if boxes[ref]--; boxes[ref] == 0 {
+			delete(boxes, ref)
+		}
+	}
+}
+
 func (s *Service) renew(ctx context.Context, key sessionKey, l *lease) {
 	s.leases.mu.Lock()
 	if l.commands == 0 {
@@ -57,12 +77,13 @@ func (s *Service) renew(ctx context.Context, key sessionKey, l *lease) {
 	l.marked = true
 	l.renewing.Add(1)
 	defer l.renewing.Done()
-	l.timer.Reset(s.policy.KeepEvery())
+	l.timer.Reset(s.policy.TouchEvery())
+	inUse := slices.Collect(maps.Keys(l.boxes))
 	s.leases.mu.Unlock()
 
 	ctx, cancel := context.WithTimeout(ctx, min(s.policy.KeepEvery(), 5*time.Second)+time.Second)
 	defer cancel()
-	s.markBusy(ctx, key, true)
+	s.markBusy(ctx, key, true, inUse...)
 }
 
 func (s *Service) drop(ctx context.Context, key sessionKey, l *lease) {
@@ -82,10 +103,13 @@ func (s *Service) drop(ctx context.Context, key sessionKey, l *lease) {
 }
 
 // markBusy may fail: the next renewal comes well before the lease ends, and a session left marked only lapses a little later.
-func (s *Service) markBusy(ctx context.Context, key sessionKey, busy bool) {
+func (s *Service) markBusy(ctx context.Context, key sessionKey, busy bool, inUse ...tenancy.Ref) {
 	err := s.records.changeSession(ctx, key.userID, key.sessionID, func(tx tenancy.Tx, session *tenancy.Session) {
 		session.Busy = busy
 		tx.Renew(session)
+		for _, ref := range inUse {
+			tx.StillUses(session, ref)
+		}
 	})
 	if err != nil {
 		s.log.Debug("could not renew a session's lease", "session_id", key.sessionID, "error", err)

@@ -18,6 +18,13 @@ import (
 // errUnusable means that a sandbox is gone, broken or cannot be restored.
 var errUnusable = errors.New("the sandbox is gone or can no longer run")
 
+// errDeaf means that a sandbox which was already running answered nothing for all of ACQUIRE_TIMEOUT.
+var errDeaf = errors.New("the sandbox runs, but takes no command")
+
+// blip is how long a failing provider is tried again for a sandbox that holds a
+// user's files. With nothing to lose, a session falls back in about a second.
+const blip = 10 * time.Second
+
 // attempt is the work of making one provider's sandbox ready for one user. Calls
 // to the provider end with limit; changes to the record do not, so that running
 // out of time never leaves anything unrecorded.
@@ -50,6 +57,12 @@ func (f *search) try(ctx context.Context, binding tenancy.Binding, only tenancy.
 			if got, err = a.bind(ctx, f, box, binding, made, from); got != nil {
 				return got, nil
 			}
+			if errors.Is(err, errDeaf) && !f.fallsBack(provider) {
+				return f.replace(ctx, binding, box.Ref, only, err)
+			}
+			if errors.Is(err, providers.ErrUnavailable) && !box.Fresh && time.Since(f.began) < blip && a.backend.closedTo() == nil && wait.For(limit, time.Second) {
+				continue
+			}
 			// An old sandbox that is beyond use makes way for a new one; a new one does not, or this might never end.
 			if errors.Is(err, errUnusable) && !made && only == (tenancy.Ref{}) {
 				continue
@@ -68,6 +81,23 @@ func (f *search) try(ctx context.Context, binding tenancy.Binding, only tenancy.
 			return nil, &failure{provider: provider, ownSandbox: box != nil && !made, made: made, cause: err}
 		}
 	}
+}
+
+// fallsBack reports whether there is another provider to go to.
+func (f *search) fallsBack(provider string) bool {
+	return provider == events.MIOSA && f.backends[events.E2B] != nil
+}
+
+// replace gives up on a sandbox that has used up its provider's time, and allows as much again for another.
+func (f *search) replace(ctx context.Context, binding tenancy.Binding, deaf, only tenancy.Ref, cause error) (*placed, error) {
+	if _, err := f.records.changeBox(ctx, f.userID, deaf, tenancy.Tx.Retire); err != nil {
+		return nil, err
+	}
+	delete(f.deadlines, deaf.Provider)
+	if only == (tenancy.Ref{}) {
+		return f.try(ctx, binding, only)
+	}
+	return nil, &failure{provider: deaf.Provider, ownSandbox: true, cause: fmt.Errorf("%w: %w", errUnusable, cause)}
 }
 
 // want gives the sandbox to make ready, or nil if somebody else's change has to finish first.
@@ -234,6 +264,9 @@ func (a attempt) wake(ctx context.Context, box *tenancy.Sandbox) (resumed bool, 
 	}
 	if errors.Is(err, providers.ErrNotFound) || errors.Is(err, providers.ErrBroken) || errors.Is(err, providers.ErrUnrestorable) {
 		return false, fmt.Errorf("%w: %w", errUnusable, err)
+	}
+	if errors.Is(err, providers.ErrNeverReady) && !resumed && !box.Fresh {
+		return false, fmt.Errorf("%w: %w", errDeaf, err)
 	}
 	if err != nil {
 		return false, err

@@ -3,6 +3,7 @@ package sandboxes
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/guest"
@@ -42,6 +43,24 @@ func (s *Service) Usage(ctx context.Context, userID, sessionID string) (*events.
 	return session.Binding.Describe(), tx.Cost(session), nil
 }
 
+// AwaitTurn holds a command back, at most until the given time, while its session's
+// provider is limiting our rate. It reports whether it may have waited.
+func (s *Service) AwaitTurn(ctx context.Context, c *events.InSandbox, until time.Time) bool {
+	for name, b := range s.backends {
+		if !b.Pacer.Throttled() {
+			continue
+		}
+		// Whatever is wrong with the session is for Seat to say.
+		if tx, session, err := s.find(ctx, c.UserID, c.SessionID); err == nil && tx.Refusal(session) == nil && session.Binding.Provider == name {
+			ctx, cancel := context.WithDeadline(ctx, until)
+			b.Pacer.AwaitTurn(ctx)
+			cancel()
+			return true
+		}
+	}
+	return false
+}
+
 // Seat finds where a command runs, and renews the session's lease. While all is
 // well it reads one record, calls no provider, and seldom writes. With recheck,
 // or if the sandbox is in doubt, it first makes sure of it or acquires another.
@@ -53,8 +72,8 @@ func (s *Service) Seat(ctx context.Context, c *events.InSandbox, recheck bool) (
 	if err := errors.Join(tx.Refusal(session), expected(c, session)); err != nil {
 		return nil, err
 	}
-	if tx.NeedsRenewal(session) {
-		if err := s.records.changeSession(ctx, c.UserID, c.SessionID, tenancy.Tx.Renew); err != nil {
+	if tx.NeedsRenewal(session) || tx.WorkedElsewhere(session) {
+		if err := s.records.changeSession(ctx, c.UserID, c.SessionID, tenancy.Tx.Work); err != nil {
 			return nil, err
 		}
 	}

@@ -26,6 +26,12 @@ func (s *Service) Terminate(ctx context.Context, c *events.Terminate) (*events.T
 		if only = session.Binding.Ref; only == (tenancy.Ref{}) {
 			return &events.Terminated{Failed: []events.TerminateFailure{}}, s.Release(ctx, c.UserID, session.ID)
 		}
+		if session.Ending == tenancy.Lapsed {
+			// Only open sessions are closed below, and this one could be reopened.
+			if err := s.Release(ctx, c.UserID, session.ID); err != nil {
+				return nil, err
+			}
+		}
 	}
 	repeat := false
 	tx, err := s.records.change(ctx, c.UserID, func(tx tenancy.Tx) error {

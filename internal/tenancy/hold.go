@@ -11,6 +11,9 @@ import (
 // KeepEvery is how often a running command has to call [Tx.Renew].
 func (p *Policy) KeepEvery() time.Duration { return p.SessionLease / 4 }
 
+// TouchEvery is often enough for that, and for [Tx.StillUses].
+func (p *Policy) TouchEvery() time.Duration { return min(p.KeepEvery(), p.IdlePauseAfter/2) }
+
 // NeedsRenewal reports whether the lease might end less than SessionLease after a command that runs now.
 func (t Tx) NeedsRenewal(s *Session) bool {
 	return s.Expires < t.Now.Add(t.Policy.SessionLease+min(t.Policy.KeepEvery(), time.Second))
@@ -25,6 +28,31 @@ func (t Tx) Renew(s *Session) {
 	if box := t.Held(s); box != nil {
 		t.LastWorked = box.Ref
 	}
+}
+
+// WorkedElsewhere reports whether the user last worked in another sandbox than the session holds.
+func (t Tx) WorkedElsewhere(s *Session) bool {
+	return t.Held(s) != nil && t.LastWorked != s.Binding.Ref
+}
+
+// Work notes that the session is starting a command.
+func (t Tx) Work(s *Session) {
+	if t.Renew(s); t.WorkedElsewhere(s) {
+		t.LastWorked = s.Binding.Ref
+	}
+}
+
+// StillUses puts off the pause of a sandbox that an open session has moved from, with a command still running there.
+func (t Tx) StillUses(s *Session, ref Ref) {
+	if box := t.Sandbox(ref); box != nil && ref != s.Binding.Ref && t.Held(s) != nil {
+		box.IdleFrom = max(box.IdleFrom, t.Now)
+	}
+}
+
+// GaveUp reports whether the user has terminated the sandbox that the session last held, or left it for good.
+func (t Tx) GaveUp(s *Session) bool {
+	box := t.Sandbox(s.Binding.Ref)
+	return t.LastWorked != s.Binding.Ref && (box == nil || box.DoomedBy != "")
 }
 
 // Bind makes the session hold a sandbox from the given time. It reports false
@@ -93,7 +121,7 @@ func (t Tx) Close(s *Session, why Ending, at Time) {
 func (t Tx) stop(s *Session, reason events.Status) {
 	for _, used := range s.Costs {
 		box := t.Sandbox(Ref{used.Provider, used.SandboxID})
-		if box == nil || box.Dead() || slices.ContainsFunc(box.Stops, func(o Stop) bool { return o.Tag == s.Tag }) {
+		if box == nil || box.State == providers.Gone || box.State == providers.Broken || slices.ContainsFunc(box.Stops, func(o Stop) bool { return o.Tag == s.Tag }) {
 			continue
 		}
 		if box.State == providers.Running || s.Busy || s.Background {

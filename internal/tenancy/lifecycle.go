@@ -197,6 +197,9 @@ func (t Tx) Terminate(commandID string, only Ref) {
 	}
 	if all || t.LastWorked == only {
 		t.LastWorked = Ref{}
+		if left := find(t.Sandboxes, func(b *Sandbox) bool { return b.Role == Current && !b.Dead() && !b.Fresh }); left != nil {
+			t.LastWorked = left.Ref
+		}
 	}
 	for _, c := range t.Creates {
 		if all {
@@ -210,7 +213,7 @@ func (t Tx) Doom(box *Sandbox, commandID string) {
 	if box.State == providers.Gone && (box.Killed || box.DoomedBy != "") {
 		return
 	}
-	box.Role, box.DoomedBy, box.Stops = Doomed, commandID, nil
+	box.Role, box.DoomedBy = Doomed, commandID
 	// The command destroys it at once, and background work only steps in if that fails.
 	*box.wait(Destroy) = Wait{Until: t.Now.Add(t.Policy.ClaimFor(Destroy)), Held: true}
 }

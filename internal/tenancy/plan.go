@@ -147,7 +147,8 @@ func (t Tx) due(box *Sandbox, chore Chore) Time {
 	unused := box.Fresh && box.Role != Stray && box.State != providers.Gone
 	switch chore {
 	case Kill:
-		if len(box.Stops) > 0 && box.State == providers.Running {
+		// A destroy ends the commands by itself, unless it fails.
+		if len(box.Stops) > 0 && box.State == providers.Running && (box.Role != Doomed || !box.Waits[Destroy].Untried()) {
 			at = box.Changed
 		}
 	case Renew:

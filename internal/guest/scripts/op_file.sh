@@ -106,6 +106,7 @@ file_remove() {
 		IFS= read -r -d '' real < <(realpath -z -- "$path") || exit 1
 		IFS= read -r -d '' home < <(realpath -z -- "$HOME") || exit 1
 		[[ $home/ == "${real%/}"/* ]] && answer r protected
+		[[ $path == */. || $path == */.. ]] && answer r dots
 		path=$real
 	fi
 	try rm -rf -- "$path"

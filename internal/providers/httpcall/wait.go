@@ -2,6 +2,8 @@ package httpcall
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"time"
 
 	"github.com/sandmeter/sandmeter/internal/providers"
@@ -13,6 +15,15 @@ func (c *Caller) WaitReady(
 	ctx context.Context, look func(context.Context) (sandbox providers.Sandbox, ready bool, err error),
 ) (providers.Sandbox, error) {
 	const call = "wait for readiness"
+	looks, alwaysRunning := 0, true
+	fail := func(err error) error {
+		if looks < 3 || !alwaysRunning || !errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			return Amend(err, call, true)
+		}
+		e := c.Unsent(call, providers.ErrUnavailable, "")
+		e.Cause = fmt.Errorf("%w: %w", providers.ErrNeverReady, ctx.Err())
+		return e
+	}
 	for delay := 50 * time.Millisecond; ; delay = min(delay*3/2, 2*time.Second) {
 		var ready bool
 		sandbox, err := providers.Retry(ctx, func(ctx context.Context) (s providers.Sandbox, err error) {
@@ -20,7 +31,7 @@ func (c *Caller) WaitReady(
 			return s, err
 		})
 		if err != nil {
-			return providers.Sandbox{}, Amend(err, call, true)
+			return providers.Sandbox{}, fail(err)
 		}
 		if ready {
 			return sandbox, nil
@@ -28,9 +39,10 @@ func (c *Caller) WaitReady(
 		if kind := Obstacle(sandbox.State); kind != nil {
 			return sandbox, c.Unsent(call, kind, "")
 		}
+		looks, alwaysRunning = looks+1, alwaysRunning && sandbox.State == providers.Running
 		select {
 		case <-ctx.Done():
-			return sandbox, Amend(c.BrokeOff(ctx, call, nil), call, true)
+			return sandbox, fail(c.BrokeOff(ctx, call, nil))
 		case <-time.After(delay):
 		}
 	}
