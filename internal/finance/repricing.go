@@ -29,8 +29,8 @@ type cell struct {
 	// billed is the sum of the entries. Of that, replaced is at a rate that has changed, and is now to cost accrued.
 	billed, replaced events.Micros
 	accrued          meter.Accrued
-	// uneven is whether a rate begins inside the cell's day.
-	uneven bool
+	// uneven is whether a rate begins inside the cell's day, and resized whether its entries differ in size.
+	uneven, resized bool
 }
 
 // progress is a cell's sums up to and including one of its entries.
@@ -99,13 +99,15 @@ func (c *cell) change() events.Micros { return c.accrued.Micros() - c.replaced }
 // targetUpTo is the part of the target that falls on the cell's entries up to one of them.
 //
 // The ledger keeps only the sum of a cell's earlier repricing. So a day is taken to
-// have one new price, unless the rates change inside it and give that very sum.
+// have one new price, unless it cannot have had and the rates give that very sum.
 func (c *cell) targetUpTo(at progress) events.Micros {
 	switch {
 	case c.target == 0:
 		return 0
-	case c.uneven && c.target == c.change():
+	case (c.uneven || c.resized) && c.target == c.change():
 		return at.change
+	case c.resized && c.billed > 0:
+		return events.Micros(share(int64(c.target), int64(min(max(at.billed, 0), c.billed)), int64(c.billed)))
 	case at.runningMS == 0 || (at.runningMS < 0) != (c.runningMS < 0):
 		return 0
 	case max(at.runningMS, -at.runningMS) >= max(c.runningMS, -c.runningMS):
@@ -120,6 +122,7 @@ func (c *cell) targetUpTo(at progress) events.Micros {
 func (c *cell) add(e ledger.Posting, rates meter.Rates) {
 	c.runningMS += e.RunningMS
 	c.billed += e.Amount
+	c.resized = c.resized || e.VCPUs != c.first.VCPUs || e.MemoryMB != c.first.MemoryMB
 	if !c.inRange && c.posted == 0 || !metered(e.Kind) || !sized(e) {
 		return
 	}

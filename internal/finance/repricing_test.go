@@ -160,6 +160,18 @@ func TestRateThatWasPutRightInMidDay(t *testing.T) {
 	}
 }
 
+func TestSandboxWhoseSizeChangedInMidDay(t *testing.T) {
+	t.Parallel()
+	for large, want := range map[int]events.Micros{0: 55_100_000, 2: 55_400_000} {
+		a := newAccount(step{0, events.KindCompute, "a", 10}, step{10, events.KindTrueUp, "a", 5}, step{10, events.KindCompute, "a", 10})
+		a.entries[large].VCPUs, a.entries[large].USDPerHour, a.entries[large].Amount = 4, decimal.NewFromInt(4), 40e6
+		a.reprice(flat("1.01"), days(1, 1))
+		if got, again := a.totals()["a"], a.reprice(flat("7"), days(2, 2)); got != want || again != 0 {
+			t.Errorf("got %d, want %d; then another day's repricing posted %d adjustments", got, want, again)
+		}
+	}
+}
+
 func TestSharedTrueUpIsGivenBackToAllWhoPaidIt(t *testing.T) {
 	t.Parallel()
 	a := newAccount(step{0, events.KindCompute, "a", 4}, step{0, events.KindCompute, "b", 4}, step{8, events.KindTrueUp, "a", 3}, step{8, events.KindTrueUp, "b", 3})
