@@ -40,6 +40,11 @@ func (h *handler) attempts(ctx context.Context, c *events.InSandbox, root bool, 
 		left := h.Sandboxes.RunsIn(c.UserID, c.SessionID, attempt.Sandbox.Ref)
 		runErr = run(attempt, seat)
 		left()
+		if runErr == nil && (seat == nil || seat.Elsewhere) {
+			if err := h.Sandboxes.NoteWork(h.life.finishing, c.UserID, attempt.Sandbox.Ref); err != nil {
+				h.log().Warn("could not record where the user last worked", "error", err)
+			}
+		}
 		if !errors.Is(runErr, guest.ErrNotStarted) {
 			return runErr
 		}
@@ -57,7 +62,8 @@ func (h *handler) attempts(ctx context.Context, c *events.InSandbox, root bool, 
 
 // seat finds where a command runs, once it is its turn. failed is why the try before did not work, if there was one.
 func (h *handler) seat(ctx context.Context, c *events.InSandbox, tries int, failed error) (*sandboxes.Seat, error) {
-	if h.Sandboxes.AwaitTurn(ctx, c, h.storedAt().Add(c.StartWithin()+time.Millisecond)) {
+	wanted := func() bool { return h.refresh(ctx) == nil && h.startable(h.entry()) == nil }
+	if h.Sandboxes.AwaitTurn(ctx, c, h.storedAt().Add(c.StartWithin()+time.Millisecond), wanted) {
 		if err := h.refresh(ctx); err != nil {
 			return nil, err
 		}

@@ -61,6 +61,26 @@ func TestE2BSandboxWhoseAgentIsDeadIsReplacedAndKept(t *testing.T) {
 	}
 }
 
+func TestPausedSandboxWhoseAgentIsDeadGetsOneMoreChance(t *testing.T) {
+	w := setup(t, "ACQUIRE_TIMEOUT=8s", "IDLE_PAUSE_AFTER=1s")
+	old := w.OK(s1.Acquire(events.E2B)).Sandbox
+	w.OK(s1.Release())
+	w.waitMetered(old, events.StatePaused, time.Second)
+	w.must(w.E2B.BreakAgent(old.ID))
+	w.refused(w.Do(s2.Acquire(events.E2B)), events.CodeProviderUnavailable)
+	w.waitState(old, standin.StatePaused)
+	equal(t, "left_behind", w.OK(s2.Acquire(events.E2B)).Sandbox.LeftBehind, old.Identity)
+}
+
+func TestKeptSandboxWhoseAgentIsDeadStaysTheUsers(t *testing.T) {
+	w := setup(t, "ACQUIRE_TIMEOUT=8s")
+	home := w.OK(s1.Acquire(events.E2B)).Sandbox
+	w.must(w.E2B.BreakAgent(home.ID))
+	w.refused(w.Do(keeping(s1)), events.CodeWorkspaceUnavailable)
+	w.must(w.E2B.MendAgent(home.ID))
+	equal(t, "the next session's sandbox", w.OK(s2.Acquire(events.E2B)).Sandbox.Identity, home.Identity)
+}
+
 func TestTwoUsersOwnSandboxesOpenNoBreaker(t *testing.T) {
 	w := setup(t)
 	var boxes []string
@@ -86,6 +106,7 @@ func TestKeptWorkspaceIsWhereTheLatestCommandRan(t *testing.T) {
 	home := w.OK(s1.Acquire(events.MIOSA)).Sandbox
 	w.OK(s2.Acquire(events.E2B))
 	w.OK(s1.Exec("true"))
+	w.OK(&events.Metrics{InSandbox: s2.Box()}) // which only looks
 	equal(t, "the kept sandbox", w.OK(keeping(rig.Session{UserID: s1.UserID, ID: "s3"})).Sandbox.Identity, home.Identity)
 
 	w.OK(s2.Exec("true"))

@@ -88,11 +88,26 @@ func (p *Pacer) Admit(ctx context.Context, leave float64) error {
 // Throttled reports whether commands have to take turns.
 func (p *Pacer) Throttled() bool { return time.Now().UnixNano() < p.pacedUntil.Load() }
 
-// AwaitTurn returns once a command may be sent, or ctx has ended.
-func (p *Pacer) AwaitTurn(ctx context.Context) {
-	// Wait fails at once, and takes nobody's turn, if ours would come after the deadline.
-	if p.Throttled() && p.work.Wait(ctx) != nil {
-		<-ctx.Done()
+// AwaitTurn returns once a command may be sent, ctx has ended, or wanted, which is asked now and then, gives false.
+//
+// A turn is kept even if the throttling ends first, or all would be sent at once and
+// bring it back. A command whose turn would come too late takes none, and waits for that end.
+func (p *Pacer) AwaitTurn(ctx context.Context, wanted func() bool) {
+	const glance = 2 * time.Second
+	deadline, limited := ctx.Deadline()
+	for p.Throttled() && limited && (1-p.work.Tokens())/float64(p.work.Limit()) > time.Until(deadline).Seconds() {
+		if !wait.For(ctx, glance) || !wanted() {
+			return
+		}
+	}
+	if !p.Throttled() {
+		return
+	}
+	for turn := p.work.Reserve(); turn.Delay() > 0; {
+		if !wait.For(ctx, min(turn.Delay(), glance)) || turn.Delay() > 0 && !wanted() {
+			turn.Cancel()
+			return
+		}
 	}
 }
 

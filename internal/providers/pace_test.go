@@ -65,7 +65,7 @@ func TestCommandsTakeTurnsOnlyAfterA429AndNoRequestWaits(t *testing.T) {
 			p, began := providers.NewPacer(status, 600), time.Now()
 			for range 71 {
 				if takesTurns {
-					p.AwaitTurn(t.Context())
+					p.AwaitTurn(t.Context(), func() bool { return true })
 				}
 				call(t.Context(), p, providers.Work)
 			}
@@ -75,4 +75,25 @@ func TestCommandsTakeTurnsOnlyAfterA429AndNoRequestWaits(t *testing.T) {
 			t.Errorf("71 calls took %s unthrottled, %s without turns and %s throttled; want 0s, 0s and 10s", free, direct, paced)
 		}
 	})
+}
+
+func TestWaitForADistantTurnEndsEarly(t *testing.T) {
+	for name, c := range map[string]struct {
+		deadline time.Duration
+		wanted   bool
+	}{"when the throttling ends": {time.Minute, true}, "when the command is no longer wanted": {time.Hour, false}} {
+		synctest.Test(t, func(t *testing.T) {
+			// At this limit a turn comes every 150 s.
+			p, began := providers.NewPacer(answering(http.StatusTooManyRequests), 1), time.Now()
+			call(t.Context(), p, providers.Work)
+			ctx, cancel := context.WithTimeout(t.Context(), c.deadline)
+			defer cancel()
+			for range 2 {
+				p.AwaitTurn(ctx, func() bool { return c.wanted })
+			}
+			if took := time.Since(began); took != 2*time.Second {
+				t.Errorf("%s: took %s, want 2s", name, took)
+			}
+		})
+	}
 }

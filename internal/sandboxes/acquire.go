@@ -97,6 +97,8 @@ type search struct {
 	began             time.Time
 	// binds is the session's count when the search began.
 	binds int
+	// keeps is the session's keep_workspace.
+	keeps bool
 	// deadlines gives each provider ACQUIRE_TIMEOUT from when it is first asked.
 	deadlines map[string]time.Time
 	// unreachable is why the session's own sandbox failed, where its provider would only offer that one again.
@@ -136,7 +138,7 @@ func (s *Service) placeOnce(ctx context.Context, userID, sessionID string) (*pla
 	if err != nil {
 		return nil, err
 	}
-	f := &search{s, userID, sessionID, time.Now(), session.Binds, map[string]time.Time{}, map[string]error{}}
+	f := &search{s, userID, sessionID, time.Now(), session.Binds, session.KeepWorkspace, map[string]time.Time{}, map[string]error{}}
 	own := session.Binding
 	kept := session.KeepWorkspace && own.Ref != tenancy.Ref{} && !tx.GaveUp(session)
 	if tx.Held(session) != nil || kept {

@@ -18,7 +18,7 @@ import (
 // errUnusable means that a sandbox is gone, broken or cannot be restored.
 var errUnusable = errors.New("the sandbox is gone or can no longer run")
 
-// errDeaf means that a sandbox which was already running answered nothing for all of ACQUIRE_TIMEOUT.
+// errDeaf means that a running sandbox answered nothing for all of ACQUIRE_TIMEOUT.
 var errDeaf = errors.New("the sandbox runs, but takes no command")
 
 // blip is how long a failing provider is tried again for a sandbox that holds a
@@ -57,7 +57,7 @@ func (f *search) try(ctx context.Context, binding tenancy.Binding, only tenancy.
 			if got, err = a.bind(ctx, f, box, binding, made, from); got != nil {
 				return got, nil
 			}
-			if errors.Is(err, errDeaf) && !f.fallsBack(provider) {
+			if errors.Is(err, errDeaf) && !f.fallsBack(provider) && !f.keeps {
 				return f.replace(ctx, binding, box.Ref, only, err)
 			}
 			if errors.Is(err, providers.ErrUnavailable) && !box.Fresh && time.Since(f.began) < blip && a.backend.closedTo() == nil && wait.For(limit, time.Second) {
@@ -265,8 +265,13 @@ func (a attempt) wake(ctx context.Context, box *tenancy.Sandbox) (resumed bool, 
 	if errors.Is(err, providers.ErrNotFound) || errors.Is(err, providers.ErrBroken) || errors.Is(err, providers.ErrUnrestorable) {
 		return false, fmt.Errorf("%w: %w", errUnusable, err)
 	}
-	if errors.Is(err, providers.ErrNeverReady) && !resumed && !box.Fresh {
-		return false, fmt.Errorf("%w: %w", errDeaf, err)
+	if errors.Is(err, providers.ErrNeverReady) && !box.Fresh {
+		if !resumed || box.WokeUnready {
+			return false, fmt.Errorf("%w: %w", errDeaf, err)
+		}
+		// Once may be a slow wake.
+		_, changeErr := a.records.changeBox(ctx, a.userID, box.Ref, func(_ tenancy.Tx, box *tenancy.Sandbox) { box.WokeUnready = true })
+		return false, errors.Join(err, changeErr)
 	}
 	if err != nil {
 		return false, err

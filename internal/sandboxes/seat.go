@@ -17,6 +17,8 @@ type Seat struct {
 	// Tag marks the command as the session's, so that closing the session ends it.
 	Tag string
 	Env events.Env
+	// Elsewhere means that the user last worked in another sandbox.
+	Elsewhere bool
 }
 
 // find gives a session, open or closed, and the record that it was looked for in.
@@ -43,17 +45,18 @@ func (s *Service) Usage(ctx context.Context, userID, sessionID string) (*events.
 	return session.Binding.Describe(), tx.Cost(session), nil
 }
 
-// AwaitTurn holds a command back, at most until the given time, while its session's
-// provider is limiting our rate. It reports whether it may have waited.
-func (s *Service) AwaitTurn(ctx context.Context, c *events.InSandbox, until time.Time) bool {
+// AwaitTurn holds a command back while its session's provider is limiting our rate:
+// at most until the given time, and only while wanted. It reports whether it may have waited.
+func (s *Service) AwaitTurn(ctx context.Context, c *events.InSandbox, until time.Time, wanted func() bool) bool {
+	// Whatever is wrong with the session is for Seat to say.
+	worksOn := func(provider string) bool {
+		tx, session, err := s.find(ctx, c.UserID, c.SessionID)
+		return err == nil && tx.Refusal(session) == nil && session.Binding.Provider == provider
+	}
 	for name, b := range s.backends {
-		if !b.Pacer.Throttled() {
-			continue
-		}
-		// Whatever is wrong with the session is for Seat to say.
-		if tx, session, err := s.find(ctx, c.UserID, c.SessionID); err == nil && tx.Refusal(session) == nil && session.Binding.Provider == name {
-			ctx, cancel := context.WithDeadline(ctx, until)
-			b.Pacer.AwaitTurn(ctx)
+		if b.Pacer.Throttled() && worksOn(name) {
+			limit, cancel := context.WithDeadline(ctx, until)
+			b.Pacer.AwaitTurn(limit, func() bool { return wanted() && worksOn(name) })
 			cancel()
 			return true
 		}
@@ -72,8 +75,8 @@ func (s *Service) Seat(ctx context.Context, c *events.InSandbox, recheck bool) (
 	if err := errors.Join(tx.Refusal(session), expected(c, session)); err != nil {
 		return nil, err
 	}
-	if tx.NeedsRenewal(session) || tx.WorkedElsewhere(session) {
-		if err := s.records.changeSession(ctx, c.UserID, c.SessionID, tenancy.Tx.Work); err != nil {
+	if tx.NeedsRenewal(session) {
+		if err := s.records.changeSession(ctx, c.UserID, c.SessionID, tenancy.Tx.Renew); err != nil {
 			return nil, err
 		}
 	}
@@ -92,7 +95,7 @@ func (s *Service) Seat(ctx context.Context, c *events.InSandbox, recheck bool) (
 		return nil, err
 	}
 	box, err := s.Box(session.Binding.Ref)
-	return &Seat{Box: box, Binding: session.Binding, Tag: session.Tag, Env: setup.Env}, err
+	return &Seat{Box: box, Binding: session.Binding, Tag: session.Tag, Env: setup.Env, Elsewhere: tx.LastWorked != session.Binding.Ref}, err
 }
 
 // trusted reports whether a command can be sent straight to a sandbox. A start
@@ -111,6 +114,12 @@ func expected(c *events.InSandbox, session *tenancy.Session) error {
 		return nil
 	}
 	return events.Errorf(events.CodeSandboxChanged, "the session's sandbox is %q, not the expected %q; nothing ran", session.Binding.String(), c.ExpectSandbox)
+}
+
+// NoteWork records that a command may have changed files in a sandbox.
+func (s *Service) NoteWork(ctx context.Context, userID string, ref tenancy.Ref) error {
+	_, err := s.records.changeBox(ctx, userID, ref, tenancy.Tx.WorkedIn)
+	return err
 }
 
 // NoteBackground records that the session has a command which outlives its result.

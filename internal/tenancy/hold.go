@@ -21,24 +21,15 @@ func (t Tx) NeedsRenewal(s *Session) bool {
 
 // Renew extends the lease by half as much again as is promised, so that most commands need not write it.
 func (t Tx) Renew(s *Session) {
-	if !t.NeedsRenewal(s) {
-		return
+	if t.NeedsRenewal(s) {
+		s.Expires = t.Now.Add(t.Policy.SessionLease * 3 / 2)
 	}
-	s.Expires = t.Now.Add(t.Policy.SessionLease * 3 / 2)
-	if box := t.Held(s); box != nil {
+}
+
+// WorkedIn notes that the user's latest files are in a sandbox, unless that is beyond use by now.
+func (t Tx) WorkedIn(box *Sandbox) {
+	if !box.Dead() {
 		t.LastWorked = box.Ref
-	}
-}
-
-// WorkedElsewhere reports whether the user last worked in another sandbox than the session holds.
-func (t Tx) WorkedElsewhere(s *Session) bool {
-	return t.Held(s) != nil && t.LastWorked != s.Binding.Ref
-}
-
-// Work notes that the session is starting a command.
-func (t Tx) Work(s *Session) {
-	if t.Renew(s); t.WorkedElsewhere(s) {
-		t.LastWorked = s.Binding.Ref
 	}
 }
 
@@ -49,7 +40,7 @@ func (t Tx) StillUses(s *Session, ref Ref) {
 	}
 }
 
-// GaveUp reports whether the user has terminated the sandbox that the session last held, or left it for good.
+// GaveUp reports whether the sandbox that the session last held was terminated or is long gone, and is not where the user last worked.
 func (t Tx) GaveUp(s *Session) bool {
 	box := t.Sandbox(s.Binding.Ref)
 	return t.LastWorked != s.Binding.Ref && (box == nil || box.DoomedBy != "")
@@ -71,7 +62,10 @@ func (t Tx) Bind(s *Session, b Binding, from Time) bool {
 	s.Binding, s.CameFrom, t.LastWorked = b, Ref{}, b.Ref
 	s.Binds++
 	s.cost(b.Ref)
-	box.Fresh, box.Doubted, box.WantedUntil, box.StopAsked = false, false, 0, 0
+	box.Fresh, box.Doubted, box.WokeUnready, box.WantedUntil, box.StopAsked = false, false, false, 0, 0
+	if box.Role == Retired && t.Current(box.Provider) == nil {
+		box.Role = Current // it works after all, and nothing has taken its place
+	}
 	t.Renew(s)
 	return true
 }

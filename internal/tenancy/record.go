@@ -100,6 +100,8 @@ type Sandbox struct {
 	Questioned bool `json:"questioned,omitempty"`
 	// Doubted means that a command lost touch with it, so the next one checks first.
 	Doubted bool `json:"doubted,omitempty"`
+	// WokeUnready means that it was resumed, and never became ready.
+	WokeUnready bool `json:"woke_unready,omitempty"`
 	// Run is the latest run, and Ended the earlier ones that a provider's history may still speak of.
 	Run   Run   `json:"run,omitzero"`
 	Ended []Run `json:"ended,omitempty"`

@@ -15,9 +15,10 @@ func (c *Caller) WaitReady(
 	ctx context.Context, look func(context.Context) (sandbox providers.Sandbox, ready bool, err error),
 ) (providers.Sandbox, error) {
 	const call = "wait for readiness"
-	looks, alwaysRunning := 0, true
+	// unreadyFor is how far into the wait the sandbox was last seen not to be ready.
+	began, unreadyFor, alwaysRunning := time.Now(), time.Duration(0), true
 	fail := func(err error) error {
-		if looks < 3 || !alwaysRunning || !errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		if unreadyFor < time.Since(began)/2 || !alwaysRunning || !errors.Is(ctx.Err(), context.DeadlineExceeded) {
 			return Amend(err, call, true)
 		}
 		e := c.Unsent(call, providers.ErrUnavailable, "")
@@ -39,7 +40,7 @@ func (c *Caller) WaitReady(
 		if kind := Obstacle(sandbox.State); kind != nil {
 			return sandbox, c.Unsent(call, kind, "")
 		}
-		looks, alwaysRunning = looks+1, alwaysRunning && sandbox.State == providers.Running
+		unreadyFor, alwaysRunning = time.Since(began), alwaysRunning && sandbox.State == providers.Running
 		select {
 		case <-ctx.Done():
 			return sandbox, fail(c.BrokeOff(ctx, call, nil))
