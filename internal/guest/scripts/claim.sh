@@ -21,7 +21,8 @@ forget_claim() {
 
 open_claim() {
 	forget_claim
-	[[ -f $claim || ! -e $claim ]] || return 1
+	# In this order, a file that another call makes between the two tests passes.
+	[[ ! -e $claim || -f $claim ]] || return 1
 	exec 3>>"$claim" || [[ -f $claim ]] || return 1
 	exec 4<"$claim"
 }

@@ -6,7 +6,7 @@ make_epoch() {
 
 find_epoch() {
 	read -r epoch <"$claims/epoch" && [[ $epoch && -w $claims && -w $spool ]] && return
-	[[ -w $claims || ! -e $claims ]] && [[ -w $spool || ! -e $spool ]] && make_epoch && return
+	[[ ! -e $claims || -w $claims ]] && [[ ! -e $spool || -w $spool ]] && make_epoch && return
 	# The owner of a full disk must be let in to clear it.
 	epoch=''
 	disk_is_full && return
