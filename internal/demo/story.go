@@ -134,7 +134,7 @@ func (t *story) showLedger(ctx context.Context) error {
 	}
 }
 
-// readLedger gives the session's rows as a table, and whether they are two charges that add up to its cost.
+// readLedger gives the session's rows as a table, and whether they are two charges that add up to its cost and time.
 func (t *story) readLedger(ctx context.Context) (table string, agrees bool, err error) {
 	if err := t.books.CatchUp(ctx); err != nil {
 		return "", false, err
@@ -147,12 +147,13 @@ func (t *story) readLedger(ctx context.Context) (table string, agrees bool, err 
 	rows := []string{fmt.Sprintf(row, "provider", "sandbox", "running", "amount")}
 	var charges []client.Micros
 	var total client.Micros
+	var runningMS int64
 	selection := ledger.Selection{Start: time.Now().Add(-time.Hour), End: time.Now().Add(time.Hour), Basis: ledger.BasisUsage, User: userID, Session: new(sessionID)}
 	err = t.books.Ledger.Read(ctx, func(books *ledger.Books) error {
 		t.settled = books.Standing.StreamSeq
 		return books.Subtotals(ctx, selection, bySandbox, func(s ledger.Subtotal) error {
 			rows = append(rows, fmt.Sprintf(row, *s.Keys[0], *s.Keys[1], finance.Duration(s.RunningMS), "$"+s.Amount.USD()))
-			charges, total = append(charges, s.Amount), total+s.Amount
+			charges, total, runningMS = append(charges, s.Amount), total+s.Amount, runningMS+s.RunningMS
 			return nil
 		})
 	})
@@ -160,8 +161,11 @@ func (t *story) readLedger(ctx context.Context) (table string, agrees bool, err 
 		return "", false, err
 	}
 	cost, err := t.session.Usage(ctx)
+	for _, share := range cost.BySandbox {
+		runningMS -= share.RunningMS
+	}
 	rows = append(rows, fmt.Sprintf(row, "total", "", "", "$"+total.USD()))
-	return strings.Join(rows, "\n"), len(charges) == 2 && slices.Min(charges) > 0 && total == cost.TotalMicros, err
+	return strings.Join(rows, "\n"), len(charges) == 2 && slices.Min(charges) > 0 && total == cost.TotalMicros && runningMS == 0, err
 }
 
 func (t *story) replay(ctx context.Context) error {
@@ -176,7 +180,8 @@ func (t *story) replay(ctx context.Context) error {
 	}
 	t.say("%s", table)
 	switch {
-	case replayed.Total > 0 || table != t.table && t.settled == shown:
+	case t.settled == shown && (replayed.Total > 0 || table != t.table):
+		// Had more events come meanwhile, the replay would rightly have added them.
 		return fmt.Errorf("the replay changed the ledger (differences: %d)", replayed.Total)
 	case table != t.table:
 		t.say("A late correction was booked after step 5, and before the replay.")
