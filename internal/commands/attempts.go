@@ -62,18 +62,23 @@ func (h *handler) attempts(ctx context.Context, c *events.InSandbox, root bool, 
 
 // seat finds where a command runs, once it is its turn. failed is why the try before did not work, if there was one.
 func (h *handler) seat(ctx context.Context, c *events.InSandbox, tries int, failed error) (*sandboxes.Seat, error) {
-	wanted := func() bool { return h.refresh(ctx) == nil && h.startable(h.entry()) == nil }
+	wanted := func() bool { return h.stillStartable(ctx) == nil }
 	if h.Sandboxes.AwaitTurn(ctx, c, h.storedAt().Add(c.StartWithin()+time.Millisecond), wanted) {
-		if err := h.refresh(ctx); err != nil {
-			return nil, err
-		}
-		if err := h.startable(h.entry()); err != nil {
+		if err := h.stillStartable(ctx); err != nil {
 			return nil, err
 		}
 	}
 	// A rate limit says nothing about the sandbox, and a probe for each command would only add to it.
 	throttled := errors.Is(failed, providers.ErrRateLimited) && tries < maxStarts
 	return h.Sandboxes.Seat(ctx, c, failed != nil && !throttled)
+}
+
+// stillStartable is startable, for an entry that may have changed since it was read.
+func (h *handler) stillStartable(ctx context.Context) error {
+	if err := h.refresh(ctx); err != nil {
+		return err
+	}
+	return h.startable(h.entry())
 }
 
 // beforeRetry waits as the provider asked, or ends a command that has not run after too many tries.

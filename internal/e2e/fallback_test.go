@@ -170,9 +170,7 @@ func TestNobodyLosesFilesSilently(t *testing.T) {
 	w.OK(s1.Release())
 
 	w.PostHog.SetFlag(rig.Flag, false)
-	kept := s2.Acquire("")
-	kept.KeepWorkspace = true
-	box := w.OK(kept).Sandbox
+	box := w.OK(keeping(s2)).Sandbox
 	equal(t, "the kept sandbox", box.Identity, home.Identity)
 	equal(t, "the reason", box.SelectionReason, events.ReasonWorkspaceKept)
 
@@ -228,9 +226,7 @@ func TestUnrestorableSandboxIsKeptAndOpensNoBreaker(t *testing.T) {
 	w.waitState(old, standin.StatePaused)
 	w.must(w.MIOSA.MakeUnrestorable(old.ID))
 	for range 4 {
-		kept := s2.Acquire("")
-		kept.KeepWorkspace = true
-		w.refused(w.Do(kept), events.CodeWorkspaceUnavailable)
+		w.refused(w.Do(keeping(s2)), events.CodeWorkspaceUnavailable)
 	}
 	next := w.OK(s2.Acquire(events.MIOSA)).Sandbox
 	equal(t, "the provider", next.Provider, events.MIOSA)

@@ -104,6 +104,20 @@ func decodeAdjustment(body []byte) (Billable, error) {
 	return Billable{Adjustment: a, Time: event.Time}, nil
 }
 
+// Key is what the ledger takes one event under. An adjustment's has only its ID, as Name.
+type Key struct {
+	Provider, Name string
+	Seq            int64
+}
+
+// Key gives the event's key.
+func (b Billable) Key() Key {
+	if b.Adjustment != nil {
+		return Key{Name: b.Adjustment.ID}
+	}
+	return Key{b.Reading.Provider, b.Reading.SandboxID, b.Reading.Seq}
+}
+
 // Digest is equal for two events exactly when they say the same. Spelling, time
 // zones, unknown fields and the envelope do not count.
 func (b Billable) Digest() [sha256.Size]byte {

@@ -24,20 +24,22 @@ type cell struct {
 	// posted is the sum of the cell's adjustments so far, and target what it should be.
 	posted, target events.Micros
 	// inRange is whether the cell's running time is being priced again.
-	inRange   bool
-	runningMS int64
-	// billed is the sum of the entries. Of that, replaced is at a rate that has changed, and is now to cost accrued.
-	billed, replaced events.Micros
-	accrued          meter.Accrued
+	inRange bool
+	progress
 	// uneven is whether a rate begins inside the cell's day, and resized whether its entries differ in size.
 	uneven, resized bool
 }
 
 // progress is a cell's sums up to and including one of its entries.
 type progress struct {
-	runningMS      int64
-	billed, change events.Micros
+	runningMS int64
+	// billed is the sum of the entries. Of that, replaced is at a rate that has changed, and is now to cost accrued.
+	billed, replaced events.Micros
+	accrued          meter.Accrued
 }
+
+// change is what the rates add to those entries.
+func (p progress) change() events.Micros { return p.accrued.Micros() - p.replaced }
 
 // cellKey is part of IDs that are kept for ever. If it gave another key for the
 // same cell, earlier repricing would be posted again.
@@ -73,7 +75,7 @@ func repriceSandbox(entries []ledger.Posting, rates meter.Rates, period Period, 
 		}
 		cellOf[i] = c
 		c.add(e, rates)
-		soFar[i] = progress{c.runningMS, c.billed, c.change()}
+		soFar[i] = c.progress
 	}
 	for _, c := range cells {
 		if c.inRange {
@@ -93,9 +95,6 @@ func repriceSandbox(entries []ledger.Posting, rates meter.Rates, period Period, 
 	return cells
 }
 
-// change is what the rates add to the entries so far.
-func (c *cell) change() events.Micros { return c.accrued.Micros() - c.replaced }
-
 // targetUpTo is the part of the target that falls on the cell's entries up to one of them.
 //
 // The ledger keeps only the sum of a cell's earlier repricing. So a day is taken to
@@ -105,7 +104,7 @@ func (c *cell) targetUpTo(at progress) events.Micros {
 	case c.target == 0:
 		return 0
 	case (c.uneven || c.resized) && c.target == c.change():
-		return at.change
+		return at.change()
 	case c.resized && c.billed > 0:
 		return events.Micros(share(int64(c.target), int64(min(max(at.billed, 0), c.billed)), int64(c.billed)))
 	case at.runningMS == 0 || (at.runningMS < 0) != (c.runningMS < 0):

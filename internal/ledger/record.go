@@ -44,10 +44,8 @@ type eventKey struct {
 }
 
 func keyOf(e events.Billable) eventKey {
-	if e.Adjustment != nil {
-		return eventKey{sandboxKey{name: e.Adjustment.ID}, 0}
-	}
-	return eventKey{sandboxKey{e.Reading.SandboxID, e.Reading.Provider}, e.Reading.Seq}
+	k := e.Key()
+	return eventKey{sandboxKey{k.Name, k.Provider}, k.Seq}
 }
 
 func (k eventKey) String() string {

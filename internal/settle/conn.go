@@ -118,13 +118,3 @@ func streamState(ctx context.Context, js jetstream.JetStream) (jetstream.StreamS
 	}
 	return stream.CachedInfo().State, nil
 }
-
-// sleep waits for d, or returns why ctx ended.
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
-	}
-}

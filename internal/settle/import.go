@@ -89,16 +89,7 @@ type importer struct {
 	inFlight []jetstream.PubAckFuture
 }
 
-func (imp *importer) keyOf(e events.Billable) uint64 {
-	type key struct {
-		provider, name string
-		seq            int64
-	}
-	if e.Adjustment != nil {
-		return maphash.Comparable(imp.seed, key{name: e.Adjustment.ID})
-	}
-	return maphash.Comparable(imp.seed, key{e.Reading.Provider, e.Reading.SandboxID, e.Reading.Seq})
-}
+func (imp *importer) keyOf(e events.Billable) uint64 { return maphash.Comparable(imp.seed, e.Key()) }
 
 // eachLine parses the lines that are not blank. It reads UTF-8 with or without
 // a byte-order mark, and the UTF-16 that a redirection in PowerShell writes.

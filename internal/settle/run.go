@@ -15,6 +15,7 @@ import (
 	"github.com/sandmeter/sandmeter/internal/ledger"
 	"github.com/sandmeter/sandmeter/internal/ops"
 	"github.com/sandmeter/sandmeter/internal/streams"
+	"github.com/sandmeter/sandmeter/internal/wait"
 )
 
 // takeOverAfter is how long a settler that stands by lets the ledger stay still.
@@ -77,7 +78,7 @@ func (s *settler) run(ctx context.Context) error {
 			return err
 		case err != nil:
 			s.failing(err)
-			_ = sleep(ctx, s.retry.NextBackOff()) // the next round sees that ctx has ended
+			wait.For(ctx, s.retry.NextBackOff()) // the next round sees that ctx has ended
 		}
 	}
 }
@@ -117,8 +118,8 @@ func (s *settler) standBy(ctx context.Context) error {
 		if status.Position != last.Position || !status.SettledThrough.Equal(last.SettledThrough) {
 			last, moved = status, time.Now()
 		}
-		if err := sleep(ctx, 250*time.Millisecond); err != nil {
-			return err
+		if !wait.For(ctx, 250*time.Millisecond) {
+			return ctx.Err()
 		}
 	}
 	s.log.Info("no other settler is at work; taking over")

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sandmeter/sandmeter/internal/ledger"
+	"github.com/sandmeter/sandmeter/internal/wait"
 )
 
 const (
@@ -174,7 +175,9 @@ func (c *Conn) CatchUp(ctx context.Context) error {
 		case status.Seq >= goal.LastSeq && status.StoredNS >= goal.LastTime.UnixNano():
 			return nil
 		case time.Since(began) < 300*time.Millisecond:
-			err = sleep(ctx, 10*time.Millisecond)
+			if !wait.For(ctx, 10*time.Millisecond) {
+				return ctx.Err()
+			}
 		default:
 			if err = c.settleTo(ctx, goal.LastSeq); err == nil {
 				return nil
