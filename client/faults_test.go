@@ -14,7 +14,7 @@ import (
 	"github.com/sandmeter/sandmeter/client"
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/streams"
-	"github.com/sandmeter/sandmeter/internal/testenv"
+	"github.com/sandmeter/sandmeter/internal/test/testenv"
 )
 
 // stage is NATS with its streams, on which the test plays the consumer of command "x".

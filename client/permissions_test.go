@@ -10,8 +10,8 @@ import (
 
 	"github.com/sandmeter/sandmeter/client"
 	"github.com/sandmeter/sandmeter/internal/events"
-	"github.com/sandmeter/sandmeter/internal/testenv"
-	"github.com/sandmeter/sandmeter/internal/testenv/rig"
+	"github.com/sandmeter/sandmeter/internal/test/testenv"
+	"github.com/sandmeter/sandmeter/internal/test/testenv/rig"
 )
 
 func TestUnderShippedPermissions(t *testing.T) {

@@ -12,8 +12,8 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/sandmeter/sandmeter/client"
-	"github.com/sandmeter/sandmeter/internal/testenv"
-	"github.com/sandmeter/sandmeter/internal/testenv/rig"
+	"github.com/sandmeter/sandmeter/internal/test/testenv"
+	"github.com/sandmeter/sandmeter/internal/test/testenv/rig"
 )
 
 func password(user string) string { return user + "-password" }

@@ -20,7 +20,7 @@ import (
 	"github.com/nats-io/nkeys"
 
 	"github.com/sandmeter/sandmeter/internal/streams"
-	"github.com/sandmeter/sandmeter/internal/testenv"
+	"github.com/sandmeter/sandmeter/internal/test/testenv"
 )
 
 func file(t *testing.T, content []byte) string {

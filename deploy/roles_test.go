@@ -11,7 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sandmeter/sandmeter/internal/streams"
-	"github.com/sandmeter/sandmeter/internal/testenv"
+	"github.com/sandmeter/sandmeter/internal/test/testenv"
 )
 
 // inboxes maps each shipped user to the role that it connects as.

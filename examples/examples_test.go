@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sandmeter/sandmeter/internal/testenv"
-	"github.com/sandmeter/sandmeter/internal/testenv/rig"
+	"github.com/sandmeter/sandmeter/internal/test/testenv"
+	"github.com/sandmeter/sandmeter/internal/test/testenv/rig"
 )
 
 func TestMain(m *testing.M) {

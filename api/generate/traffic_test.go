@@ -8,8 +8,8 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/sandmeter/sandmeter/internal/events"
-	"github.com/sandmeter/sandmeter/internal/testenv"
-	"github.com/sandmeter/sandmeter/internal/testenv/rig"
+	"github.com/sandmeter/sandmeter/internal/test/testenv"
+	"github.com/sandmeter/sandmeter/internal/test/testenv/rig"
 )
 
 func TestRealMessagesConform(t *testing.T) {

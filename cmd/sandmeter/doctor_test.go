@@ -7,9 +7,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sandmeter/sandmeter/internal/standin"
-	"github.com/sandmeter/sandmeter/internal/testenv"
-	"github.com/sandmeter/sandmeter/internal/testenv/rig"
+	"github.com/sandmeter/sandmeter/internal/stack/standin"
+	"github.com/sandmeter/sandmeter/internal/test/testenv"
+	"github.com/sandmeter/sandmeter/internal/test/testenv/rig"
 )
 
 func TestDoctorReportsWhatIsNotConfigured(t *testing.T) {

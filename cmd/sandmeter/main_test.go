@@ -16,8 +16,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/sandmeter/sandmeter/internal/standin"
-	"github.com/sandmeter/sandmeter/internal/testenv"
+	"github.com/sandmeter/sandmeter/internal/stack/standin"
+	"github.com/sandmeter/sandmeter/internal/test/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
@@ -186,7 +186,7 @@ func TestOnlySandmeterLinksTheEmbeddedServers(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		for _, part := range []string{"/internal/standin", "/internal/embedded/", "/nats-server/"} {
+		for _, part := range []string{"/internal/stack/standin", "/internal/stack/embedded/", "/nats-server/"} {
 			if got := strings.Contains(string(deps), part); got != want {
 				t.Errorf("%s links %s: %t, want %t", program, part, got, want)
 			}

@@ -11,8 +11,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/sandmeter/sandmeter/internal/standin"
-	"github.com/sandmeter/sandmeter/internal/testenv"
+	"github.com/sandmeter/sandmeter/internal/stack/standin"
+	"github.com/sandmeter/sandmeter/internal/test/testenv"
 )
 
 func TestUpOnStandIns(t *testing.T) {

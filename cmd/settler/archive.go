@@ -8,9 +8,9 @@ import (
 	"os"
 	"time"
 
-	"github.com/sandmeter/sandmeter/internal/finance"
 	"github.com/sandmeter/sandmeter/internal/ledger"
-	"github.com/sandmeter/sandmeter/internal/settle"
+	"github.com/sandmeter/sandmeter/internal/settler/finance"
+	"github.com/sandmeter/sandmeter/internal/settler/settle"
 )
 
 type archiveVerb struct{}

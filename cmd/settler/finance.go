@@ -13,9 +13,9 @@ import (
 	"github.com/alecthomas/kong"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/sandmeter/sandmeter/internal/finance"
 	"github.com/sandmeter/sandmeter/internal/ledger"
-	"github.com/sandmeter/sandmeter/internal/settle"
+	"github.com/sandmeter/sandmeter/internal/settler/finance"
+	"github.com/sandmeter/sandmeter/internal/settler/settle"
 	"github.com/sandmeter/sandmeter/internal/streams"
 )
 

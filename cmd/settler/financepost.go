@@ -12,10 +12,10 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/sandmeter/sandmeter/internal/events"
-	"github.com/sandmeter/sandmeter/internal/finance"
 	"github.com/sandmeter/sandmeter/internal/ledger"
 	"github.com/sandmeter/sandmeter/internal/meter"
-	"github.com/sandmeter/sandmeter/internal/settle"
+	"github.com/sandmeter/sandmeter/internal/settler/finance"
+	"github.com/sandmeter/sandmeter/internal/settler/settle"
 )
 
 type adjustVerb struct {

@@ -12,11 +12,11 @@ import (
 
 	"github.com/alecthomas/kong"
 
-	"github.com/sandmeter/sandmeter/internal/finance"
-	"github.com/sandmeter/sandmeter/internal/finance/web"
 	"github.com/sandmeter/sandmeter/internal/ledger"
 	"github.com/sandmeter/sandmeter/internal/ops"
-	"github.com/sandmeter/sandmeter/internal/settle"
+	"github.com/sandmeter/sandmeter/internal/settler/finance"
+	"github.com/sandmeter/sandmeter/internal/settler/finance/web"
+	"github.com/sandmeter/sandmeter/internal/settler/settle"
 )
 
 type reportVerb struct {

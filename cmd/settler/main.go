@@ -11,7 +11,7 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/sandmeter/sandmeter/internal/ops"
-	"github.com/sandmeter/sandmeter/internal/settle"
+	"github.com/sandmeter/sandmeter/internal/settler/settle"
 )
 
 // cli is the command line. A verb's Run may take a context.Context, a settle.Config and a *slog.Logger.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/sandmeter/sandmeter/internal/ledger"
-	"github.com/sandmeter/sandmeter/internal/settle"
+	"github.com/sandmeter/sandmeter/internal/settler/settle"
 	"github.com/sandmeter/sandmeter/internal/streams"
 )
 

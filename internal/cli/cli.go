@@ -15,8 +15,8 @@ import (
 
 	"github.com/alecthomas/kong"
 
-	"github.com/sandmeter/sandmeter/internal/demo"
 	"github.com/sandmeter/sandmeter/internal/ops"
+	"github.com/sandmeter/sandmeter/internal/stack/demo"
 )
 
 type commandLine struct {

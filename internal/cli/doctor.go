@@ -4,8 +4,8 @@ import (
 	"context"
 	"os"
 
+	"github.com/sandmeter/sandmeter/internal/cli/doctor"
 	"github.com/sandmeter/sandmeter/internal/consumer"
-	"github.com/sandmeter/sandmeter/internal/doctor"
 )
 
 type doctorVerb struct {

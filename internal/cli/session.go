@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/sandmeter/sandmeter/client"
-	"github.com/sandmeter/sandmeter/internal/finance"
+	"github.com/sandmeter/sandmeter/internal/settler/finance"
 	"github.com/sandmeter/sandmeter/internal/stack"
 	"github.com/sandmeter/sandmeter/internal/streams"
 )

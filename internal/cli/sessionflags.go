@@ -11,7 +11,7 @@ import (
 
 	"github.com/sandmeter/sandmeter/client"
 	"github.com/sandmeter/sandmeter/internal/events"
-	"github.com/sandmeter/sandmeter/internal/finance"
+	"github.com/sandmeter/sandmeter/internal/settler/finance"
 )
 
 // sessionFlags are those that run and shell share.

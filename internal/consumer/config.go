@@ -6,15 +6,15 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/sandmeter/sandmeter/internal/consumer/rollout"
+	"github.com/sandmeter/sandmeter/internal/consumer/sandboxes"
+	"github.com/sandmeter/sandmeter/internal/consumer/state"
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/meter"
 	"github.com/sandmeter/sandmeter/internal/providers"
 	"github.com/sandmeter/sandmeter/internal/providers/e2b"
 	"github.com/sandmeter/sandmeter/internal/providers/miosa"
-	"github.com/sandmeter/sandmeter/internal/rollout"
-	"github.com/sandmeter/sandmeter/internal/sandboxes"
 	"github.com/sandmeter/sandmeter/internal/streams"
-	"github.com/sandmeter/sandmeter/internal/tenancy"
 )
 
 // Config is the consumer's settings.
@@ -38,7 +38,7 @@ type Config struct {
 }
 
 // Policy checks the settings that are the consumer's own, reporting every problem at once, and reads the rates.
-func (c Config) Policy() (tenancy.Policy, error) {
+func (c Config) Policy() (state.Policy, error) {
 	var errs []error
 	for _, d := range []struct {
 		name  string
@@ -71,7 +71,7 @@ func (c Config) Policy() (tenancy.Policy, error) {
 			errs = append(errs, fmt.Errorf("RATES_FILE has no rate for %s that is in force today; add an entry for it", name))
 		}
 	}
-	return tenancy.Policy{
+	return state.Policy{
 		Rates: rates, MeterInterval: c.MeterInterval, IdlePauseAfter: c.IdlePauseAfter,
 		SessionLease: c.SessionLease, AcquireTimeout: c.AcquireTimeout, AckWait: c.AckWait,
 	}, errors.Join(errs...)

@@ -14,10 +14,10 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/sandmeter/sandmeter/internal/commands"
+	"github.com/sandmeter/sandmeter/internal/consumer/commands"
+	"github.com/sandmeter/sandmeter/internal/consumer/rollout"
+	"github.com/sandmeter/sandmeter/internal/consumer/sandboxes"
 	"github.com/sandmeter/sandmeter/internal/ops"
-	"github.com/sandmeter/sandmeter/internal/rollout"
-	"github.com/sandmeter/sandmeter/internal/sandboxes"
 	"github.com/sandmeter/sandmeter/internal/streams"
 	"github.com/sandmeter/sandmeter/internal/wait"
 )

@@ -3,7 +3,7 @@ package guest_test
 import (
 	"testing"
 
-	"github.com/sandmeter/sandmeter/internal/providers/conformance"
+	"github.com/sandmeter/sandmeter/internal/cli/doctor/conformance"
 )
 
 func TestConformanceWithoutPrivileges(t *testing.T) {

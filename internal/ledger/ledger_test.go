@@ -7,7 +7,7 @@ import (
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/ledger"
 	"github.com/sandmeter/sandmeter/internal/ledger/ledgertest"
-	"github.com/sandmeter/sandmeter/internal/testenv"
+	"github.com/sandmeter/sandmeter/internal/test/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m, testenv.CheckLeaks()) }

@@ -15,7 +15,7 @@ import (
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/ledger"
 	"github.com/sandmeter/sandmeter/internal/ledger/ledgertest"
-	"github.com/sandmeter/sandmeter/internal/testenv"
+	"github.com/sandmeter/sandmeter/internal/test/testenv"
 )
 
 // history is a few sandboxes' readings of every kind, over several days, and some adjustments.

@@ -11,9 +11,9 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/sandmeter/sandmeter/internal/consumer/rollout"
 	"github.com/sandmeter/sandmeter/internal/providers/e2b"
 	"github.com/sandmeter/sandmeter/internal/providers/miosa"
-	"github.com/sandmeter/sandmeter/internal/rollout"
 	"github.com/sandmeter/sandmeter/internal/streams"
 )
 

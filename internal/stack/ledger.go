@@ -5,12 +5,12 @@ import (
 	"fmt"
 	"path/filepath"
 
-	"github.com/sandmeter/sandmeter/internal/embedded/claim"
-	"github.com/sandmeter/sandmeter/internal/embedded/postgres"
-	"github.com/sandmeter/sandmeter/internal/finance/web"
 	"github.com/sandmeter/sandmeter/internal/ledger"
 	"github.com/sandmeter/sandmeter/internal/ops"
-	"github.com/sandmeter/sandmeter/internal/settle"
+	"github.com/sandmeter/sandmeter/internal/settler/finance/web"
+	"github.com/sandmeter/sandmeter/internal/settler/settle"
+	"github.com/sandmeter/sandmeter/internal/stack/embedded/postgres"
+	"github.com/sandmeter/sandmeter/internal/stack/embedded/reserve"
 	"github.com/sandmeter/sandmeter/internal/streams"
 )
 
@@ -25,7 +25,7 @@ func (r *Running) Settler() settle.Config {
 func (s *Stack) startPostgres(ctx context.Context) error {
 	dir := filepath.Join(s.Dir, "postgres")
 	// The server of a stack that has just been killed gives up its port along with its folder.
-	earlier, err := claim.Dir(dir)
+	earlier, err := reserve.Dir(dir)
 	if err != nil {
 		return err
 	}
@@ -69,11 +69,11 @@ func (s *Stack) startFinancePage(ctx context.Context) error {
 		return err
 	}
 	s.onClose(func() error { books.Close(); return nil })
-	ln, err := web.Listen(ctx, claim.Addr(port), s.cfg.WebToken)
+	ln, err := web.Listen(ctx, reserve.Addr(port), s.cfg.WebToken)
 	if err != nil {
 		return err
 	}
-	s.FinanceURL = "http://" + claim.Addr(port) + "/"
+	s.FinanceURL = "http://" + reserve.Addr(port) + "/"
 	page := web.Handler(books, web.Config{Token: s.cfg.WebToken, Log: s.Log})
 	s.serve("finance page", func(ctx context.Context) error { return ops.Serve(ctx, ln, page) })
 	return nil

@@ -5,7 +5,7 @@ import (
 	"log/slog"
 
 	"github.com/sandmeter/sandmeter/internal/consumer"
-	"github.com/sandmeter/sandmeter/internal/rollout"
+	"github.com/sandmeter/sandmeter/internal/consumer/rollout"
 )
 
 // Check gives every reason why a consumer would refuse to start with cfg. It calls nobody.

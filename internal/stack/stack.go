@@ -24,10 +24,10 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sandmeter/sandmeter/internal/consumer"
-	"github.com/sandmeter/sandmeter/internal/embedded/claim"
-	"github.com/sandmeter/sandmeter/internal/embedded/natsd"
 	"github.com/sandmeter/sandmeter/internal/ops"
-	"github.com/sandmeter/sandmeter/internal/standin"
+	"github.com/sandmeter/sandmeter/internal/stack/embedded/natsd"
+	"github.com/sandmeter/sandmeter/internal/stack/embedded/reserve"
+	"github.com/sandmeter/sandmeter/internal/stack/standin"
 	"github.com/sandmeter/sandmeter/internal/streams"
 )
 
@@ -116,7 +116,7 @@ func (r *Running) LogFile() string { return filepath.Join(r.Dir, "sandmeter.log"
 func (s *Stack) Failed() <-chan error { return s.failed }
 
 func (s *Stack) openData(context.Context) error {
-	claimed, err := claim.Dir(s.Dir)
+	claimed, err := reserve.Dir(s.Dir)
 	if err != nil {
 		return err
 	}
@@ -150,10 +150,10 @@ func (s *Stack) configure(context.Context) error {
 // port gives the port that was asked for, or else one that it remembers in last.
 func (s *Stack) port(asked int, last *int) (int, error) {
 	if asked != 0 {
-		port, _, err := claim.Port(asked)
+		port, _, err := reserve.Port(asked)
 		return port, err
 	}
-	port, release, err := claim.PortAgain(*last)
+	port, release, err := reserve.PortAgain(*last)
 	if err == nil {
 		*last = port
 		s.onClose(func() error { release(); return nil })
@@ -193,7 +193,7 @@ func (s *Stack) placeEndpoints(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		s.consumer.HTTPAddr = claim.Addr(port)
+		s.consumer.HTTPAddr = reserve.Addr(port)
 	} else {
 		// Tried now, so that a bad address stops the start rather than a stack that has said it is up.
 		ln, err := ops.Listen(ctx, s.consumer.HTTPAddr)

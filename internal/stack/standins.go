@@ -4,7 +4,7 @@ import (
 	"errors"
 	"path/filepath"
 
-	"github.com/sandmeter/sandmeter/internal/standin"
+	"github.com/sandmeter/sandmeter/internal/stack/standin"
 )
 
 // startStandIns points every outside address of the consumer at a stand-in,

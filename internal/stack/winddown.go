@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sandmeter/sandmeter/internal/consumer/state"
 	"github.com/sandmeter/sandmeter/internal/meter"
 	"github.com/sandmeter/sandmeter/internal/streams"
-	"github.com/sandmeter/sandmeter/internal/tenancy"
 )
 
 const (
@@ -77,14 +77,14 @@ func (s *Stack) survey(ctx context.Context) (left []LeftRunning, settled bool, e
 		if entry == nil {
 			return left, settled, nil
 		}
-		record, err := streams.Decode[tenancy.Record](entry.Value())
+		record, err := streams.Decode[state.Record](entry.Value())
 		if err != nil {
 			return nil, false, err
 		}
 		if record == nil {
 			continue
 		}
-		creating := slices.ContainsFunc(record.Creates, func(c *tenancy.Create) bool { return !c.Abandoned })
+		creating := slices.ContainsFunc(record.Creates, func(c *state.Create) bool { return !c.Abandoned })
 		settled = settled && len(record.Outbox) == 0 && !creating
 		for _, box := range record.Sandboxes {
 			if !box.Awake() {
@@ -95,7 +95,7 @@ func (s *Stack) survey(ctx context.Context) (left []LeftRunning, settled bool, e
 				l.Until = box.Run.To.UTC()
 			}
 			left = append(left, l)
-			settled = settled && (l.Held || box.Role == tenancy.Stray || !slices.Contains(s.Providers, box.Provider))
+			settled = settled && (l.Held || box.Role == state.Stray || !slices.Contains(s.Providers, box.Provider))
 		}
 	}
 	return nil, false, fmt.Errorf("reading the user records broke off: %w", context.Cause(ctx))

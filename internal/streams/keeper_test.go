@@ -8,7 +8,7 @@ import (
 
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/streams"
-	"github.com/sandmeter/sandmeter/internal/testenv"
+	"github.com/sandmeter/sandmeter/internal/test/testenv"
 )
 
 func TestDeletedStreamIsNotMadeAgainAtOnce(t *testing.T) {

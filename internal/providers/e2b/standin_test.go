@@ -12,7 +12,7 @@ import (
 	"github.com/sandmeter/sandmeter/internal/providers"
 	"github.com/sandmeter/sandmeter/internal/providers/e2b"
 	"github.com/sandmeter/sandmeter/internal/providers/httpcall/scripted"
-	"github.com/sandmeter/sandmeter/internal/standin"
+	"github.com/sandmeter/sandmeter/internal/stack/standin"
 )
 
 type switches = standin.E2BSwitches

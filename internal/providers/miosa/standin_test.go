@@ -15,7 +15,7 @@ import (
 	"github.com/sandmeter/sandmeter/internal/providers"
 	"github.com/sandmeter/sandmeter/internal/providers/httpcall/scripted"
 	"github.com/sandmeter/sandmeter/internal/providers/miosa"
-	"github.com/sandmeter/sandmeter/internal/standin"
+	"github.com/sandmeter/sandmeter/internal/stack/standin"
 )
 
 type switches = standin.MIOSASwitches

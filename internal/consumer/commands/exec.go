@@ -1,0 +1,166 @@
+package commands
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"time"
+
+	"github.com/sandmeter/sandmeter/internal/consumer/sandboxes"
+	"github.com/sandmeter/sandmeter/internal/events"
+	"github.com/sandmeter/sandmeter/internal/guest"
+	"github.com/sandmeter/sandmeter/internal/providers"
+	"github.com/sandmeter/sandmeter/internal/wait"
+)
+
+// overtime is how long past its timeout the sandbox has to end a command itself.
+const overtime = 3 * time.Second
+
+// job is the command as the sandbox gets it.
+func (h *handler) job(attempt start, seat *sandboxes.Seat, p events.Process, timeout time.Duration) guest.Job {
+	env := seat.Env
+	if len(p.Env) > 0 {
+		env = events.Env{}
+		maps.Copy(env, seat.Env)
+		maps.Copy(env, p.Env)
+	}
+	return guest.Job{Ref: attempt.ref(h.from.ID), Session: attempt.Tag, Cwd: p.Cwd, Env: env, Timeout: timeout}
+}
+
+func (h *handler) exec(ctx context.Context, c *events.Exec) (result events.Result, err error) {
+	out := h.newOutput(ctx)
+	err = h.attempts(ctx, c.Target(), c.RunAs == events.AsRoot, func(attempt start, seat *sandboxes.Seat) (err error) {
+		f := &follower{handler: h, exec: c, attempt: attempt, out: out}
+		if f.box, err = h.Sandboxes.Box(attempt.Sandbox.Ref); err != nil {
+			return unknown("the command may have started, and %v", err)
+		}
+		end, err := f.run(ctx, seat)
+		if err == nil {
+			result.Exec = out.describe(end)
+		}
+		return err
+	})
+	return result, err
+}
+
+// follower stays with one attempt at an exec until it knows how that ended.
+type follower struct {
+	*handler
+	exec    *events.Exec
+	attempt start
+	box     guest.Box
+	out     *output
+}
+
+func (f *follower) run(ctx context.Context, seat *sandboxes.Seat) (guest.End, error) {
+	var lostAt time.Time
+	for failures := 0; ; failures++ {
+		began, contacts, offsets := time.Now(), f.out.contacts, f.out.offsets()
+		end, err := f.attach(ctx, seat)
+		seat = nil
+		if _, refused := errors.AsType[*events.Error](err); err == nil || refused || errors.Is(err, guest.ErrNotStarted) && !f.out.begun() {
+			return end, err
+		}
+		if ctx.Err() != nil {
+			return end, ctx.Err()
+		}
+		// A stream that breaks at once shows that the command lives, which is worth waiting for only until its timeout.
+		contact := f.out.contacts > contacts
+		useful := f.out.offsets() != offsets || contact && time.Since(began) > time.Second && began.Before(f.overdue())
+		if useful {
+			failures = 0
+		}
+		if failures == 0 || contact && began.Before(f.overdue()) {
+			lostAt = time.Now()
+		}
+		// The first failure is most likely just a broken stream.
+		hopeless := errors.Is(err, guest.ErrLost) || errors.Is(err, guest.ErrNotStarted)
+		if failures == 0 && !hopeless {
+			wait.For(ctx, 10*time.Millisecond+providers.RetryAfter(err))
+			continue
+		}
+		if end, over, err := f.inquire(ctx, err, hopeless || time.Since(lostAt) > f.Patience); over {
+			return end, err
+		}
+		wait.For(ctx, retryDelay(failures, err))
+	}
+}
+
+func (f *follower) overdue() time.Time { return f.attempt.At.Add(f.exec.Timeout() + overtime) }
+
+// attach starts the command if there is a seat, and otherwise joins it.
+func (f *follower) attach(ctx context.Context, seat *sandboxes.Seat) (guest.End, error) {
+	c, ref := f.exec, f.attempt.ref(f.from.ID)
+	overdue := f.overdue()
+	if seat != nil {
+		if c.Background {
+			if err := f.Sandboxes.NoteBackground(ctx, c.UserID, c.SessionID); err != nil {
+				return guest.End{}, errors.Join(guest.ErrNotStarted, err)
+			}
+		}
+		job := f.job(f.attempt, seat, c.Process, c.Timeout())
+		job.Command, job.Background = c.Command, c.Background
+		ctx, cancel := context.WithDeadline(ctx, overdue)
+		defer cancel()
+		return f.box.Start(ctx, job, f.out)
+	}
+
+	if err := errors.Join(f.refresh(ctx), f.out.catchUp()); err != nil {
+		return guest.End{}, err
+	}
+	// The sandbox enforces the timeout too, but the spool is the user's to tamper with.
+	var reason events.Status
+	switch {
+	case f.entry().cancelledBy() != "":
+		reason = events.StatusCancelled
+	case time.Now().After(overdue) && !c.Background:
+		reason = events.StatusTimedOut
+	}
+	if reason != "" {
+		if _, err := f.box.Kill(providers.InLane(ctx, providers.Urgent), ref, reason); err != nil {
+			return guest.End{}, err
+		}
+		const drain = 5 * time.Minute // for what output is left
+		overdue = time.Now().Add(drain)
+	}
+	if c.Background {
+		overdue = time.Now().Add(f.Patience)
+	}
+	ctx, cancel := context.WithDeadline(ctx, overdue)
+	defer cancel()
+	return f.box.Follow(ctx, ref, c.Background, f.out.offsets(), f.out)
+}
+
+// inquire asks what became of the sandbox, and reports whether following is over.
+func (f *follower) inquire(ctx context.Context, cause error, last bool) (end guest.End, over bool, err error) {
+	limit, cancel := context.WithTimeout(ctx, max(f.Patience, 2*time.Second))
+	defer cancel()
+	fate, err := f.Sandboxes.Inquire(ctx, limit, f.from.UserID, f.from.SessionID, f.attempt.Sandbox.Ref)
+	switch {
+	case err != nil:
+		return end, true, err
+	case f.entry().Phase == done:
+		return end, true, errAnswered
+	case fate == sandboxes.Terminated:
+		return guest.End{Status: events.StatusCancelled, Duration: time.Since(f.attempt.At)}, true, nil
+	case fate == sandboxes.Lost:
+		return end, true, unknown("sandbox %s was lost while the command may have been running", f.attempt.Sandbox)
+	case last:
+		return end, true, unknown("the command may have run, but its end cannot be learnt: %v", cause)
+	}
+	f.log().Debug("lost touch with a command; trying again", "provider", f.attempt.Sandbox.Provider, "sandbox_id", f.attempt.Sandbox.ID, "error", cause)
+	return end, false, nil
+}
+
+// abandon tries once to end a process that nobody is going to follow. Its result does not claim that this worked.
+func (h *handler) abandon(ctx context.Context, attempt start) {
+	box, err := h.Sandboxes.Box(attempt.Sandbox.Ref)
+	if err != nil || !cancellable(h.op) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(providers.InLane(ctx, providers.Urgent), 5*time.Second)
+	defer cancel()
+	if _, err := box.Kill(ctx, attempt.ref(h.from.ID), events.StatusCancelled); err != nil {
+		h.log().Warn("could not end an abandoned command; its timeout or its session's end will", "error", err)
+	}
+}

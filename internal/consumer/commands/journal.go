@@ -1,0 +1,187 @@
+package commands
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/sandmeter/sandmeter/internal/consumer/state"
+	"github.com/sandmeter/sandmeter/internal/events"
+	"github.com/sandmeter/sandmeter/internal/guest"
+	"github.com/sandmeter/sandmeter/internal/streams"
+)
+
+// phase is how far a command has come.
+type phase string
+
+const (
+	// waiting: it has not started, and nothing that was sent for it can still start it.
+	waiting phase = ""
+	// starting: its start may have been sent.
+	starting phase = "starting"
+	// done: its result is fixed.
+	done phase = "done"
+)
+
+// entry is a command's record in the journal, under its ID. It holds no command text or env.
+type entry struct {
+	// Hash is that of the command. It is empty while the entry only holds cancels that came first.
+	Hash      string    `json:"hash,omitempty"`
+	Op        events.Op `json:"op,omitempty"`
+	UserID    string    `json:"user_id,omitempty"`
+	SessionID string    `json:"session_id,omitempty"`
+	// Origin is the message that owes the result. Any other with this ID is a repeat.
+	Origin origin `json:"origin,omitzero"`
+	Phase  phase  `json:"phase,omitempty"`
+
+	// Handler is the latest to take the command up, at that many Deliveries.
+	Handler    string `json:"handler,omitempty"`
+	Deliveries uint64 `json:"deliveries,omitempty"`
+	// Crashes counts the handlers in a row that died soon after taking it over, and Takeovers all that took it over.
+	Crashes   int `json:"crashes,omitempty"`
+	Takeovers int `json:"takeovers,omitempty"`
+
+	// Attempts counts the starts, and Start is the latest.
+	Attempts int   `json:"attempts,omitempty"`
+	Start    start `json:"start,omitzero"`
+	// Cancels are those that name this command. Only one by its own user counts.
+	Cancels []cancellation `json:"cancels,omitempty"`
+
+	// Result is dropped if it is large, once the results stream has it.
+	Result json.RawMessage `json:"result,omitempty"`
+	Status events.Status   `json:"status,omitempty"`
+	// Unknown means that the result is outcome_unknown, so the command may still be running.
+	Unknown  bool      `json:"unknown,omitempty"`
+	Finished time.Time `json:"finished,omitzero"`
+}
+
+// start is one attempt to run a command.
+type start struct {
+	// By is the one handler that may send it.
+	By      string        `json:"by"`
+	At      time.Time     `json:"at"`
+	Sandbox state.Binding `json:"sandbox"`
+	// Name is unique to the attempt, even if the command's ID is used again some day.
+	Name string `json:"name"`
+	Tag  string `json:"tag"`
+	Root bool   `json:"root,omitempty"`
+}
+
+type cancellation struct {
+	UserID string `json:"user_id"`
+	ID     string `json:"id"`
+}
+
+func (s start) ref(commandID string) guest.Ref {
+	return guest.Ref{ID: commandID, Attempt: s.Name, Epoch: s.Sandbox.Epoch, Root: s.Root}
+}
+
+// cancelledBy gives the ID of the first cancel that counts, or "".
+func (e *entry) cancelledBy() string {
+	i := slices.IndexFunc(e.Cancels, func(c cancellation) bool { return c.UserID == e.UserID })
+	if i < 0 || !cancellable(e.Op) {
+		return ""
+	}
+	return e.Cancels[i].ID
+}
+
+func cancellable(op events.Op) bool { return op == events.OpExec || op == events.OpTerminal }
+
+// forgotten reports whether the command ended so long ago that its ID is free again.
+func (e *entry) forgotten() bool { return e.Phase == done && time.Since(e.Finished) > events.Retention }
+
+// Why a message does not get to handle the command that its ID names.
+var (
+	// Package client knows this dead letter by the words "already used".
+	errDifferent = errors.New("a different command has already used this id")
+	errRepeat    = errors.New("a repeat of another message")
+)
+
+// edit changes the command's entry, making it if this is the first to write.
+func (h *handler) edit(ctx context.Context, edit func(*entry) error) error {
+	stored, err := streams.ChangeFrom(ctx, h.journal, h.from.ID, h.stored, func(e *entry) error {
+		if e.forgotten() && e.Origin != h.origin {
+			*e = entry{}
+		}
+		switch {
+		case e.Hash == "":
+			e.Hash, e.Op, e.UserID, e.SessionID, e.Origin = h.hash, shown(h.op), h.from.UserID, h.from.SessionID, h.origin
+			e.Handler, e.Deliveries = h.name, h.count
+		case e.Hash != h.hash:
+			return errDifferent
+		case e.Origin != h.origin && e.Origin != h.orphan:
+			return errRepeat
+		}
+		return edit(e)
+	})
+	if err == nil {
+		h.stored = stored
+	}
+	return err
+}
+
+// entry is the journal's entry as last read or written; the zero entry if there is none.
+func (h *handler) entry() *entry {
+	if e := h.stored.Value; e != nil && (!e.forgotten() || e.Origin == h.origin) {
+		return e
+	}
+	return &entry{}
+}
+
+func (h *handler) refresh(ctx context.Context) (err error) {
+	h.stored, err = streams.Read[entry](ctx, h.journal, h.from.ID)
+	return err
+}
+
+// errAnswered means that the result was fixed by somebody else.
+var errAnswered = errors.New("already answered")
+
+// errCancelled means that a cancel came before the start.
+var errCancelled = errors.New("cancelled before it started")
+
+// startable says why a waiting command may not start, or gives nil.
+func (h *handler) startable(e *entry) error {
+	within := h.command.Head().StartWithin()
+	switch waited := time.Since(h.storedAt()); {
+	case e.Phase == done:
+		return errAnswered
+	case e.Phase == starting:
+		return nil
+	case (&entry{Op: h.op, UserID: h.from.UserID, Cancels: e.Cancels}).cancelledBy() != "":
+		return errCancelled
+	case waited > within && !h.op.Urgent():
+		return events.Errorf(events.CodeExpired, "not started within %d ms of being stored; it waited %d ms", within.Milliseconds(), waited.Milliseconds())
+	}
+	return nil
+}
+
+// claim competes for the right to send the start, and reports whether this handler has it.
+func (h *handler) claim(ctx context.Context, next start) (bool, error) {
+	err := h.edit(ctx, func(e *entry) error {
+		if err := h.startable(e); err != nil || e.Phase != waiting {
+			return err
+		}
+		if e.Handler != h.name {
+			return errSuperseded
+		}
+		e.Attempts++
+		next.By, next.At = h.name, time.Now().UTC()
+		next.Name = strconv.FormatInt(e.Origin.Stored, 36) + "-" + strconv.Itoa(e.Attempts)
+		e.Phase, e.Start = starting, next
+		return nil
+	})
+	return err == nil && h.entry().Start.By == h.name, err
+}
+
+// unclaim follows the proof that an attempt will never run.
+func (h *handler) unclaim(ctx context.Context, attempt start) error {
+	return h.edit(ctx, func(e *entry) error {
+		if e.Phase == starting && e.Start.Name == attempt.Name {
+			e.Phase, e.Start = waiting, start{}
+		}
+		return nil
+	})
+}

@@ -1,0 +1,81 @@
+package sandboxes
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/sandmeter/sandmeter/internal/consumer/state"
+	"github.com/sandmeter/sandmeter/internal/events"
+	"github.com/sandmeter/sandmeter/internal/providers"
+)
+
+// Stopped says why the commands with a session's tag were told to end, or gives
+// "" if they were not. confirmed means that none of them is left in the sandbox.
+func (s *Service) Stopped(ctx context.Context, userID, sessionID, tag string, ref state.Ref) (why events.Status, confirmed bool, err error) {
+	tx, err := s.records.read(ctx, userID)
+	if err != nil {
+		return "", false, err
+	}
+	box := tx.Sandbox(ref)
+	if box != nil {
+		if i := slices.IndexFunc(box.Stops, func(stop state.Stop) bool { return stop.Tag == tag }); i >= 0 {
+			return box.Stops[i].Reason, false, nil
+		}
+	}
+	confirmed = box == nil || box.Role != state.Doomed || box.State == providers.Gone
+	switch session := tx.Session(sessionID, tx.Now); {
+	case session != nil && (session.Exhausted || session.Tag != tag):
+		return events.StatusBudgetExceeded, confirmed, nil
+	case session == nil || !session.Open():
+		return events.StatusCancelled, confirmed, nil
+	}
+	return "", false, nil
+}
+
+// Fate is what has become of a sandbox that a command lost touch with.
+type Fate int
+
+const (
+	// Unclear: following the command again may work.
+	Unclear Fate = iota
+	// Terminated: we destroyed it, and the command with it.
+	Terminated
+	// Lost: it is gone or broken, and nothing more can be learnt from it.
+	Lost
+)
+
+// Inquire finds out why a command lost touch with its sandbox, and resumes the sandbox if its session still holds it.
+func (s *Service) Inquire(ctx, limit context.Context, userID, sessionID string, ref state.Ref) (Fate, error) {
+	box, err := s.records.changeBox(ctx, userID, ref, func(_ state.Tx, box *state.Sandbox) { box.Doubted = !box.Dead() })
+	b := s.backends[ref.Provider]
+	if err != nil || b == nil {
+		return Unclear, err
+	}
+	if box != nil && box.State != providers.Gone {
+		if box, err = s.observe(ctx, limit, b, userID, box); err != nil {
+			return Unclear, ctx.Err()
+		}
+	}
+	switch {
+	case box != nil && box.State == providers.Gone && box.DoomedBy != "":
+		return Terminated, nil
+	case box == nil || box.State == providers.Gone || box.State == providers.Broken:
+		return Lost, nil
+	case box.Awake() || box.Dead():
+		return Unclear, nil
+	}
+
+	held := false
+	box, err = s.records.changeBox(ctx, userID, ref, func(tx state.Tx, box *state.Sandbox) {
+		session := tx.Session(sessionID, tx.Now)
+		held = session != nil && tx.Held(session) == box && tx.Reserve(box)
+	})
+	if err != nil || box == nil || !held {
+		return Unclear, err
+	}
+	if _, err := (attempt{s, b, userID, limit}).wake(ctx, box); errors.Is(err, errUnusable) {
+		return Lost, nil
+	}
+	return Unclear, ctx.Err()
+}

@@ -1,0 +1,161 @@
+package sandboxes
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sandmeter/sandmeter/internal/consumer/state"
+	"github.com/sandmeter/sandmeter/internal/events"
+	"github.com/sandmeter/sandmeter/internal/providers"
+)
+
+// Terminate destroys a session's sandbox, or all of a user's. What it fails to
+// destroy stays metered, and is tried again in the background.
+func (s *Service) Terminate(ctx context.Context, c *events.Terminate) (*events.Terminated, error) {
+	var only state.Ref
+	if c.SessionID != nil {
+		_, session, err := s.find(ctx, c.UserID, *c.SessionID)
+		if err != nil {
+			return nil, err
+		}
+		if only = session.Binding.Ref; only == (state.Ref{}) {
+			return &events.Terminated{Failed: []events.TerminateFailure{}}, s.Release(ctx, c.UserID, session.ID)
+		}
+		if session.Ending == state.Lapsed {
+			// Only open sessions are closed below, and this one could be reopened.
+			if err := s.Release(ctx, c.UserID, session.ID); err != nil {
+				return nil, err
+			}
+		}
+	}
+	repeat := false
+	tx, err := s.records.change(ctx, c.UserID, func(tx state.Tx) error {
+		repeat = slices.Contains(tx.Terminates, c.ID)
+		tx.Terminate(c.ID, only)
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+
+	// Each provider is dealt with on its own, so that one's failure or slowness skips nothing at the other.
+	t := &termination{Service: s, command: c, failures: map[state.Ref]error{}}
+	var wg sync.WaitGroup
+	for _, b := range s.backends {
+		wg.Go(func() { t.destroyAll(ctx, b, tx.Record, nil) })
+		if c.SessionID == nil && !repeat {
+			wg.Go(func() { t.destroyUnrecorded(ctx, b, tx.Record) })
+		}
+	}
+	wg.Wait()
+	if tx, err = s.records.read(ctx, c.UserID); err != nil {
+		return nil, err
+	}
+	return t.tally(tx.Record, only), nil
+}
+
+type termination struct {
+	*Service
+	command *events.Terminate
+
+	mu sync.Mutex
+	// failures has an empty ID for a provider that could not list.
+	failures map[state.Ref]error
+}
+
+func (t *termination) fail(ref state.Ref, err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.failures[ref] = err
+}
+
+// destroyAll destroys what the command has doomed at one provider, apart from what done already had.
+func (t *termination) destroyAll(ctx context.Context, b *backend, record, done *state.Record) {
+	var group errgroup.Group
+	group.SetLimit(8)
+	for _, box := range record.Sandboxes {
+		if box.Provider != b.Name() || box.DoomedBy != t.command.ID || box.State == providers.Gone || done != nil && done.Sandbox(box.Ref) != nil {
+			continue
+		}
+		group.Go(func() error {
+			limit, cancel := context.WithTimeout(ctx, t.policy.ClaimFor(state.Destroy))
+			defer cancel()
+			if err := (job{t.Service, b, t.command.UserID, box, limit}).destroy(ctx); err != nil {
+				t.fail(box.Ref, err)
+			}
+			return nil
+		})
+	}
+	_ = group.Wait() // failures are collected above
+}
+
+// destroyUnrecorded finds what bears this user's mark and was not in the record:
+// a create that landed late, or a sandbox whose record was lost. It is recorded
+// and metered first. Only here, on the user's explicit word, is such a one destroyed.
+func (t *termination) destroyUnrecorded(ctx context.Context, b *backend, before *state.Record) {
+	limit, cancel := context.WithTimeout(ctx, t.policy.ClaimFor(state.Destroy))
+	defer cancel()
+	userID := t.command.UserID
+	var found []state.Sighting
+	err := listAll(limit, b, providers.Filter{Deployment: t.deployment, UserID: userID}, nil, func(seen providers.Sandbox) {
+		if t.markedUser(seen) == userID && before.Sandbox(state.Ref{Provider: b.Name(), ID: seen.ID}) == nil {
+			found = append(found, t.sighting(b, seen, 0, false))
+		}
+	})
+	if err != nil {
+		t.fail(state.Ref{Provider: b.Name()}, err)
+	}
+	if found == nil {
+		return
+	}
+	tx, err := t.records.change(ctx, userID, func(tx state.Tx) error {
+		for _, sighting := range found {
+			// One that has become current belongs to a session that opened after the terminate.
+			if box := tx.Discover(b.Name(), sighting); box.Role == state.Stray || box.Role == state.Doomed {
+				tx.Doom(box, t.command.ID)
+			}
+		}
+		return nil
+	})
+	if err == nil {
+		t.destroyAll(ctx, b, tx.Record, before)
+	}
+}
+
+func (t *termination) tally(record *state.Record, only state.Ref) *events.Terminated {
+	out := &events.Terminated{Failed: []events.TerminateFailure{}}
+	for _, box := range record.Sandboxes {
+		failure, tried := t.failures[box.Ref]
+		if box.DoomedBy != t.command.ID && !tried {
+			continue
+		}
+		out.Total++
+		switch {
+		case box.State != providers.Gone:
+			if t.backends[box.Provider] == nil {
+				failure = errUnconfigured
+			}
+			failure = cmp.Or(failure, errors.New("it is still being destroyed"))
+			out.Failed = append(out.Failed, events.TerminateFailure{Provider: box.Provider, SandboxID: box.ID, Message: failure.Error()})
+		case box.Killed:
+			out.Killed++
+		default:
+			out.AlreadyGone++
+		}
+	}
+	if only != (state.Ref{}) && out.Total == 0 {
+		out.Total, out.AlreadyGone = 1, 1
+	}
+	// A list that failed is no proof that nothing is left.
+	for ref, err := range t.failures {
+		if ref.ID == "" && !slices.ContainsFunc(out.Failed, func(f events.TerminateFailure) bool { return f.Provider == ref.Provider }) {
+			out.Failed = append(out.Failed, events.TerminateFailure{Provider: ref.Provider, Message: "could not look for other sandboxes: " + err.Error()})
+		}
+	}
+	return out
+}

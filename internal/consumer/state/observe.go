@@ -1,0 +1,300 @@
+package state
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/sandmeter/sandmeter/internal/events"
+	"github.com/sandmeter/sandmeter/internal/meter"
+	"github.com/sandmeter/sandmeter/internal/providers"
+)
+
+// Sighting is a provider's answer about one sandbox.
+type Sighting struct {
+	providers.Sandbox
+	// Edition is the sandbox's when the question was asked, and At is when the answer came.
+	Edition int
+	At      Time
+	// Caused means that the answer follows our own create, resume, pause or
+	// destroy at once, so that a change of state happened at At.
+	Caused bool
+	// Asked, if set, is when that call was first sent.
+	Asked Time
+	// TTL is how long a sandbox found running is taken to run on, if the provider does not say.
+	TTL time.Duration
+	// Runs is the provider's history of the sandbox, if it was asked for.
+	Runs []providers.Run
+	// Swept is when the provider last listed all that was running.
+	Swept Time
+}
+
+// prompt is how soon a call must be answered for the answer's time to stand for the change's.
+const prompt = 250 * time.Millisecond
+
+// Observe brings the belief about a sandbox in line with a sighting. It reports
+// false, and changes nothing, if the sighting may be older than the belief.
+//
+// The provider's times are on the provider's clock, so each is clamped to the
+// window in which we know, by ours, that the change must have happened.
+func (t Tx) Observe(box *Sandbox, s Sighting) bool {
+	key := meter.At(s.RunStarted)
+	const dying = 5 * time.Second // how long a sandbox that we destroyed may still be shown
+	if s.Edition != box.Edition || key != 0 && key < box.Run.Key ||
+		box.Killed && s.State != providers.Gone && (s.State != providers.Running || s.At < box.Changed.Add(dying)) {
+		return false
+	}
+	t.recallAll(box, s.Runs)
+	box.Template = cmp.Or(s.Template, box.Template)
+	if s.VCPUs > 0 && s.MemoryMB > 0 {
+		box.Meter.VCPUs, box.Meter.MemoryMB = s.VCPUs, s.MemoryMB
+	}
+	box.CheckAt = 0
+	switch s.State {
+	case providers.Starting:
+		box.CheckAt = t.Now.Add(t.Policy.MeterInterval)
+		return true
+	case providers.Running:
+		t.seenRunning(box, s)
+		t.recallOvertaking(box, s.Runs)
+	default:
+		t.seenStopped(box, s)
+	}
+	if s.Caused && s.Asked != 0 && s.At > s.Asked.Add(prompt) {
+		// The call was repeated, or its sender was held up: the change came at some time since it was sent.
+		t.doubt(box, s.Asked)
+	}
+	box.Seen, box.Questioned = max(box.Seen, s.At), false
+	if s.Runtime != nil {
+		counted := s.At
+		if s.State == providers.Gone {
+			counted = max(s.At, t.Now) // the count is final, so it also covers what was charged after the answer came
+		}
+		t.weigh(box, *s.Runtime, counted)
+	}
+	if s.Caused && s.State == providers.Running {
+		// The session that woke it is about to join, and pays for this time too.
+		box.ReadingAt = t.Now.Add(t.Policy.MeterInterval)
+	} else {
+		t.read(box)
+	}
+	return true
+}
+
+// isNewRun reports whether the provider speaks of a later run than the one that we know.
+func (s *Sandbox) isNewRun(seen providers.Sandbox) bool {
+	return s.Run.Key != 0 && meter.At(seen.RunStarted) > s.Run.Key
+}
+
+// Surprises reports whether the provider's word differs from the belief.
+func (s *Sandbox) Surprises(seen providers.Sandbox, now Time) bool {
+	return seen.State != s.State || s.isNewRun(seen) || seen.State == providers.Running && !s.Running(now)
+}
+
+func (t Tx) seenRunning(box *Sandbox, s Sighting) {
+	key := meter.At(s.RunStarted)
+	switch {
+	case box.Booting:
+		t.booted(box, s)
+	case box.isNewRun(s.Sandbox):
+		t.startNewRun(box, s)
+	case box.Awake():
+		if box.Questioned || box.Run.To < s.At || s.At > box.Seen.Add(t.Policy.blindAfter()) {
+			t.doubt(box, box.Seen)
+		}
+	case key != 0 && key == box.Run.Key:
+		// It never stopped: the provider's earlier word was false.
+		box.Run.Exact, box.RenewAt = false, t.Now
+	default:
+		t.woke(box, s)
+	}
+	box.Run.Key, box.WakeAsked = cmp.Or(key, box.Run.Key), 0
+
+	deadline := meter.At(s.Deadline)
+	if deadline <= s.At {
+		deadline = box.Run.To
+	}
+	if deadline <= s.At {
+		deadline = s.At.Add(s.TTL)
+	}
+	t.runUntil(box, deadline)
+	box.RenewAt = min(cmp.Or(box.RenewAt, meter.Forever), (s.At+deadline)/2)
+	if box.State != providers.Running {
+		box.IdleFrom = max(box.IdleFrom, box.Run.From)
+		t.become(box, providers.Running)
+	}
+}
+
+// booted trims the time that a new sandbox spent starting, which no provider bills.
+func (t Tx) booted(box *Sandbox, s Sighting) {
+	started := cmp.Or(meter.At(s.RunStarted), meter.At(s.FirstStarted))
+	if started == 0 {
+		t.doubt(box, box.Run.From)
+		return
+	}
+	started = started.Clamp(box.Run.From, s.At)
+	box.Meter.Runs = box.Meter.Runs.Without(meter.Span{From: box.Run.From, To: started})
+	box.Run.From = started
+}
+
+// startNewRun closes the known run, if it is open, where the provider's latest
+// began. That may be too late; its history will say.
+func (t Tx) startNewRun(box *Sandbox, s Sighting) {
+	started := meter.At(s.RunStarted).Clamp(box.Run.From, s.At)
+	if box.Awake() {
+		t.endRun(box, started, false)
+	}
+	t.beginRun(box, started)
+	box.Run.Key = meter.At(s.RunStarted)
+}
+
+// woke starts a run that began at a time which the provider may not give.
+func (t Tx) woke(box *Sandbox, s Sighting) {
+	asleep := t.asleepAt(box, s.Swept)
+	switch {
+	case !s.RunStarted.IsZero():
+		t.beginRun(box, meter.At(s.RunStarted).Clamp(box.Run.To, s.At))
+	case s.Caused:
+		t.beginRun(box, s.At)
+	default:
+		// The latest time that fits: a true-up mends a charge that is too low, but nothing mends one too high.
+		t.beginRun(box, cmp.Or(box.WakeAsked, s.At).Clamp(asleep, s.At))
+		t.doubt(box, min(box.Run.From, asleep))
+	}
+}
+
+func (t Tx) seenStopped(box *Sandbox, s Sighting) {
+	ended := meter.At(s.RunEnded)
+	switch {
+	case box.isNewRun(s.Sandbox):
+		t.startNewRun(box, s)
+		t.endRun(box, cmp.Or(ended, s.At).Clamp(box.Run.From, s.At), ended != 0)
+	case !box.Awake():
+		if box.Questioned {
+			// A list showed it running, and it has stopped again.
+			t.doubt(box, box.Seen)
+		}
+		if box.WakeAsked != 0 && s.At >= box.WantedUntil {
+			// A resume was sent, and nobody saw what came of it.
+			t.doubt(box, box.WakeAsked)
+			box.WakeAsked = 0
+		}
+	case ended != 0:
+		t.endRun(box, ended.Clamp(box.Run.From, s.At), true)
+	case s.Caused && !box.Booting:
+		t.endRun(box, s.At, true)
+	default:
+		latest := min(s.At, box.Run.To, cmp.Or(meter.At(s.GoneAt), meter.Forever), cmp.Or(box.StopAsked, meter.Forever))
+		t.doubt(box, min(box.Seen, latest))
+		t.endRun(box, max(latest, box.Seen), false)
+	}
+	if box.State != s.State {
+		t.become(box, s.State)
+	}
+	if box.WakeAsked != 0 {
+		box.CheckAt = box.WantedUntil
+	}
+	box.StopAsked = 0
+}
+
+func (t Tx) beginRun(box *Sandbox, at Time) {
+	if box.Run.MS() > 0 {
+		box.Ended, box.Resumed = lastN(append(box.Ended, box.Run), keptRuns), true
+	}
+	box.Run, box.RenewAt = Run{Span: meter.Span{From: at, To: at}}, 0
+	box.Changed = t.Now
+	box.Edition++
+}
+
+func (t Tx) endRun(box *Sandbox, at Time, exact bool) {
+	if !exact {
+		at = min(at, box.Run.To)
+	}
+	t.runUntil(box, at)
+	box.Run.Exact = exact
+}
+
+// runUntil moves the end of the latest run.
+func (t Tx) runUntil(box *Sandbox, end Time) {
+	end = max(end, box.Run.From)
+	// Only the difference is edited, so that what the provider's counter has cut out of the run stays out.
+	box.Meter.Runs = box.Meter.Runs.With(meter.Span{From: box.Run.To, To: end}).Without(meter.Span{From: end, To: box.Run.To})
+	box.Run.To = end
+}
+
+// become records a new state, and what follows from it.
+func (t Tx) become(box *Sandbox, state providers.State) {
+	if box.State == providers.Gone && box.Role == Retired && t.Current(box.Provider) == nil {
+		box.Role = Current // the word that it was gone was false, and its files are still the user's
+	}
+	box.State, box.Changed, box.Meter.Destroyed = state, t.Now, state == providers.Gone
+	box.NeverRan = box.Booting && state != providers.Running
+	box.Booting = false
+	box.Edition++
+	if state == providers.Running {
+		box.Killed = false
+		if w := box.Waits[Kill]; w != nil && !w.Held {
+			delete(box.Waits, Kill) // the next pause waits for a fresh try at what is left to kill
+		}
+		return
+	}
+	t.oweCost(box)
+	if state != providers.Paused {
+		box.retire()
+		box.Stops = nil
+		for _, h := range box.Meter.Holders() {
+			box.Meter.Leave(h, t.Now)
+		}
+	}
+}
+
+func pausedOrGone(state events.State) providers.State {
+	if state == events.StateDestroyed {
+		return providers.Gone
+	}
+	return providers.Paused
+}
+
+// Renewed records that the provider's deadline is now ttl after asked.
+func (t Tx) Renewed(box *Sandbox, edition int, asked Time, ttl time.Duration) {
+	if edition == box.Edition && box.Awake() {
+		t.runUntil(box, asked.Add(ttl))
+		box.RenewAt = asked.Add(ttl / 2)
+	}
+}
+
+// Question asks for a check of a sandbox that a list begun at swept showed otherwise than it is believed to be.
+// before is when the list before that one began.
+func (t Tx) Question(box *Sandbox, swept, before Time) {
+	if box.Changed >= swept {
+		return
+	}
+	if !box.Awake() {
+		box.Seen = t.asleepAt(box, before)
+	}
+	box.Questioned = true
+	box.CheckAt = min(cmp.Or(box.CheckAt, t.Now), t.Now)
+}
+
+// asleepAt is the last time that a stopped sandbox is known not to have run, given when the latest complete list began.
+func (t Tx) asleepAt(box *Sandbox, swept Time) Time {
+	if box.Questioned {
+		swept = 0
+	}
+	// A list that shifts between its pages can miss a sandbox once.
+	return max(box.Seen, box.Run.To, swept.Add(-t.Policy.MeterInterval))
+}
+
+// Confirm records that a list begun at swept showed the sandbox as it is believed
+// to be. Whatever a list shows otherwise is marked for a check before the list counts.
+func (t Tx) Confirm(box *Sandbox, swept Time) {
+	if box.State != providers.Running || box.CheckAt != 0 || swept <= max(box.Seen, box.Changed) {
+		return
+	}
+	if swept > box.Seen.Add(t.Policy.blindAfter()) {
+		t.doubt(box, box.Seen)
+	}
+	box.Seen = swept
+}
+
+// blindAfter is how long a sandbox can go unseen before it may have been paused and woken meanwhile.
+func (p *Policy) blindAfter() time.Duration { return 2 * p.MeterInterval }

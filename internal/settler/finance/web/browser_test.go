@@ -1,0 +1,170 @@
+package web_test
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/chromedp/chromedp"
+
+	"github.com/sandmeter/sandmeter/internal/events"
+	"github.com/sandmeter/sandmeter/internal/settler/finance/financetest"
+	"github.com/sandmeter/sandmeter/internal/settler/finance/web"
+	"github.com/sandmeter/sandmeter/internal/test/testenv"
+)
+
+var screenshots = flag.String("screenshots", "", "folder in which to save pictures of the pages, with sample data")
+
+// browser is a tab of a headless Chromium.
+type browser struct {
+	t   *testing.T
+	ctx context.Context
+}
+
+func newBrowser(t *testing.T) browser {
+	t.Helper()
+	opts := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(findChromium(t)), chromedp.DisableGPU,
+		chromedp.WSURLReadTimeout(testenv.Patience), chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
+		// Nothing but the test's own server can be reached.
+		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))
+	if os.Geteuid() == 0 {
+		opts = append(opts, chromedp.NoSandbox)
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), 3*testenv.Patience)
+	t.Cleanup(cancel)
+	ctx, cancel = chromedp.NewExecAllocator(ctx, opts...)
+	t.Cleanup(cancel)
+	ctx, cancel = chromedp.NewContext(ctx)
+	t.Cleanup(cancel)
+	return browser{t, ctx}
+}
+
+func findChromium(t *testing.T) string {
+	for _, name := range []string{os.Getenv("CHROMIUM"), "chromium", "chromium-browser", "google-chrome", "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome"} {
+		if path, err := exec.LookPath(name); err == nil {
+			return path
+		}
+	}
+	t.Fatal("this test needs Chromium or Chrome: install one, or set CHROMIUM to its path")
+	return ""
+}
+
+// load does something that leads to another page, and waits for that page.
+func (b browser) load(action chromedp.Action[chromedp.Void]) {
+	b.t.Helper()
+	response, err := chromedp.RunResponse(b.ctx, action)
+	must(b.t, err)
+	if response.Status != http.StatusOK {
+		b.t.Fatalf("%s: status %d", response.URL, response.Status)
+	}
+}
+
+func (b browser) resize(width int64) {
+	must(b.t, chromedp.Do(b.ctx, chromedp.EmulateViewport(width, 700)))
+}
+
+func (b browser) want(expression, want string) {
+	b.t.Helper()
+	got, err := chromedp.Run(b.ctx, chromedp.Evaluate[string]("String("+expression+")"))
+	if err != nil || got != want {
+		b.t.Errorf("%s is %q, want %q (%v)", expression, got, want, err)
+	}
+}
+
+func TestBrowserGoesFromMonthToEntriesAndHTMLStaysText(t *testing.T) {
+	t.Parallel()
+	hostile := `"><img id=x src=x onerror=alert(1)></title><script>alert(2)</script>&a=b#/../` + strings.Repeat("W", 100)
+	o := financetest.November(t)
+	o.Meter(financetest.Use{Provider: "e2b", Sandbox: "e-x", User: hostile, Session: "x1", Org: "<b id=x>", From: "2026-11-12 00:00", Time: 20 * time.Hour})
+	o.Settle()
+	server := httptest.NewServer(http.StripPrefix("/finance", web.Handler(o.Ledger, web.Config{Token: "s3cret", Log: testenv.Logger(t)})))
+	t.Cleanup(server.Close)
+	b := newBrowser(t)
+	for _, width := range []int64{1280, 360} {
+		check := func(selector, text string) {
+			t.Helper()
+			b.want(fmt.Sprintf("document.querySelector(%q).textContent", selector), text)
+			b.want(`document.querySelectorAll("#x, script").length`, "0")
+			b.want(`document.documentElement.scrollWidth <= innerWidth`, "true")
+			b.want(`getComputedStyle(document.querySelector("main")).display`, "grid")
+		}
+		b.resize(width)
+		b.load(chromedp.Navigate(strings.Replace(server.URL, "//", "//analyst:s3cret@", 1) + "/finance/?month=2026-12"))
+		b.load(chromedp.Click(chromedp.CSS("[rel=prev]")))
+		check("#users a", hostile)
+		b.want(`[...document.querySelectorAll(".chart rect")].filter(r => r.getBoundingClientRect().height > 10).length`, "5")
+		b.load(chromedp.Click(chromedp.CSS("#users a")))
+		check("h1", hostile)
+		b.load(chromedp.Click(chromedp.CSS("#sessions a")))
+		check("#entries .amount", "3.312000")
+		b.load(chromedp.Click(chromedp.CSS(".months button")))
+		check("#entries .label", "org: <b id=x>")
+	}
+	if *screenshots != "" {
+		saveScreenshots(t, b)
+	}
+}
+
+// saveScreenshots makes overview-1200.png, which is docs/images/finance.png, and others to look over.
+func saveScreenshots(t *testing.T, b browser) {
+	server := httptest.NewServer(web.Handler(sampleMonth(t).Ledger, web.Config{}))
+	defer server.Close()
+	for _, width := range []int64{1200, 390} {
+		b.resize(width)
+		save := func(name string) {
+			png, err := chromedp.Run(b.ctx, chromedp.FullScreenshot(100))
+			must(t, err)
+			must(t, os.WriteFile(filepath.Join(*screenshots, fmt.Sprintf("%s-%d.png", name, width)), png, 0o644))
+		}
+		b.load(chromedp.Navigate(server.URL + "/?month=2026-11"))
+		save("overview")
+		b.load(chromedp.Click(chromedp.CSS("#fallbacks a")))
+		save("session")
+		b.load(chromedp.Click(chromedp.CSS(".trail .name")))
+		save("user")
+	}
+}
+
+// sampleMonth is a month in which MIOSA is rolled out.
+func sampleMonth(t *testing.T) *financetest.Office {
+	o, random := financetest.New(t), rand.New(rand.NewPCG(1, 2))
+	teams := []string{"research", "support", "code-review", "data-import", "qa", "docs", "triage", "release"}
+	for day := 1; day <= 30; day++ {
+		sessions := 26 + day/2 + random.IntN(8)
+		if day%7 <= 1 {
+			sessions /= 2
+		}
+		for range sessions {
+			team := teams[min(random.IntN(len(teams)), random.IntN(len(teams)))]
+			u := financetest.Use{
+				Provider: events.E2B, Sandbox: fmt.Sprintf("%012x", random.Uint64()>>16), User: team + "-agent", Session: fmt.Sprintf("run-%06x", random.Uint32()>>8),
+				Org: team, From: fmt.Sprintf("2026-11-%02d 06:00", day), Time: time.Duration(60+random.IntN(600)) * time.Minute,
+			}
+			if random.IntN(30) < day-5 {
+				u.Provider = events.MIOSA
+				if random.IntN(90) == 0 {
+					u.Reported = 60_000
+				}
+			}
+			o.Meter(u)
+			if u.Provider == events.MIOSA && random.IntN(25) == 0 {
+				u.Provider, u.Sandbox, u.Reported, u.From, u.Time = events.E2B, "i"+u.Sandbox, 0, u.From[:11]+"18:00", u.Time/3
+				o.Meter(u)
+			}
+			u.Session, u.From, u.Time = "", u.From[:11]+"22:00", time.Duration(random.IntN(40))*time.Minute
+			o.Meter(u)
+		}
+	}
+	o.Adjust(events.Adjustment{ID: "outage", UserID: "support-agent", AmountMicros: -12_500_000, Reason: "Outage"}, "2026-11-20 12:00")
+	o.Settle()
+	return o
+}

@@ -1,0 +1,180 @@
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sandmeter/sandmeter/internal/events"
+	"github.com/sandmeter/sandmeter/internal/test/testenv"
+	"github.com/sandmeter/sandmeter/internal/test/testenv/rig"
+)
+
+func (w *world) waitNotReady(why string) {
+	w.t.Helper()
+	testenv.Eventually(w.t, "/readyz to say "+why, func() bool {
+		status, body := w.consumer.Get("/readyz")
+		return status == http.StatusServiceUnavailable && strings.Contains(body, why)
+	})
+}
+
+// tune changes a stream as an operator might.
+func (w *world) tune(name string, change func(*jetstream.StreamInfo)) {
+	w.t.Helper()
+	stream, err := w.JS.Stream(context.Background(), name)
+	w.must(err)
+	change(stream.CachedInfo())
+	_, err = w.JS.UpdateStream(context.Background(), stream.CachedInfo().Config)
+	w.must(err)
+}
+
+func TestWorkResumesAfterNATSRestarts(t *testing.T) {
+	w := setup(t)
+	box := w.OK(s1.Acquire("")).Sandbox
+	id := w.started(s1.Exec(inTwoHalves))
+	w.NATS.Stop()
+	w.waitNotReady("not connected to NATS")
+	status, _ := w.consumer.Get("/healthz")
+	equal(t, "/healthz", status, http.StatusOK)
+	w.letGo(box)
+	w.waitRan(box, 2*time.Second)
+	w.NATS.Start()
+	w.wantWhole(id, box)
+	w.OK(s1.TerminateAll())
+	w.waitMetered(box, events.StateDestroyed, time.Second)
+	w.consumer.WaitReady()
+}
+
+func TestDeletedDurablesAndStreamsAreMadeAgain(t *testing.T) {
+	w := setup(t)
+	box := w.OK(s1.Acquire("")).Sandbox
+	id := w.started(s1.Exec(inTwoHalves))
+	for _, durable := range []string{"sandmeter-work", "sandmeter-urgent"} {
+		w.must(w.JS.DeleteConsumer(t.Context(), events.StreamCommands, durable))
+	}
+	w.OK(s1.Exec("touch go"))
+	w.wantWhole(id, box)
+	w.must(w.JS.DeleteStream(t.Context(), events.StreamCommands))
+	w.OK(s1.Release())
+}
+
+func TestFullUsageStreamLosesNoCharge(t *testing.T) {
+	w := setup(t)
+	box := w.OK(s1.Acquire("")).Sandbox
+	testenv.Eventually(t, "a reading", func() bool { return w.last(box).Seq > 0 })
+	w.tune(events.StreamUsage, func(i *jetstream.StreamInfo) { i.Config.MaxMsgs = int64(i.State.Msgs) })
+	w.waitNotReady("SANDBOX_USAGE is full")
+	users := 0
+	testenv.Eventually(t, "acquires to be refused", func() bool {
+		w.waitRan(box, 2*time.Second)
+		users++
+		result := w.Do(rig.Session{UserID: fmt.Sprint("u", users), ID: "s"}.Acquire(""))
+		return result.Error != nil && result.Error.Code == events.CodeLimitExceeded
+	})
+	equal(t, "some readings being unsent", w.consumer.Metric("sandmeter_unsent_readings") > 0, true)
+	w.OK(s1.Release())
+	w.OK(s1.TerminateAll())
+
+	// A consumer that starts now leaves the operator's limit alone.
+	w.consumer.Kill()
+	w.consumer = w.StartConsumer()
+	w.waitNotReady("SANDBOX_USAGE is full")
+	w.tune(events.StreamUsage, func(i *jetstream.StreamInfo) { i.Config.MaxMsgs = -1 })
+	w.waitMetered(box, events.StateDestroyed, time.Second)
+	for i, r := range w.Readings(box.Provider, box.ID) {
+		equal(t, "a reading's number", r.Seq, int64(i+1))
+	}
+	w.consumer.WaitReady()
+	w.OK(s2.Acquire(""))
+}
+
+func TestResultWaitsForRoomInItsStream(t *testing.T) {
+	w := setup(t)
+	box := w.OK(s1.Acquire("")).Sandbox
+	w.tune(events.StreamResults, func(i *jetstream.StreamInfo) { i.Config.MaxMsgs = 1 })
+	w.letGo(box)
+	id := w.Send(s1.Exec(inTwoHalves))
+	w.waitNotReady("results cannot be stored")
+	w.tune(events.StreamResults, func(i *jetstream.StreamInfo) { i.Config.MaxMsgs = -1 })
+	w.wantWhole(id, box)
+	w.consumer.WaitReady()
+}
+
+func TestClusterSurvivesTheLossOfAnyNode(t *testing.T) {
+	t.Parallel()
+	cluster := testenv.Cluster(t)
+	r := rig.New(t, rig.Options{NATSURL: cluster.URL(), JetStream: cluster.JetStream(t), Env: []string{"NATS_REPLICAS=3"}})
+	w := &world{r, t, r.Consumer()}
+	w.Settler("NATS_REPLICAS=3")
+	box := w.OK(s1.Acquire(events.E2B)).Sandbox
+	id := w.started(s1.Exec(inTwoHalves))
+	for node := range 3 {
+		cluster.Stop(node)
+		w.ended(w.Do(s1.Exec("echo ran >> others")), events.StatusExited)
+		cluster.Start(node)
+	}
+	w.letGo(box)
+	w.wantWhole(id, box)
+	equal(t, "the other commands' runs", w.file(box, "others"), "ran\nran\nran\n")
+	w.OK(s1.TerminateAll())
+	w.waitMetered(box, events.StateDestroyed, time.Second)
+	testenv.Eventually(t, "the ledger to catch up", func() bool { return w.ledgerTotal(box) == w.last(box).TotalMicros })
+	equal(t, "gaps", w.number("SELECT count(*) FROM ledger.gaps"), 0)
+}
+
+// This is the runbook's restore: NATS comes back from an old backup, or empty, and the ledger's archive fills it in.
+func TestRecordCatchesUpFromImportedReadings(t *testing.T) {
+	onBoth(t, func(t *testing.T, name string) {
+		t.Parallel()
+		for _, restored := range []bool{true, false} {
+			t.Run(fmt.Sprint("from a backup: ", restored), func(t *testing.T) {
+				w := setup(t)
+				settler := w.Settler()
+				box := w.OK(s1.Acquire(name)).Sandbox
+				backup := filepath.Join(t.TempDir(), "backup")
+				w.NATS.Stop()
+				w.must(os.CopyFS(backup, os.DirFS(w.NATS.StoreDir())))
+				w.NATS.Start()
+				then := w.last(box).Seq
+				testenv.Eventually(t, "more readings", func() bool { return w.last(box).Seq >= then+3 })
+				w.consumer.Kill()
+				testenv.Eventually(t, "the ledger to catch up", func() bool { return w.ledgerTotal(box) == w.last(box).TotalMicros })
+				settler.Kill()
+
+				w.NATS.Stop()
+				w.must(os.RemoveAll(w.NATS.StoreDir()))
+				if restored {
+					w.must(os.CopyFS(w.NATS.StoreDir(), os.DirFS(backup)))
+				}
+				w.NATS.Start()
+				archive := filepath.Join(t.TempDir(), "events.jsonl")
+				w.must(os.WriteFile(archive, []byte(w.verb("archive")), 0o600))
+				w.verb("import", archive)
+				w.Settler()
+				w.Consumer()
+
+				then = w.last(box).Seq
+				testenv.Eventually(t, "metering to go on", func() bool { return w.last(box).Seq > then })
+				w.OK(s1.TerminateAll())
+				w.waitMetered(box, events.StateDestroyed, time.Second)
+				testenv.Eventually(t, "the ledger to catch up", func() bool { return w.ledgerTotal(box) == w.last(box).TotalMicros })
+				equal(t, "gaps and rejected events", w.number("SELECT (SELECT count(*) FROM ledger.gaps) + (SELECT count(*) FROM ledger.rejected_events)"), 0)
+			})
+		}
+	})
+}
+
+// verb runs one of the settler's verbs, and gives its standard output.
+func (w *world) verb(args ...string) string {
+	w.t.Helper()
+	p := testenv.Start(w.t, testenv.Build(w.t, "settler"), []string{"NATS_URL=" + w.NATSURL(), "DATABASE_URL=" + w.DatabaseURL()}, args...)
+	equal(w.t, "the exit code of "+args[0], p.Wait(), 0)
+	return p.Stdout()
+}

@@ -1,0 +1,182 @@
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/sandmeter/sandmeter/internal/events"
+	"github.com/sandmeter/sandmeter/internal/stack/standin"
+	"github.com/sandmeter/sandmeter/internal/test/testenv"
+	"github.com/sandmeter/sandmeter/internal/test/testenv/rig"
+)
+
+// once gives the first request of a kind the fault.
+func once(fault standin.Fault, call standin.Call) func(standin.Request) standin.Fault {
+	var used atomic.Bool
+	return func(r standin.Request) standin.Fault {
+		if r.Call == call && !used.Swap(true) {
+			return fault
+		}
+		return standin.Fault{}
+	}
+}
+
+// waitSandbox waits for a provider's nth sandbox, counting from 1.
+func (w *world) waitSandbox(name string, n int) *events.Sandbox {
+	w.t.Helper()
+	testenv.Eventually(w.t, "a sandbox to be made", func() bool { return len(w.provider(name).Sandboxes()) >= n })
+	return sandboxAt(name, w.provider(name).Sandboxes()[n-1].ID)
+}
+
+func TestLostCreateReplyMakesOneSandbox(t *testing.T) {
+	onBoth(t, func(t *testing.T, name string) {
+		w := setup(t)
+		w.E2B.Set(func(s *standin.E2BSwitches) { s.IgnoreIdempotency = true })
+		w.provider(name).SetFault(once(standin.Fault{LoseReply: true}, standin.CallCreate))
+		equal(t, "the sandbox", w.OK(s1.Acquire(name)).Sandbox.Identity, w.waitSandbox(name, 1).Identity)
+		equal(t, "sandboxes", len(w.provider(name).Sandboxes()), 1)
+	})
+}
+
+func TestCreateThatLandsAfterFallbackIsMeteredAndDestroyed(t *testing.T) {
+	w := setup(t)
+	land := make(chan struct{})
+	w.MIOSA.SetFault(faulty(standin.Fault{Status: http.StatusBadGateway, LateUntil: land}, standin.CallCreate))
+	equal(t, "the provider", w.OK(s1.Acquire("")).Sandbox.Provider, events.E2B)
+	close(land)
+	w.waitMetered(w.waitSandbox(events.MIOSA, 1), events.StateDestroyed, time.Second)
+}
+
+func TestCreateThatLandsAfterTerminateIsMeteredAndDestroyed(t *testing.T) {
+	onBoth(t, func(t *testing.T, name string) {
+		w := setup(t)
+		land := make(chan struct{})
+		w.provider(name).SetFault(faulty(standin.Fault{LateUntil: land}, standin.CallCreate))
+		id := w.Send(s1.Acquire(name))
+		testenv.Eventually(t, "the create", func() bool { return w.provider(name).Count(standin.CallCreate) > 0 })
+		w.OK(s1.TerminateAll())
+		close(land)
+		w.refused(w.Result(id), events.CodeSessionClosed)
+		w.waitMetered(w.waitSandbox(name, 1), events.StateDestroyed, time.Second)
+		equal(t, "sandboxes", len(w.MIOSA.Sandboxes())+len(w.E2B.Sandboxes()), 1)
+	})
+}
+
+func TestCreateOfAKilledConsumerIsTakenUp(t *testing.T) {
+	onBoth(t, func(t *testing.T, name string) {
+		w := setup(t)
+		land := make(chan struct{})
+		w.provider(name).SetFault(once(standin.Fault{LateUntil: land}, standin.CallCreate))
+		id := w.Send(s1.Acquire(name))
+		testenv.Eventually(t, "the create", func() bool { return w.provider(name).Count(standin.CallCreate) > 0 })
+		w.consumer.Kill()
+		close(land)
+		box := w.waitSandbox(name, 1)
+		w.Consumer()
+		equal(t, "the sandbox", w.Result(id).Sandbox.Identity, box.Identity)
+		equal(t, "sandboxes", len(w.provider(name).Sandboxes()), 1)
+	})
+}
+
+func TestFailedBootIsInTheLedgerAndDestroyed(t *testing.T) {
+	w := setup(t)
+	w.MIOSA.Set(func(s *standin.MIOSASwitches) { s.BootFails, s.BootDelay = true, 100*time.Millisecond })
+	equal(t, "fallback_from", w.OK(s1.Acquire("")).Sandbox.FallbackFrom, events.MIOSA)
+	w.waitMetered(w.waitSandbox(events.MIOSA, 1), events.StateDestroyed, time.Second)
+
+	// These are already broken when we first hear of them. Each costs one create, and the third failure opens the breaker.
+	w.MIOSA.Set(func(s *standin.MIOSASwitches) { s.BootDelay = 0 })
+	w.MIOSA.SetFault(faulty(standin.Fault{LoseReply: true}, standin.CallCreate))
+	for i := range 3 {
+		equal(t, "fallback_from", w.OK(rig.Session{UserID: fmt.Sprint("u", i), ID: "s"}.Acquire("")).Sandbox.FallbackFrom, events.MIOSA)
+	}
+	equal(t, "MIOSA's sandboxes", len(w.MIOSA.Sandboxes()), 3)
+	w.waitState(w.waitSandbox(events.MIOSA, 3), standin.StateDestroyed)
+}
+
+func TestTerminateWithMiosaFailingStillDestroysE2B(t *testing.T) {
+	w := setup(t)
+	w.E2B.Set(func(s *standin.E2BSwitches) { s.PageSize = 2 })
+	onMIOSA, onE2B := w.OK(s1.Acquire(events.MIOSA)).Sandbox, w.OK(s2.Acquire(events.E2B)).Sandbox
+	others := w.OK(other.Acquire(events.E2B)).Sandbox
+	// Paused sandboxes with the user's mark, which only the provider's list can reveal.
+	for range 4 {
+		_, err := w.E2B.Seed(standin.Seed{Metadata: w.truth(onE2B).Metadata, Paused: true})
+		w.must(err)
+	}
+	running := w.started(s2.Exec("echo begun; sleep 600"))
+	w.MIOSA.SetFault(failing(http.StatusInternalServerError))
+
+	result := w.Do(s1.TerminateAll())
+	w.refused(result, events.CodeTerminateIncomplete)
+	got := result.Terminated
+	if got.Total != 6 || got.Killed != 5 || len(got.Failed) != 1 || got.Failed[0].SandboxID != onMIOSA.ID || got.Failed[0].Message == "" {
+		t.Fatalf("got %+v", got)
+	}
+	for _, box := range w.E2B.Sandboxes() {
+		equal(t, box.ID+" being destroyed", box.State == standin.StateDestroyed, box.ID != others.ID)
+	}
+	w.ended(w.Result(running), events.StatusCancelled)
+	w.refused(w.Do(s1.Exec("true")), events.CodeSessionClosed)
+
+	w.waitRan(onMIOSA, 2*time.Second)
+	w.MIOSA.SetFault(nil)
+	w.waitMetered(onMIOSA, events.StateDestroyed, time.Second)
+}
+
+func TestTerminateOfASessionSparesTheUsersOtherSandbox(t *testing.T) {
+	w := setup(t)
+	doomed := w.OK(s1.Acquire(events.MIOSA)).Sandbox
+	w.OK(s2.Acquire(events.E2B))
+	terminate := func() *events.Terminated {
+		c := s1.TerminateAll()
+		c.SessionID = &s1.ID
+		return w.OK(c).Terminated
+	}
+	equal(t, "killed", terminate().Killed, 1)
+	equal(t, "its state", w.truth(doomed).State, standin.StateDestroyed)
+	equal(t, "already gone", terminate().AlreadyGone, 1)
+	w.ended(w.Do(s2.Exec("true")), events.StatusExited)
+}
+
+func TestOnlyRecordedSandboxesArePausedOrDestroyed(t *testing.T) {
+	onBoth(t, func(t *testing.T, name string) {
+		w := setup(t, "IDLE_PAUSE_AFTER=1s")
+		ours := w.OK(s1.Acquire(name)).Sandbox
+		seed := func(seed standin.Seed) *events.Sandbox {
+			id, err := w.provider(name).Seed(seed)
+			w.must(err)
+			return sandboxAt(name, id)
+		}
+		stray, foreign := seed(standin.Seed{Metadata: w.truth(ours).Metadata, UserID: s1.UserID}), seed(standin.Seed{UserID: s1.UserID})
+		testenv.Eventually(t, "the stray to be metered past IDLE_PAUSE_AFTER", func() bool { return w.last(stray).TotalRunningMS > 4000 })
+		equal(t, "its user", w.last(stray).UserID, s1.UserID)
+		equal(t, "its state", w.truth(stray).State, standin.StateRunning)
+		equal(t, "strays", w.consumer.Metric(fmt.Sprintf("sandmeter_stray_sandboxes{provider=%q}", name)), 1)
+
+		w.OK(s1.TerminateAll())
+		equal(t, "the foreign one", w.truth(foreign).State, standin.StateRunning)
+		equal(t, "its readings", len(w.Readings(name, foreign.ID)), 0)
+	})
+}
+
+func TestOldSessionsLeaveTheRecordAndStillAnswer(t *testing.T) {
+	w := setup(t)
+	var first events.Result
+	for i := range 24 {
+		s := rig.Session{UserID: s1.UserID, ID: fmt.Sprint("s", i)}
+		w.OK(s.Acquire(events.E2B))
+		if released := w.OK(s.Release()); i == 0 {
+			first = released
+		}
+	}
+	testenv.Eventually(t, "sessions to be archived", func() bool { return len(w.Messages("KV_SANDBOX_SESSIONS", "$KV.SANDBOX_SESSIONS.closed.>")) > 0 })
+	s := rig.Session{UserID: s1.UserID, ID: "s0"}
+	equal(t, "its cost", w.OK(s.Usage()).Cost.TotalMicros, first.Cost.TotalMicros)
+	w.OK(s.Release())
+	w.refused(w.Do(s.Exec("true")), events.CodeSessionClosed)
+	w.refused(w.Do(s.Acquire("")), events.CodeSessionClosed)
+}

@@ -1,0 +1,130 @@
+package faulttest
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/sandmeter/sandmeter/internal/test/testenv"
+)
+
+var (
+	seed = flag.Uint64("seed", 1, "fixes the workload and the schedule of faults")
+	long = flag.Bool("long", false, "do the long run: at least 5,000 commands and 200 faults")
+)
+
+// The consumers' timings, short so that everything falls due many times in a run.
+const (
+	meterInterval  = time.Second
+	idlePauseAfter = time.Second
+	ackWait        = 2 * time.Second
+	sessionLease   = 6 * time.Second
+	acquireTimeout = 6 * time.Second
+)
+
+// size is how much a run does, and the least that must come of it.
+type size struct {
+	sessions, atOnce int
+	// rounds is how often each kind of fault comes.
+	rounds                 int
+	minCommands, minFaults int
+	// attended has an operator enable a provider that is being skipped, which saves waiting 30 s for it.
+	attended bool
+}
+
+var (
+	shortRun = size{sessions: 160, atOnce: 32, rounds: 1, minCommands: 600, minFaults: 28, attended: true}
+	longRun  = size{sessions: 1300, atOnce: 32, rounds: 7, minCommands: 5000, minFaults: 200}
+)
+
+func TestMain(m *testing.M) {
+	if store := os.Getenv(natsStoreVar); store != "" {
+		serveNATS(store)
+	}
+	testenv.Main(m)
+}
+
+func TestNothingIsLostAndNothingRunsTwice(t *testing.T) {
+	size := shortRun
+	if *long {
+		size = longRun
+	}
+	t.Logf("seed %d", *seed)
+	sessions := planSessions(rand.New(rand.NewPCG(*seed, 1)), size)
+	faults := planFaults(rand.New(rand.NewPCG(*seed, 2)), size)
+
+	w := newWorld(t)
+	w.attended = size.attended
+	w.play(sessions, faults, size.atOnce)
+	t.Logf("the workload ended at %s", w.clock(time.Now()))
+	w.comeToRest()
+
+	commands := w.judgeCommands()
+	w.judgeLedger()
+	struck := w.history.summarize(t)
+	if commands < size.minCommands || struck < size.minFaults {
+		t.Errorf("%d commands and %d faults prove too little; want %d and %d", commands, struck, size.minCommands, size.minFaults)
+	}
+}
+
+// play starts sessions and faults in their planned order. Going by that order
+// and not by the clock, a slow machine meets as many faults per command as a fast one.
+func (w *world) play(sessions []session, faults []fault, atOnce int) {
+	busy, workloadEnded := context.WithCancel(context.Background())
+	var agents, saboteurs sync.WaitGroup
+	defer saboteurs.Wait()
+	defer workloadEnded()
+	defer agents.Wait()
+
+	slots := make(chan struct{}, atOnce)
+	for i, s := range sessions {
+		for ; len(faults) > 0 && faults[0].before <= i; faults = faults[1:] {
+			f := faults[0]
+			saboteurs.Go(func() {
+				defer w.reserve(f.targets)()
+				f.strike(busy, w, f)
+			})
+		}
+		slots <- struct{}{}
+		agents.Go(func() {
+			defer func() { <-slots }()
+			w.work(s)
+		})
+	}
+}
+
+// clock gives a time as seconds into the run.
+func (w *world) clock(at time.Time) string {
+	if at.IsZero() {
+		return "never"
+	}
+	return fmt.Sprintf("%.3fs", at.Sub(w.began).Seconds())
+}
+
+// inTime is testenv.Eventually for a wait whose failure the caller explains.
+func inTime(done func() bool) bool {
+	ctx, cancel := context.WithTimeout(context.Background(), testenv.Patience)
+	defer cancel()
+	return until(ctx, done)
+}
+
+// until reports whether done came true before ctx ended.
+func until(ctx context.Context, done func() bool) bool {
+	for !done() {
+		select {
+		case <-ctx.Done():
+			return false
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+	return true
+}
+
+func between(rng *rand.Rand, least, most time.Duration) time.Duration {
+	return (least + time.Duration(rng.Int64N(int64(most-least)))).Round(time.Millisecond)
+}
