@@ -51,7 +51,7 @@ func Run(ctx context.Context, cfg Config, log *slog.Logger) error {
 		JetStream: js, Backends: backends, Rollout: flags, Policy: policy, Deployment: cfg.Deployment, Log: log, Metrics: reg,
 	})
 	runner := commands.New(commands.Options{
-		JetStream: js, Sandboxes: service, AckWait: cfg.AckWait, Patience: cfg.AcquireTimeout, MaxRunning: cfg.MaxRunning, Log: log, Metrics: reg,
+		JetStream: js, Sandboxes: service, AckWait: cfg.AckWait, AcquireTimeout: cfg.AcquireTimeout, MaxRunning: cfg.MaxRunning, Log: log, Metrics: reg,
 	})
 	upkeep := &streamKeeper{js: js, replicas: cfg.NATS.Replicas, log: log, exist: make(chan struct{})}
 

@@ -40,9 +40,9 @@ type Meter struct {
 	RunningMS int64        `json:"running_ms"`
 	Accrued   Accrued      `json:"accrued"`
 	// Lifted is the sum of all true-ups, and Lifts those that time found later can still use up.
-	Lifted   Micros  `json:"lifted,omitempty"`
-	Lifts    []Lift  `json:"lifts,omitempty"`
-	Reported *Micros `json:"reported,omitempty"`
+	Lifted   Micros        `json:"lifted,omitempty"`
+	Lifts    []TrueUpShare `json:"lifts,omitempty"`
+	Reported *Micros       `json:"reported,omitempty"`
 
 	// TimeTurn and MoneyTurn say who gets the next remainder of a split.
 	TimeTurn  int `json:"time_turn,omitempty"`
@@ -127,7 +127,7 @@ func (m *Meter) Holders() []Holder { return m.holdersAt(Forever - 1) }
 // Mentions reports whether a future reading could name h.
 func (m *Meter) Mentions(h Holder) bool {
 	return slices.ContainsFunc(m.Holds, func(hold Hold) bool { return hold.Holder == h }) ||
-		slices.ContainsFunc(m.Lifts, func(l Lift) bool { return l.Holder == h })
+		slices.ContainsFunc(m.Lifts, func(l TrueUpShare) bool { return l.Holder == h })
 }
 
 func (m *Meter) holdersAt(t Time) (holders []Holder) {
@@ -161,7 +161,7 @@ func (m *Meter) Forget(t Time) {
 	m.Runs, m.Billed = m.Runs.Within(rest), m.Billed.Within(rest)
 	last := m.lastHold(t)
 	m.Holds = slices.DeleteFunc(m.Holds, func(h Hold) bool { return h.To <= t && h != last })
-	m.Lifts = slices.DeleteFunc(m.Lifts, func(l Lift) bool { return l.At <= t })
+	m.Lifts = slices.DeleteFunc(m.Lifts, func(l TrueUpShare) bool { return l.At <= t })
 }
 
 // Rebase continues from readings that this meter knows nothing of: the stream

@@ -6,8 +6,8 @@ import (
 	"github.com/sandmeter/sandmeter/internal/events"
 )
 
-// Lift is one session's standing part of a true-up.
-type Lift struct {
+// TrueUpShare is one session's standing part of a true-up.
+type TrueUpShare struct {
 	// At is when the provider's figure was read. It paid for nothing after that.
 	At     Time   `json:"at"`
 	Holder Holder `json:"holder"`
@@ -38,9 +38,9 @@ func (m *Meter) Report(rates Rates, now Time, figure Micros) []Reading {
 	if holders == nil {
 		holders = []Holder{m.lastHold(m.Cursor).Holder}
 	}
-	var lifts []Lift
+	var lifts []TrueUpShare
 	for i, amount := range split(int64(short), len(holders), &m.MoneyTurn) {
-		lifts = append(lifts, Lift{At: m.Cursor, Holder: holders[i], Amount: Micros(amount)})
+		lifts = append(lifts, TrueUpShare{At: m.Cursor, Holder: holders[i], Amount: Micros(amount)})
 	}
 	m.Lifts = append(m.Lifts, lifts...)
 	return append(readings, m.lift(rates, Span{m.Cursor, m.Cursor}, lifts)...)
@@ -48,19 +48,19 @@ func (m *Meter) Report(rates Rates, now Time, figure Micros) []Reading {
 
 // useLifts takes back, up to the cost of a piece that was found late, the true-ups that had already paid for it.
 func (m *Meter) useLifts(rates Rates, piece Span, cost Micros) []Reading {
-	var back []Lift
+	var back []TrueUpShare
 	for i, l := range m.Lifts {
 		if used := min(l.Amount, cost); l.At >= piece.To && used > 0 {
 			m.Lifts[i].Amount -= used
 			cost -= used
-			back = append(back, Lift{Holder: l.Holder, Amount: -used})
+			back = append(back, TrueUpShare{Holder: l.Holder, Amount: -used})
 		}
 	}
-	m.Lifts = slices.DeleteFunc(m.Lifts, func(l Lift) bool { return l.Amount == 0 })
+	m.Lifts = slices.DeleteFunc(m.Lifts, func(l TrueUpShare) bool { return l.Amount == 0 })
 	return m.lift(rates, piece, back)
 }
 
-func (m *Meter) lift(rates Rates, span Span, lifts []Lift) (readings []Reading) {
+func (m *Meter) lift(rates Rates, span Span, lifts []TrueUpShare) (readings []Reading) {
 	for group := range slices.Chunk(lifts, maxShares) {
 		var shares []Share
 		for _, l := range group {

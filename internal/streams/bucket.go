@@ -116,18 +116,18 @@ func (b *Bucket) Put(ctx context.Context, key string, value []byte) error {
 	return err
 }
 
-// Insist repeats a step against NATS until it succeeds, fails with an error
+// RetryForever repeats a step against NATS until it succeeds, fails with an error
 // marked by [Fatal], or ctx ends. The delays are random, because writers that
 // retry one key in step keep colliding.
-func Insist[T any](ctx context.Context, step func() (T, error)) (T, error) {
+func RetryForever[T any](ctx context.Context, step func() (T, error)) (T, error) {
 	delays := backoff.NewExponentialBackOff()
 	delays.InitialInterval, delays.MaxInterval, delays.RandomizationFactor = 2*time.Millisecond, 500*time.Millisecond, 0.9
 	return backoff.Retry(ctx, step, backoff.WithBackOff(delays), backoff.WithMaxElapsedTime(0))
 }
 
-// InsistOn is [Insist] for a step without a value.
-func InsistOn(ctx context.Context, step func() error) error {
-	_, err := Insist(ctx, func() (struct{}, error) { return struct{}{}, step() })
+// RetryForeverErr is [RetryForever] for a step without a value.
+func RetryForeverErr(ctx context.Context, step func() error) error {
+	_, err := RetryForever(ctx, func() (struct{}, error) { return struct{}{}, step() })
 	return err
 }
 

@@ -48,7 +48,7 @@ type Stored[T any] struct {
 
 // Read reads a key, waiting out any trouble with NATS.
 func Read[T any](ctx context.Context, b *Bucket, key string) (Stored[T], error) {
-	return Insist(ctx, func() (s Stored[T], err error) {
+	return RetryForever(ctx, func() (s Stored[T], err error) {
 		if s.Raw, s.Revision, err = b.Get(ctx, key); err != nil {
 			return s, err
 		}
@@ -69,7 +69,7 @@ func Save[T any](ctx context.Context, b *Bucket, key string, value *T) error {
 	if err != nil {
 		return err
 	}
-	return InsistOn(ctx, func() error { return b.Put(ctx, key, raw) })
+	return RetryForeverErr(ctx, func() error { return b.Put(ctx, key, raw) })
 }
 
 // Change reads a key, lets edit change its value, and writes it back by
@@ -78,7 +78,7 @@ func Save[T any](ctx context.Context, b *Bucket, key string, value *T) error {
 //
 // A write whose answer is lost may have been applied, so edit can meet its own work.
 func Change[T any](ctx context.Context, b *Bucket, key string, edit func(*T) error) (Stored[T], error) {
-	return Insist(ctx, func() (s Stored[T], err error) {
+	return RetryForever(ctx, func() (s Stored[T], err error) {
 		if s.Raw, s.Revision, err = b.Get(ctx, key); err != nil {
 			return s, err
 		}

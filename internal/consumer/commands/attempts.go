@@ -18,11 +18,11 @@ const maxStarts = 5
 // attempts runs a command that must run at most once. run gets a seat if it is
 // to send the start, and nil if that was somebody else's to send. While run
 // proves that nothing started, a sandbox is made sure of and it is tried again.
-func (h *handler) attempts(ctx context.Context, c *events.InSandbox, root bool, run func(start, *sandboxes.Seat) error) error {
+func (h *handler) attempts(ctx context.Context, c *events.InSandbox, root bool, run func(start, *sandboxes.Route) error) error {
 	defer h.Sandboxes.Keep(ctx, c.UserID, c.SessionID)()
 	var runErr error
 	for tries := 1; ; tries++ {
-		var seat *sandboxes.Seat
+		var seat *sandboxes.Route
 		if h.entry().Phase == waiting {
 			next, err := h.seat(ctx, c, tries, runErr)
 			if err != nil {
@@ -61,7 +61,7 @@ func (h *handler) attempts(ctx context.Context, c *events.InSandbox, root bool, 
 }
 
 // seat finds where a command runs, once it is its turn. failed is why the try before did not work, if there was one.
-func (h *handler) seat(ctx context.Context, c *events.InSandbox, tries int, failed error) (*sandboxes.Seat, error) {
+func (h *handler) seat(ctx context.Context, c *events.InSandbox, tries int, failed error) (*sandboxes.Route, error) {
 	wanted := func() bool { return h.stillStartable(ctx) == nil }
 	if h.Sandboxes.AwaitTurn(ctx, c, h.storedAt().Add(c.StartWithin()+time.Millisecond), wanted) {
 		if err := h.stillStartable(ctx); err != nil {
@@ -70,7 +70,7 @@ func (h *handler) seat(ctx context.Context, c *events.InSandbox, tries int, fail
 	}
 	// A rate limit says nothing about the sandbox, and a probe for each command would only add to it.
 	throttled := errors.Is(failed, providers.ErrRateLimited) && tries < maxStarts
-	return h.Sandboxes.Seat(ctx, c, failed != nil && !throttled)
+	return h.Sandboxes.Route(ctx, c, failed != nil && !throttled)
 }
 
 // stillStartable is startable, for an entry that may have changed since it was read.
@@ -84,7 +84,7 @@ func (h *handler) stillStartable(ctx context.Context) error {
 // beforeRetry waits as the provider asked, or ends a command that has not run after too many tries.
 func (h *handler) beforeRetry(ctx context.Context, tries int, cause error) error {
 	delay := retryDelay(tries-1, cause)
-	if ctx.Err() == nil && (tries >= maxStarts || delay > h.Patience) {
+	if ctx.Err() == nil && (tries >= maxStarts || delay > h.AcquireTimeout) {
 		return events.Errorf(events.CodeProviderUnavailable, "the sandbox did not take the command: %v", cause)
 	}
 	wait.For(ctx, delay)

@@ -27,12 +27,12 @@ func (h *handler) cancel(ctx context.Context, c *events.Cancel) (*events.CancelR
 			return &events.CancelResult{Status: status}, nil
 		case ctx.Err() != nil:
 			return nil, ctx.Err()
-		case errors.Is(err, guest.ErrLost) || tries > 1 && time.Since(began) > h.Patience:
+		case errors.Is(err, guest.ErrLost) || tries > 1 && time.Since(began) > h.AcquireTimeout:
 			return nil, unknown("could not confirm that %s has ended: %v", c.TargetID, err)
 		}
 		delay := retryDelay(tries, err)
-		limit, stop := context.WithTimeout(ctx, max(h.Patience, 2*time.Second))
-		fate, err := h.Sandboxes.Inquire(ctx, limit, c.UserID, target.Value.SessionID, target.Value.Start.Sandbox.Ref)
+		limit, stop := context.WithTimeout(ctx, max(h.AcquireTimeout, 2*time.Second))
+		fate, err := h.Sandboxes.Recover(ctx, limit, c.UserID, target.Value.SessionID, target.Value.Start.Sandbox.Ref)
 		stop()
 		if err != nil {
 			return nil, err

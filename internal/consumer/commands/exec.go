@@ -17,7 +17,7 @@ import (
 const overtime = 3 * time.Second
 
 // job is the command as the sandbox gets it.
-func (h *handler) job(attempt start, seat *sandboxes.Seat, p events.Process, timeout time.Duration) guest.Job {
+func (h *handler) job(attempt start, seat *sandboxes.Route, p events.Process, timeout time.Duration) guest.Job {
 	env := seat.Env
 	if len(p.Env) > 0 {
 		env = events.Env{}
@@ -29,7 +29,7 @@ func (h *handler) job(attempt start, seat *sandboxes.Seat, p events.Process, tim
 
 func (h *handler) exec(ctx context.Context, c *events.Exec) (result events.Result, err error) {
 	out := h.newOutput(ctx)
-	err = h.attempts(ctx, c.Target(), c.RunAs == events.AsRoot, func(attempt start, seat *sandboxes.Seat) (err error) {
+	err = h.attempts(ctx, c.Target(), c.RunAs == events.AsRoot, func(attempt start, seat *sandboxes.Route) (err error) {
 		f := &follower{handler: h, exec: c, attempt: attempt, out: out}
 		if f.box, err = h.Sandboxes.Box(attempt.Sandbox.Ref); err != nil {
 			return unknown("the command may have started, and %v", err)
@@ -52,7 +52,7 @@ type follower struct {
 	out     *output
 }
 
-func (f *follower) run(ctx context.Context, seat *sandboxes.Seat) (guest.End, error) {
+func (f *follower) run(ctx context.Context, seat *sandboxes.Route) (guest.End, error) {
 	var lostAt time.Time
 	for failures := 0; ; failures++ {
 		began, contacts, offsets := time.Now(), f.out.contacts, f.out.offsets()
@@ -79,7 +79,7 @@ func (f *follower) run(ctx context.Context, seat *sandboxes.Seat) (guest.End, er
 			wait.For(ctx, 10*time.Millisecond+providers.RetryAfter(err))
 			continue
 		}
-		if end, over, err := f.inquire(ctx, err, hopeless || time.Since(lostAt) > f.Patience); over {
+		if end, over, err := f.inquire(ctx, err, hopeless || time.Since(lostAt) > f.AcquireTimeout); over {
 			return end, err
 		}
 		wait.For(ctx, retryDelay(failures, err))
@@ -89,7 +89,7 @@ func (f *follower) run(ctx context.Context, seat *sandboxes.Seat) (guest.End, er
 func (f *follower) overdue() time.Time { return f.attempt.At.Add(f.exec.Timeout() + overtime) }
 
 // attach starts the command if there is a seat, and otherwise joins it.
-func (f *follower) attach(ctx context.Context, seat *sandboxes.Seat) (guest.End, error) {
+func (f *follower) attach(ctx context.Context, seat *sandboxes.Route) (guest.End, error) {
 	c, ref := f.exec, f.attempt.ref(f.from.ID)
 	overdue := f.overdue()
 	if seat != nil {
@@ -124,7 +124,7 @@ func (f *follower) attach(ctx context.Context, seat *sandboxes.Seat) (guest.End,
 		overdue = time.Now().Add(drain)
 	}
 	if c.Background {
-		overdue = time.Now().Add(f.Patience)
+		overdue = time.Now().Add(f.AcquireTimeout)
 	}
 	ctx, cancel := context.WithDeadline(ctx, overdue)
 	defer cancel()
@@ -133,9 +133,9 @@ func (f *follower) attach(ctx context.Context, seat *sandboxes.Seat) (guest.End,
 
 // inquire asks what became of the sandbox, and reports whether following is over.
 func (f *follower) inquire(ctx context.Context, cause error, last bool) (end guest.End, over bool, err error) {
-	limit, cancel := context.WithTimeout(ctx, max(f.Patience, 2*time.Second))
+	limit, cancel := context.WithTimeout(ctx, max(f.AcquireTimeout, 2*time.Second))
 	defer cancel()
-	fate, err := f.Sandboxes.Inquire(ctx, limit, f.from.UserID, f.from.SessionID, f.attempt.Sandbox.Ref)
+	fate, err := f.Sandboxes.Recover(ctx, limit, f.from.UserID, f.from.SessionID, f.attempt.Sandbox.Ref)
 	switch {
 	case err != nil:
 		return end, true, err

@@ -12,7 +12,7 @@ import (
 
 // alter changes files, at most once.
 func (h *handler) alter(ctx context.Context, c *events.InSandbox, change func(guest.Box) error) error {
-	return h.attempts(ctx, c, false, func(_ start, seat *sandboxes.Seat) error {
+	return h.attempts(ctx, c, false, func(_ start, seat *sandboxes.Route) error {
 		if seat == nil {
 			return unknown("the consumer that was carrying out this %s stopped; send it again under a new id if that is safe", h.op)
 		}
@@ -95,7 +95,7 @@ const sampleTimeout = 5 * time.Second
 // sample answers with null metrics whatever the sandbox or its provider does.
 func (h *handler) sample(ctx context.Context, c *events.Metrics) (result events.Result, err error) {
 	defer h.Sandboxes.Keep(ctx, c.UserID, c.SessionID)()
-	seat, err := h.Sandboxes.Seat(ctx, c.Target(), false)
+	seat, err := h.Sandboxes.Route(ctx, c.Target(), false)
 	if refusal, ok := errors.AsType[*events.Error](err); err != nil && (!ok || !refusal.Retryable) {
 		return result, err
 	}

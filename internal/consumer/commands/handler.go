@@ -42,7 +42,7 @@ func (r *Runner) handle(life lifetimes, d *delivery) error {
 	ctx := life.finishing
 	command, from, invalid := events.DecodeCommand(d.op, d.body)
 	if from.ID == "" {
-		return r.bury(ctx, d, invalid.Error())
+		return r.deadLetter(ctx, d, invalid.Error())
 	}
 	h := &handler{Runner: r, delivery: d, life: life, name: rand.Text()[:13], from: from, command: command, hash: hashOf(d, command)}
 	if err := h.refresh(ctx); err != nil {
@@ -52,7 +52,7 @@ func (r *Runner) handle(life lifetimes, d *delivery) error {
 		err := h.answer(ctx, invalid)
 		switch {
 		case errors.Is(err, errDifferent):
-			return r.bury(ctx, d, fmt.Sprintf("id %s: %v", from.ID, err))
+			return r.deadLetter(ctx, d, fmt.Sprintf("id %s: %v", from.ID, err))
 		case !errors.Is(err, errRepeat):
 			return err
 		}
@@ -80,7 +80,7 @@ func hashOf(d *delivery, command events.Command) string {
 }
 
 func (h *handler) inQueue(ctx context.Context, o origin) (bool, error) {
-	return streams.Insist(ctx, func() (bool, error) {
+	return streams.RetryForever(ctx, func() (bool, error) {
 		msg, err := h.queue.Next(ctx, events.CommandPrefix+">", o.Seq-1)
 		return msg != nil && msg.Sequence == o.Seq && msg.Time.UnixNano() == o.Stored, err
 	})
@@ -103,7 +103,7 @@ func (h *handler) answer(ctx context.Context, invalid error) error {
 	case e.Phase == done:
 		return h.publish(ctx, false)
 	case invalid != nil:
-		if err := h.bury(ctx, h.delivery, invalid.Error()); err != nil {
+		if err := h.deadLetter(ctx, h.delivery, invalid.Error()); err != nil {
 			return err
 		}
 		return h.finish(ctx, events.Result{}, invalid)

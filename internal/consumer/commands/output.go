@@ -57,7 +57,7 @@ func (o *output) of(stream events.OutputStream) *excerpt {
 // Output implements guest.Sink. It returns once the bytes are stored.
 func (o *output) Output(stream events.OutputStream, offset int64, data []byte) error {
 	have := o.of(stream)
-	return streams.InsistOn(o.ctx, func() error {
+	return streams.RetryForeverErr(o.ctx, func() error {
 		fresh := have.unseen(offset, data)
 		if len(fresh) == 0 && stream != events.Ready {
 			return nil
@@ -90,7 +90,7 @@ var errOutputLimit = errors.New("too much output")
 
 // catchUp reads what others have stored. What the stream has already dropped is asked of the sandbox again.
 func (o *output) catchUp() error {
-	return streams.InsistOn(o.ctx, func() error {
+	return streams.RetryForeverErr(o.ctx, func() error {
 		newest, err := o.stream.Last(o.ctx, o.subject)
 		if err != nil {
 			return err

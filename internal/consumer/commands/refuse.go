@@ -28,8 +28,8 @@ func shown(op events.Op) events.Op {
 	return "unknown"
 }
 
-// bury keeps a refused command in the dead-letter stream.
-func (r *Runner) bury(ctx context.Context, d *delivery, reason string) error {
+// deadLetter keeps a refused command in the dead-letter stream.
+func (r *Runner) deadLetter(ctx context.Context, d *delivery, reason string) error {
 	const maxReason = 1024
 	msg := nats.NewMsg(events.DeadPrefix + string(shown(d.op)))
 	msg.Header.Set(events.HeaderReason, strings.Map(func(c rune) rune {
@@ -45,7 +45,7 @@ func (r *Runner) bury(ctx context.Context, d *delivery, reason string) error {
 	}
 	r.metrics.deadLetters.Inc()
 	r.Log.Warn("refused a command", "op", shown(d.op), "stream_seq", d.Seq, "reason", msg.Header.Get(events.HeaderReason))
-	return streams.InsistOn(ctx, func() error {
+	return streams.RetryForeverErr(ctx, func() error {
 		_, err := r.dead.Publish(ctx, msg, jetstream.WithMsgID(fmt.Sprint(d.Seq, "-", d.Stored)))
 		return err
 	})

@@ -117,7 +117,7 @@ func (h *handler) publish(ctx context.Context, first bool) error {
 	}
 	for patience := time.Second; ; first = false {
 		if !first {
-			stored, err := streams.Insist(ctx, func() (bool, error) {
+			stored, err := streams.RetryForever(ctx, func() (bool, error) {
 				msg, err := h.results.Last(ctx, subject)
 				return msg != nil, err
 			})

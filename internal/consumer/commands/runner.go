@@ -43,11 +43,11 @@ type Options struct {
 	Sandboxes *sandboxes.Service
 	// AckWait is how long a silent consumer keeps a command.
 	AckWait time.Duration
-	// Patience is how long a command that may have started is sought before its outcome is called unknown.
-	Patience   time.Duration
-	MaxRunning int
-	Log        *slog.Logger
-	Metrics    prometheus.Registerer
+	// AcquireTimeout is how long a command that may have started is sought before its outcome is called unknown.
+	AcquireTimeout time.Duration
+	MaxRunning     int
+	Log            *slog.Logger
+	Metrics        prometheus.Registerer
 }
 
 // Runner is one consumer's command loop.

@@ -28,7 +28,7 @@ func (h *handler) terminal(ctx context.Context, c *events.Terminal) (result even
 			return result, err
 		}
 	}
-	err = h.attempts(ctx, c.Target(), c.RunAs == events.AsRoot, func(attempt start, seat *sandboxes.Seat) (err error) {
+	err = h.attempts(ctx, c.Target(), c.RunAs == events.AsRoot, func(attempt start, seat *sandboxes.Route) (err error) {
 		if seat == nil {
 			h.abandon(ctx, attempt)
 			return unknown("the consumer that held this terminal stopped, so the terminal was closed")
@@ -42,8 +42,8 @@ func (h *handler) terminal(ctx context.Context, c *events.Terminal) (result even
 	return result, errors.Join(err, h.Sandboxes.RemoveTerminal(ctx, c))
 }
 
-func (h *handler) runTerminal(ctx context.Context, c *events.Terminal, attempt start, seat *sandboxes.Seat) (*events.ExecResult, error) {
-	opening, cancel := context.WithTimeout(ctx, max(h.Patience, terminalCall))
+func (h *handler) runTerminal(ctx context.Context, c *events.Terminal, attempt start, seat *sandboxes.Route) (*events.ExecResult, error) {
+	opening, cancel := context.WithTimeout(ctx, max(h.AcquireTimeout, terminalCall))
 	defer cancel()
 	term, err := seat.Box.OpenTerminal(opening, h.job(attempt, seat, c.Process, c.Timeout()), c.Size())
 	if _, refused := errors.AsType[*events.Error](err); refused || errors.Is(err, guest.ErrNotStarted) {
@@ -87,7 +87,7 @@ func (h *handler) runTerminal(ctx context.Context, c *events.Terminal, attempt s
 func (h *handler) terminated(ctx context.Context, attempt start) bool {
 	limit, cancel := context.WithTimeout(ctx, terminalCall)
 	defer cancel()
-	fate, _ := h.Sandboxes.Inquire(ctx, limit, h.from.UserID, h.from.SessionID, attempt.Sandbox.Ref)
+	fate, _ := h.Sandboxes.Recover(ctx, limit, h.from.UserID, h.from.SessionID, attempt.Sandbox.Ref)
 	return fate == sandboxes.Terminated
 }
 

@@ -18,7 +18,7 @@ func (s *Service) Acquire(ctx context.Context, c *events.Acquire, stored time.Ti
 	if err != nil {
 		return nil, err
 	}
-	_, err = s.records.change(ctx, c.UserID, func(tx state.Tx) (err error) {
+	_, err = s.records.change(ctx, c.UserID, func(tx state.Change) (err error) {
 		// Read after the record, because a session is archived before it leaves the record.
 		if tx.Session(c.SessionID, tx.Now) == nil {
 			if opening.Archived, err = s.shelf.closed(ctx, c.UserID, c.SessionID); err != nil {
@@ -43,7 +43,7 @@ func (s *Service) Acquire(ctx context.Context, c *events.Acquire, stored time.Ti
 		}
 	}
 	if err != nil {
-		_, dropErr := s.records.change(ctx, c.UserID, func(tx state.Tx) error {
+		_, dropErr := s.records.change(ctx, c.UserID, func(tx state.Change) error {
 			tx.Discard(c.SessionID, c.ID)
 			return nil
 		})
@@ -109,7 +109,7 @@ type search struct {
 var errOvertaken = errors.New("the session was placed by another command")
 
 // working gives the session, unless the search has to end.
-func (f *search) working(tx state.Tx, next state.Ref) (*state.Session, error) {
+func (f *search) working(tx state.Change, next state.Ref) (*state.Session, error) {
 	session, err := tx.Working(f.sessionID)
 	if err != nil {
 		return nil, err
@@ -164,7 +164,7 @@ func (s *Service) placeOnce(ctx context.Context, userID, sessionID string) (*pla
 }
 
 // choose asks the rollout for a provider, tries it, and falls back from MIOSA to E2B.
-func (f *search) choose(ctx context.Context, tx state.Tx, session *state.Session) (*placed, rollout.Choice, error) {
+func (f *search) choose(ctx context.Context, tx state.Change, session *state.Session) (*placed, rollout.Choice, error) {
 	if own := session.Binding; own.FallbackFrom != "" && !session.KeepWorkspace {
 		// A session that has fallen back stays where it fell.
 		got, err := f.acquire(ctx, own, state.Ref{})
@@ -210,7 +210,7 @@ func (f *search) expose(ctx context.Context, session *state.Session, choice roll
 		return nil
 	}
 	first := false
-	err := f.records.changeSession(ctx, f.userID, f.sessionID, func(_ state.Tx, session *state.Session) {
+	err := f.records.changeSession(ctx, f.userID, f.sessionID, func(_ state.Change, session *state.Session) {
 		first, session.Exposed = !session.Exposed, true
 	})
 	if first && err == nil {

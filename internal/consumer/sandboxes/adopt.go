@@ -43,7 +43,7 @@ func (s *Service) Adopt(ctx context.Context, c *events.Adopt) (*events.Sandbox, 
 	if has != c.UserID {
 		return nil, events.Errorf(events.CodeInvalidCommand, "sandbox_id %s belongs to another user", c.SandboxID)
 	}
-	_, err = s.records.change(ctx, c.UserID, func(tx state.Tx) error { return tx.Adopt(c.Provider, sighting) })
+	_, err = s.records.change(ctx, c.UserID, func(tx state.Change) error { return tx.Adopt(c.Provider, sighting) })
 	if err != nil {
 		return nil, err
 	}

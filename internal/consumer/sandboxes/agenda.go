@@ -28,7 +28,7 @@ type agenda struct {
 
 type lineKey struct {
 	provider string
-	chore    state.Chore
+	chore    state.TaskKind
 }
 
 type entry struct {
@@ -51,7 +51,7 @@ const headStart = 250 * time.Millisecond
 func newAgenda(policy *state.Policy, backends map[string]*backend) *agenda {
 	a := &agenda{policy: policy, ticks: newQueue(), chores: map[lineKey]*queue{}, entries: map[string]*entry{}}
 	for name := range backends {
-		for _, chore := range state.Chores() {
+		for _, chore := range state.TaskKinds() {
 			a.chores[lineKey{name, chore}] = newQueue()
 		}
 	}
@@ -110,13 +110,13 @@ func (a *agenda) review(key string, delay time.Duration) {
 
 // plan queues what is due and sets the timer for what comes next, all of it put off by delay.
 func (a *agenda) plan(key string, e *entry, delay time.Duration) {
-	tx := state.Tx{Record: e.record, Policy: a.policy, Now: now()}
+	tx := state.Change{Record: e.record, Policy: a.policy, Now: now()}
 	plan, next := tx.Plan(a.up()), meter.Forever
 	plan.Tasks[state.Task{}] = plan.Tick
 	for task, due := range plan.Tasks {
 		q := a.ticks
 		if task != (state.Task{}) {
-			q = a.chores[lineKey{task.Provider, task.Chore}]
+			q = a.chores[lineKey{task.Provider, task.TaskKind}]
 		}
 		switch {
 		case q == nil || e.queued[task]:
@@ -140,7 +140,7 @@ func (a *agenda) due(it item) *state.Record {
 		a.mu.Unlock()
 		return nil
 	}
-	tx := state.Tx{Record: e.record, Policy: a.policy, Now: now()}
+	tx := state.Change{Record: e.record, Policy: a.policy, Now: now()}
 	a.mu.Unlock()
 	plan := tx.Plan(a.up())
 	plan.Tasks[state.Task{}] = plan.Tick

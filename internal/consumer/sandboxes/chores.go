@@ -23,11 +23,11 @@ type job struct {
 
 // do carries out a claimed task. A chore that fails is due again later, so its error is only logged.
 func (s *Service) do(ctx context.Context, b *backend, record *state.Record, task state.Task) {
-	limit, cancel := context.WithTimeout(ctx, s.policy.ClaimFor(task.Chore))
+	limit, cancel := context.WithTimeout(ctx, s.policy.ClaimFor(task.TaskKind))
 	defer cancel()
 	j := job{s, b, record.UserID, record.Sandbox(task.Ref), limit}
 	var err error
-	switch task.Chore {
+	switch task.TaskKind {
 	case state.Kill:
 		err = j.kill(ctx, j.box.Stops)
 	case state.Renew:
@@ -44,14 +44,14 @@ func (s *Service) do(ctx context.Context, b *backend, record *state.Record, task
 		err = j.readCost(ctx)
 	}
 	if err != nil && ctx.Err() == nil {
-		s.metrics.choreFailures.WithLabelValues(b.Name(), string(task.Chore)).Inc()
-		s.logFor(task.Ref).Warn("background work failed and will be tried again", "work", task.Chore, "error", err)
+		s.metrics.choreFailures.WithLabelValues(b.Name(), string(task.TaskKind)).Inc()
+		s.logFor(task.Ref).Warn("background work failed and will be tried again", "work", task.TaskKind, "error", err)
 	}
 }
 
 // finish records a chore's outcome and gives its claim back. It passes callErr on.
-func (j job) finish(ctx context.Context, chore state.Chore, callErr error, record func(state.Tx, *state.Sandbox)) error {
-	_, err := j.records.changeBox(ctx, j.userID, j.box.Ref, func(tx state.Tx, box *state.Sandbox) {
+func (j job) finish(ctx context.Context, chore state.TaskKind, callErr error, record func(state.Change, *state.Sandbox)) error {
+	_, err := j.records.changeBox(ctx, j.userID, j.box.Ref, func(tx state.Change, box *state.Sandbox) {
 		if callErr == nil {
 			record(tx, box)
 		} else if errors.Is(callErr, providers.ErrNotFound) || errors.Is(callErr, providers.ErrNotRunning) || errors.Is(callErr, providers.ErrBroken) {
@@ -78,7 +78,7 @@ func (j job) kill(ctx context.Context, stops []state.Stop) error {
 		j.metrics.choreFailures.WithLabelValues(j.box.Provider, string(state.Kill)).Inc()
 		j.logFor(j.box.Ref).Warn("could not confirm that a session's commands are killed; will try again", "error", err)
 	}
-	_, changeErr := j.records.changeBox(ctx, j.userID, j.box.Ref, func(tx state.Tx, box *state.Sandbox) {
+	_, changeErr := j.records.changeBox(ctx, j.userID, j.box.Ref, func(tx state.Change, box *state.Sandbox) {
 		box.Stops = slices.DeleteFunc(box.Stops, func(s state.Stop) bool { return slices.Contains(done, s) })
 		tx.Finish(box, state.Kill, err == nil)
 	})
@@ -88,12 +88,12 @@ func (j job) kill(ctx context.Context, stops []state.Stop) error {
 func (j job) renew(ctx context.Context) error {
 	asked, ttl := now(), j.backend.ttl(j.policy)
 	err := j.backend.Renew(j.limit, j.box.ID, ttl)
-	return j.finish(ctx, state.Renew, err, func(tx state.Tx, box *state.Sandbox) { tx.Renewed(box, j.box.Edition, asked, ttl) })
+	return j.finish(ctx, state.Renew, err, func(tx state.Change, box *state.Sandbox) { tx.Renewed(box, j.box.Generation, asked, ttl) })
 }
 
 func (j job) check(ctx context.Context) error {
 	sighting, lookErr := j.look(j.limit, j.backend, j.box)
-	_, err := j.records.changeBox(ctx, j.userID, j.box.Ref, func(tx state.Tx, box *state.Sandbox) {
+	_, err := j.records.changeBox(ctx, j.userID, j.box.Ref, func(tx state.Change, box *state.Sandbox) {
 		tx.Finish(box, state.Check, lookErr == nil && tx.Observe(box, sighting) && sighting.State != providers.Starting)
 	})
 	return errors.Join(lookErr, err)
@@ -123,14 +123,14 @@ func (j job) pause(ctx context.Context) error {
 		j.lookFirst(ctx)
 	}
 	if !j.box.Awake() {
-		return j.finish(ctx, state.Pause, nil, func(state.Tx, *state.Sandbox) {})
+		return j.finish(ctx, state.Pause, nil, func(state.Change, *state.Sandbox) {})
 	}
 	// A consumer that was frozen past its claim must not pause what a session may hold by now.
 	asked, err := now(), j.limit.Err()
 	if err == nil {
 		err = j.backend.Pause(j.limit, j.box.ID)
 	}
-	sighting := j.sighting(j.backend, providers.Sandbox{ID: j.box.ID, State: providers.Paused}, j.box.Edition, true)
+	sighting := j.sighting(j.backend, providers.Sandbox{ID: j.box.ID, State: providers.Paused}, j.box.Generation, true)
 	sighting.Asked = asked
 	if err == nil && j.backend.Traits().KeepsHistory {
 		// Such a provider says exactly when the run ended.
@@ -138,7 +138,7 @@ func (j job) pause(ctx context.Context) error {
 			sighting.Sandbox = seen
 		}
 	}
-	return j.finish(ctx, state.Pause, err, func(tx state.Tx, box *state.Sandbox) {
+	return j.finish(ctx, state.Pause, err, func(tx state.Change, box *state.Sandbox) {
 		tx.Confirm(box, sighting.Swept)
 		if !tx.Observe(box, sighting) {
 			box.CheckAt = tx.Now
@@ -149,7 +149,7 @@ func (j job) pause(ctx context.Context) error {
 func (j job) destroy(ctx context.Context) error {
 	j.lookFirst(ctx)
 	if j.box.State == providers.Gone {
-		return j.finish(ctx, state.Destroy, nil, func(state.Tx, *state.Sandbox) {})
+		return j.finish(ctx, state.Destroy, nil, func(state.Change, *state.Sandbox) {})
 	}
 	if j.backend.Traits().ReportsUsage && j.box.Waits[state.Destroy].Untried() {
 		if err := j.lastCost(ctx); err != nil && ctx.Err() != nil {
@@ -173,9 +173,9 @@ func (j job) destroy(ctx context.Context) error {
 		// Had the look failed, it may have paused itself at any time since it was last seen.
 		sighting.Asked = min(asked, j.box.Seen)
 	}
-	return j.finish(ctx, state.Destroy, err, func(tx state.Tx, box *state.Sandbox) {
+	return j.finish(ctx, state.Destroy, err, func(tx state.Change, box *state.Sandbox) {
 		// Nothing can overtake this answer: a destroyed sandbox has no later state.
-		sighting.Edition = box.Edition
+		sighting.Generation = box.Generation
 		tx.Confirm(box, sighting.Swept)
 		tx.Observe(box, sighting)
 		box.Killed = box.Killed || killed
@@ -185,7 +185,7 @@ func (j job) destroy(ctx context.Context) error {
 // lastCost waits for one read of the provider's counters, which may be unreadable once the sandbox is gone.
 func (j job) lastCost(ctx context.Context) error {
 	mine := false
-	_, err := j.records.changeBox(ctx, j.userID, j.box.Ref, func(tx state.Tx, box *state.Sandbox) {
+	_, err := j.records.changeBox(ctx, j.userID, j.box.Ref, func(tx state.Change, box *state.Sandbox) {
 		if mine = !box.Claimed(state.Cost, tx.Now); mine {
 			tx.Take(box, state.Cost)
 		}
@@ -224,7 +224,7 @@ func (j job) readCost(ctx context.Context) error {
 		j.metrics.usageReadFailures.Inc()
 		j.logFor(j.box.Ref).Warn("usage read failed; the sandbox is still metered by our own clock", "error", failure)
 	}
-	_, err := j.records.changeBox(ctx, j.userID, j.box.Ref, func(tx state.Tx, box *state.Sandbox) {
+	_, err := j.records.changeBox(ctx, j.userID, j.box.Ref, func(tx state.Change, box *state.Sandbox) {
 		if errors.Is(readErr, providers.ErrNotFound) && box.State == providers.Gone {
 			box.CostOwed = 0
 		}
@@ -238,9 +238,9 @@ func (j job) find(ctx context.Context, token string) error {
 	seen, findErr := j.backend.Find(j.limit, j.mark(j.userID, token))
 	sighting := j.sighting(j.backend, seen, 0, false)
 	answered := findErr == nil || errors.Is(findErr, providers.ErrNotFound)
-	_, err := j.records.change(ctx, j.userID, func(tx state.Tx) error {
+	_, err := j.records.change(ctx, j.userID, func(tx state.Change) error {
 		if findErr == nil {
-			tx.Land(token, sighting)
+			tx.CompleteCreate(token, sighting)
 		}
 		tx.Missing(token, answered)
 		return nil

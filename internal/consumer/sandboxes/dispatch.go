@@ -20,7 +20,7 @@ const (
 
 // leave is the part of the background burst that each chore leaves to those that matter more.
 // What keeps sandboxes alive or stops their cost goes first; polling takes only what is spare.
-var leave = map[state.Chore]float64{state.Find: 0.05, state.Check: 0.1, state.Cost: 0.25, state.Poll: 0.75}
+var leave = map[state.TaskKind]float64{state.Find: 0.05, state.Check: 0.1, state.Cost: 0.25, state.Poll: 0.75}
 
 func (s *Service) dispatchTicks(ctx context.Context) {
 	var workers errgroup.Group
@@ -48,7 +48,7 @@ func (s *Service) dispatchTicks(ctx context.Context) {
 // tick does what is due for one user and needs no provider. known is the record as last seen.
 func (s *Service) tick(ctx context.Context, userID string, known *state.Record) error {
 	stored := s.storedRoutine(ctx, known)
-	tx, err := s.records.change(ctx, userID, func(tx state.Tx) error {
+	tx, err := s.records.change(ctx, userID, func(tx state.Change) error {
 		for _, d := range stored {
 			tx.Sent(d.ref, d.seq, d.streamSeq)
 		}
@@ -72,7 +72,7 @@ func (s *Service) swept(provider string) state.Time {
 }
 
 // tidy moves finished sessions out of the record, and keeps the env of open ones from expiring.
-func (s *Service) tidy(ctx context.Context, tx state.Tx) error {
+func (s *Service) tidy(ctx context.Context, tx state.Change) error {
 	moved := tx.Archivable()
 	for _, session := range moved {
 		if err := s.shelf.archive(ctx, tx.UserID, session); err != nil {
@@ -95,7 +95,7 @@ func (s *Service) tidy(ctx context.Context, tx state.Tx) error {
 	if moved == nil && refreshed == nil {
 		return nil
 	}
-	_, err := s.records.change(ctx, tx.UserID, func(tx state.Tx) error {
+	_, err := s.records.change(ctx, tx.UserID, func(tx state.Change) error {
 		tx.Sessions = slices.DeleteFunc(tx.Sessions, func(session *state.Session) bool {
 			return slices.ContainsFunc(moved, func(m *state.Session) bool {
 				return m.Holder == session.Holder && m.Ending == session.Ending && m.ClosedAt == session.ClosedAt
@@ -113,7 +113,7 @@ func (s *Service) tidy(ctx context.Context, tx state.Tx) error {
 
 // dispatchChores starts one kind of chore at one provider. Each kind has its own
 // workers, so reads that hang never hold up a pause.
-func (s *Service) dispatchChores(ctx context.Context, b *backend, chore state.Chore) {
+func (s *Service) dispatchChores(ctx context.Context, b *backend, chore state.TaskKind) {
 	lane := providers.Background
 	if chore == state.Kill {
 		lane = providers.Urgent
@@ -151,7 +151,7 @@ func (s *Service) dispatchChores(ctx context.Context, b *backend, chore state.Ch
 // claim gives the record if this consumer now has the task, and otherwise nil.
 func (s *Service) claim(ctx context.Context, it item) *state.Record {
 	won := false
-	tx, err := s.records.change(ctx, it.userID, func(tx state.Tx) error {
+	tx, err := s.records.change(ctx, it.userID, func(tx state.Change) error {
 		won = tx.Claim(it.task)
 		return nil
 	})

@@ -45,9 +45,9 @@ const (
 	Lost
 )
 
-// Inquire finds out why a command lost touch with its sandbox, and resumes the sandbox if its session still holds it.
-func (s *Service) Inquire(ctx, limit context.Context, userID, sessionID string, ref state.Ref) (Fate, error) {
-	box, err := s.records.changeBox(ctx, userID, ref, func(_ state.Tx, box *state.Sandbox) { box.Doubted = !box.Dead() })
+// Recover finds out why a command lost touch with its sandbox, and resumes the sandbox if its session still holds it.
+func (s *Service) Recover(ctx, limit context.Context, userID, sessionID string, ref state.Ref) (Fate, error) {
+	box, err := s.records.changeBox(ctx, userID, ref, func(_ state.Change, box *state.Sandbox) { box.NeedsProbe = !box.Dead() })
 	b := s.backends[ref.Provider]
 	if err != nil || b == nil {
 		return Unclear, err
@@ -67,7 +67,7 @@ func (s *Service) Inquire(ctx, limit context.Context, userID, sessionID string, 
 	}
 
 	held := false
-	box, err = s.records.changeBox(ctx, userID, ref, func(tx state.Tx, box *state.Sandbox) {
+	box, err = s.records.changeBox(ctx, userID, ref, func(tx state.Change, box *state.Sandbox) {
 		session := tx.Session(sessionID, tx.Now)
 		held = session != nil && tx.Held(session) == box && tx.Reserve(box)
 	})

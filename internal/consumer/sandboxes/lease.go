@@ -104,7 +104,7 @@ func (s *Service) drop(ctx context.Context, key sessionKey, l *lease) {
 
 // markBusy may fail: the next renewal comes well before the lease ends, and a session left marked only lapses a little later.
 func (s *Service) markBusy(ctx context.Context, key sessionKey, busy bool, inUse ...state.Ref) {
-	err := s.records.changeSession(ctx, key.userID, key.sessionID, func(tx state.Tx, session *state.Session) {
+	err := s.records.changeSession(ctx, key.userID, key.sessionID, func(tx state.Change, session *state.Session) {
 		session.Busy = busy
 		tx.Renew(session)
 		for _, ref := range inUse {

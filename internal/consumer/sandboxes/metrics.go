@@ -49,7 +49,7 @@ func newMetrics(reg prometheus.Registerer, s *Service) *metrics {
 		m.acquisitions.WithLabelValues(name, "success")
 		m.acquisitions.WithLabelValues(name, "failure")
 		m.choreFailures.WithLabelValues(name, "sweep")
-		for _, chore := range state.Chores() {
+		for _, chore := range state.TaskKinds() {
 			m.choreFailures.WithLabelValues(name, string(chore))
 		}
 		provider := prometheus.Labels{"provider": name}

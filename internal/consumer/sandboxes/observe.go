@@ -12,12 +12,12 @@ func (s *Service) mark(userID, token string) providers.Mark {
 }
 
 // sighting stamps an answer that has just come.
-func (s *Service) sighting(b *backend, seen providers.Sandbox, edition int, caused bool) state.Sighting {
-	return state.Sighting{Sandbox: seen, Edition: edition, At: now(), Caused: caused, TTL: b.ttl(s.policy), Swept: b.sweep.Load().Swept}
+func (s *Service) sighting(b *backend, seen providers.Sandbox, edition int, caused bool) state.Observation {
+	return state.Observation{Sandbox: seen, Generation: edition, At: now(), Caused: caused, TTL: b.ttl(s.policy), Swept: b.sweep.Load().Swept}
 }
 
 // look asks the provider about a sandbox. If the answer is a surprise, it gathers what else the provider can say.
-func (s *Service) look(ctx context.Context, b *backend, box *state.Sandbox) (state.Sighting, error) {
+func (s *Service) look(ctx context.Context, b *backend, box *state.Sandbox) (state.Observation, error) {
 	get := func(ctx context.Context) (providers.Sandbox, error) { return b.Get(ctx, box.ID) }
 	seen, err := providers.Retry(ctx, get)
 	if err == nil && b.Traits().KeepsHistory && seen.State != box.State && seen.State != providers.Running {
@@ -25,9 +25,9 @@ func (s *Service) look(ctx context.Context, b *backend, box *state.Sandbox) (sta
 		seen, err = providers.Retry(ctx, get)
 	}
 	if err != nil {
-		return state.Sighting{}, err
+		return state.Observation{}, err
 	}
-	sighting := s.sighting(b, seen, box.Edition, false)
+	sighting := s.sighting(b, seen, box.Generation, false)
 	if b.Traits().KeepsHistory && box.Surprises(seen, sighting.At) {
 		// Whatever this misses, the next sweep reads.
 		sighting.Runs, _ = b.History(ctx, box.ID, box.Meter.Horizon.UTC())
@@ -41,5 +41,5 @@ func (s *Service) observe(ctx, limit context.Context, b *backend, userID string,
 	if err != nil {
 		return nil, err
 	}
-	return s.records.changeBox(ctx, userID, box.Ref, func(tx state.Tx, box *state.Sandbox) { tx.Observe(box, sighting) })
+	return s.records.changeBox(ctx, userID, box.Ref, func(tx state.Change, box *state.Sandbox) { tx.Observe(box, sighting) })
 }

@@ -77,7 +77,7 @@ func (s *Service) flush(ctx context.Context, record *state.Record) error {
 	if sendErr == nil && record.Pressing() == 0 && len(record.Outbox) == len(done) && !slices.ContainsFunc(done, func(d sent) bool { return !d.plain }) {
 		return nil
 	}
-	_, err := s.records.change(ctx, record.UserID, func(tx state.Tx) error {
+	_, err := s.records.change(ctx, record.UserID, func(tx state.Change) error {
 		for _, d := range done {
 			box := tx.Sandbox(d.ref)
 			// What looks missed may be readings that another consumer sent while this one was slow.

@@ -18,12 +18,12 @@ import (
 // errUnusable means that a sandbox is gone, broken or cannot be restored.
 var errUnusable = errors.New("the sandbox is gone or can no longer run")
 
-// errDeaf means that a running sandbox answered nothing for all of ACQUIRE_TIMEOUT.
-var errDeaf = errors.New("the sandbox runs, but takes no command")
+// errUnresponsive means that a running sandbox answered nothing for all of ACQUIRE_TIMEOUT.
+var errUnresponsive = errors.New("the sandbox runs, but takes no command")
 
-// blip is how long a failing provider is tried again for a sandbox that holds a
+// keepFilesGrace is how long a failing provider is tried again for a sandbox that holds a
 // user's files. With nothing to lose, a session falls back in about a second.
-const blip = 10 * time.Second
+const keepFilesGrace = 10 * time.Second
 
 // attempt is the work of making one provider's sandbox ready for one user. Calls
 // to the provider end with limit; changes to the record do not, so that running
@@ -57,10 +57,10 @@ func (f *search) try(ctx context.Context, binding state.Binding, only state.Ref)
 			if got, err = a.bind(ctx, f, box, binding, made, from); got != nil {
 				return got, nil
 			}
-			if errors.Is(err, errDeaf) && !f.fallsBack(provider) && !f.keeps {
+			if errors.Is(err, errUnresponsive) && !f.fallsBack(provider) && !f.keeps {
 				return f.replace(ctx, binding, box.Ref, only, err)
 			}
-			if errors.Is(err, providers.ErrUnavailable) && !box.Fresh && time.Since(f.began) < blip && a.backend.closedTo() == nil && wait.For(limit, time.Second) {
+			if errors.Is(err, providers.ErrUnavailable) && !box.Fresh && time.Since(f.began) < keepFilesGrace && a.backend.closedTo() == nil && wait.For(limit, time.Second) {
 				continue
 			}
 			// An old sandbox that is beyond use makes way for a new one; a new one does not, or this might never end.
@@ -90,7 +90,7 @@ func (f *search) fallsBack(provider string) bool {
 
 // replace gives up on a sandbox that has used up its provider's time, and allows as much again for another.
 func (f *search) replace(ctx context.Context, binding state.Binding, deaf, only state.Ref, cause error) (*placed, error) {
-	if _, err := f.records.changeBox(ctx, f.userID, deaf, state.Tx.Retire); err != nil {
+	if _, err := f.records.changeBox(ctx, f.userID, deaf, state.Change.Retire); err != nil {
 		return nil, err
 	}
 	delete(f.deadlines, deaf.Provider)
@@ -104,7 +104,7 @@ func (f *search) replace(ctx context.Context, binding state.Binding, deaf, only 
 func (a attempt) want(ctx context.Context, f *search, only state.Ref) (box *state.Sandbox, made bool, err error) {
 	var intent *state.Create
 	token := uuid.NewString()
-	_, err = a.records.change(ctx, a.userID, func(tx state.Tx) error {
+	_, err = a.records.change(ctx, a.userID, func(tx state.Change) error {
 		if _, err := f.working(tx, only); err != nil {
 			return err
 		}
@@ -134,8 +134,8 @@ func (a attempt) want(ctx context.Context, f *search, only state.Ref) (box *stat
 
 // create carries out a stored intent, and records what came of it.
 func (a attempt) create(ctx context.Context, token string) (*state.Sandbox, error) {
-	editIntent := func(ctx context.Context, edit func(state.Tx, *state.Create)) error {
-		_, err := a.records.change(ctx, a.userID, func(tx state.Tx) error {
+	editIntent := func(ctx context.Context, edit func(state.Change, *state.Create)) error {
+		_, err := a.records.change(ctx, a.userID, func(tx state.Change) error {
 			if c := tx.Create(token); c != nil {
 				edit(tx, c)
 			}
@@ -145,7 +145,7 @@ func (a attempt) create(ctx context.Context, token string) (*state.Sandbox, erro
 	}
 	stopLease := wait.Every(ctx, a.policy.AckWait/3, func(ctx context.Context) {
 		// A lease that cannot be extended only makes others look for the sandbox sooner.
-		_ = editIntent(ctx, func(tx state.Tx, c *state.Create) {
+		_ = editIntent(ctx, func(tx state.Change, c *state.Create) {
 			if !c.Abandoned {
 				c.Until = tx.Now.Add(a.policy.AckWait)
 			}
@@ -158,7 +158,7 @@ func (a attempt) create(ctx context.Context, token string) (*state.Sandbox, erro
 			if found, err := a.backend.Find(limit, spec.Mark); !errors.Is(err, providers.ErrNotFound) {
 				return found, err
 			}
-			if err := editIntent(limit, func(_ state.Tx, c *state.Create) { c.Repeated = true }); err != nil {
+			if err := editIntent(limit, func(_ state.Change, c *state.Create) { c.Repeated = true }); err != nil {
 				return providers.Sandbox{}, err
 			}
 		}
@@ -170,9 +170,9 @@ func (a attempt) create(ctx context.Context, token string) (*state.Sandbox, erro
 	stopLease()
 
 	var box *state.Sandbox
-	_, err := a.records.change(ctx, a.userID, func(tx state.Tx) error {
+	_, err := a.records.change(ctx, a.userID, func(tx state.Change) error {
 		if box = nil; createErr == nil {
-			box = tx.Land(token, sighting)
+			box = tx.CompleteCreate(token, sighting)
 		} else {
 			tx.Abandon(token, !unclear)
 		}
@@ -189,8 +189,8 @@ func (a attempt) bind(ctx context.Context, f *search, box *state.Sandbox, bindin
 	ref := box.Ref
 	facts, resumed, err := a.ready(ctx, box)
 	if err != nil {
-		_, changeErr := a.records.changeBox(ctx, a.userID, ref, func(tx state.Tx, box *state.Sandbox) {
-			tx.Unwant(box, made)
+		_, changeErr := a.records.changeBox(ctx, a.userID, ref, func(tx state.Change, box *state.Sandbox) {
+			tx.AbortAcquire(box, made)
 			if errors.Is(err, errUnusable) {
 				tx.Retire(box)
 			}
@@ -204,7 +204,7 @@ func (a attempt) bind(ctx context.Context, f *search, box *state.Sandbox, bindin
 		binding.Boot = events.BootResumed
 	}
 	var got *placed
-	_, err = a.records.change(ctx, a.userID, func(tx state.Tx) error {
+	_, err = a.records.change(ctx, a.userID, func(tx state.Change) error {
 		got = nil
 		session, err := f.working(tx, ref)
 		if err == nil && tx.Bind(session, binding, from) {
@@ -214,7 +214,7 @@ func (a attempt) bind(ctx context.Context, f *search, box *state.Sandbox, bindin
 	})
 	if err != nil {
 		// The session closed or was placed meanwhile, and nobody may be left who wants the sandbox.
-		_, changeErr := a.records.changeBox(ctx, a.userID, ref, func(tx state.Tx, box *state.Sandbox) { tx.Unwant(box, false) })
+		_, changeErr := a.records.changeBox(ctx, a.userID, ref, func(tx state.Change, box *state.Sandbox) { tx.AbortAcquire(box, false) })
 		return nil, errors.Join(err, changeErr)
 	}
 	return got, nil
@@ -267,17 +267,17 @@ func (a attempt) wake(ctx context.Context, box *state.Sandbox) (resumed bool, er
 	}
 	if errors.Is(err, providers.ErrNeverReady) && !box.Fresh {
 		if !resumed || box.WokeUnready {
-			return false, fmt.Errorf("%w: %w", errDeaf, err)
+			return false, fmt.Errorf("%w: %w", errUnresponsive, err)
 		}
 		// Once may be a slow wake.
-		_, changeErr := a.records.changeBox(ctx, a.userID, box.Ref, func(_ state.Tx, box *state.Sandbox) { box.WokeUnready = true })
+		_, changeErr := a.records.changeBox(ctx, a.userID, box.Ref, func(_ state.Change, box *state.Sandbox) { box.WokeUnready = true })
 		return false, errors.Join(err, changeErr)
 	}
 	if err != nil {
 		return false, err
 	}
-	sighting := a.sighting(a.backend, seen, box.Edition, true)
+	sighting := a.sighting(a.backend, seen, box.Generation, true)
 	sighting.Asked = asked
-	_, err = a.records.changeBox(ctx, a.userID, box.Ref, func(tx state.Tx, box *state.Sandbox) { tx.Observe(box, sighting) })
+	_, err = a.records.changeBox(ctx, a.userID, box.Ref, func(tx state.Change, box *state.Sandbox) { tx.Observe(box, sighting) })
 	return resumed, err
 }

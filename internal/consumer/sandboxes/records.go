@@ -45,13 +45,13 @@ func newCache[V any](size int) *lru.Cache[string, V] {
 // userKey makes any user ID a valid key.
 func userKey(userID string) string { return base64.RawURLEncoding.EncodeToString([]byte(userID)) }
 
-func (r *records) tx(record *state.Record) state.Tx {
-	return state.Tx{Record: record, Policy: r.policy, Now: now()}
+func (r *records) tx(record *state.Record) state.Change {
+	return state.Change{Record: record, Policy: r.policy, Now: now()}
 }
 
 // read gives the stored record, which the caller must not change.
-func (r *records) read(ctx context.Context, userID string) (state.Tx, error) {
-	record, err := streams.Insist(ctx, func() (*state.Record, error) {
+func (r *records) read(ctx context.Context, userID string) (state.Change, error) {
+	record, err := streams.RetryForever(ctx, func() (*state.Record, error) {
 		raw, _, err := r.bucket.Get(ctx, userKey(userID))
 		if err != nil || len(raw) == 0 {
 			return &state.Record{UserID: userID}, err
@@ -72,13 +72,13 @@ func (r *records) read(ctx context.Context, userID string) (state.Tx, error) {
 // change applies edit by compare-and-set and gives the outcome, which the caller
 // must not change. edit may run more than once, so it must set everything that
 // it passes out, each time.
-func (r *records) change(ctx context.Context, userID string, edit func(state.Tx) error) (state.Tx, error) {
+func (r *records) change(ctx context.Context, userID string, edit func(state.Change) error) (state.Change, error) {
 	turn := r.turns[maphash.String(r.seed, userID)%uint64(len(r.turns))]
 	select {
 	case turn <- struct{}{}:
 		defer func() { <-turn }()
 	case <-ctx.Done():
-		return state.Tx{}, ctx.Err()
+		return state.Change{}, ctx.Err()
 	}
 	stored, err := streams.Change(ctx, r.bucket, userKey(userID), func(record *state.Record) error {
 		tx := r.tx(record)
@@ -92,7 +92,7 @@ func (r *records) change(ctx context.Context, userID string, edit func(state.Tx)
 		return nil
 	})
 	if err != nil {
-		return state.Tx{}, err
+		return state.Change{}, err
 	}
 	r.decoded.Add(userID, stored)
 	r.agenda.note(userKey(userID), stored.Value, stored.Revision, true)
@@ -100,8 +100,8 @@ func (r *records) change(ctx context.Context, userID string, edit func(state.Tx)
 }
 
 // changeBox is change for one sandbox. If the record no longer has it, edit is not called and the result is nil.
-func (r *records) changeBox(ctx context.Context, userID string, ref state.Ref, edit func(state.Tx, *state.Sandbox)) (*state.Sandbox, error) {
-	tx, err := r.change(ctx, userID, func(tx state.Tx) error {
+func (r *records) changeBox(ctx context.Context, userID string, ref state.Ref, edit func(state.Change, *state.Sandbox)) (*state.Sandbox, error) {
+	tx, err := r.change(ctx, userID, func(tx state.Change) error {
 		if box := tx.Sandbox(ref); box != nil {
 			edit(tx, box)
 		}
@@ -114,8 +114,8 @@ func (r *records) changeBox(ctx context.Context, userID string, ref state.Ref, e
 }
 
 // changeSession is change for one session that is open. It does nothing to any other.
-func (r *records) changeSession(ctx context.Context, userID, sessionID string, edit func(state.Tx, *state.Session)) error {
-	_, err := r.change(ctx, userID, func(tx state.Tx) error {
+func (r *records) changeSession(ctx context.Context, userID, sessionID string, edit func(state.Change, *state.Session)) error {
+	_, err := r.change(ctx, userID, func(tx state.Change) error {
 		if session := tx.Session(sessionID, tx.Now); session != nil && session.Open() {
 			edit(tx, session)
 		}

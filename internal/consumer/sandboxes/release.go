@@ -15,7 +15,7 @@ const killWait = 3 * time.Second
 func (s *Service) Release(ctx context.Context, userID, sessionID string) error {
 	var held *state.Sandbox
 	listed := false
-	_, err := s.records.change(ctx, userID, func(tx state.Tx) error {
+	_, err := s.records.change(ctx, userID, func(tx state.Change) error {
 		session := tx.Session(sessionID, tx.Now)
 		if held, listed = nil, session != nil; !listed {
 			return nil

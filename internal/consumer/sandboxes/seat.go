@@ -10,8 +10,8 @@ import (
 	"github.com/sandmeter/sandmeter/internal/guest"
 )
 
-// Seat is where a session's command runs.
-type Seat struct {
+// Route is where a session's command runs.
+type Route struct {
 	Box     guest.Box
 	Binding state.Binding
 	// Tag marks the command as the session's, so that closing the session ends it.
@@ -22,7 +22,7 @@ type Seat struct {
 }
 
 // find gives a session, open or closed, and the record that it was looked for in.
-func (s *Service) find(ctx context.Context, userID, sessionID string) (state.Tx, *state.Session, error) {
+func (s *Service) find(ctx context.Context, userID, sessionID string) (state.Change, *state.Session, error) {
 	tx, err := s.records.read(ctx, userID)
 	if err != nil {
 		return tx, nil, err
@@ -48,7 +48,7 @@ func (s *Service) Usage(ctx context.Context, userID, sessionID string) (*events.
 // AwaitTurn holds a command back while its session's provider is limiting our rate:
 // at most until the given time, and only while wanted. It reports whether it may have waited.
 func (s *Service) AwaitTurn(ctx context.Context, c *events.InSandbox, until time.Time, wanted func() bool) bool {
-	// Whatever is wrong with the session is for Seat to say.
+	// Whatever is wrong with the session is for Route to say.
 	worksOn := func(provider string) bool {
 		tx, session, err := s.find(ctx, c.UserID, c.SessionID)
 		return err == nil && tx.Refusal(session) == nil && session.Binding.Provider == provider
@@ -64,10 +64,10 @@ func (s *Service) AwaitTurn(ctx context.Context, c *events.InSandbox, until time
 	return false
 }
 
-// Seat finds where a command runs, and renews the session's lease. While all is
+// Route finds where a command runs, and renews the session's lease. While all is
 // well it reads one record, calls no provider, and seldom writes. With recheck,
 // or if the sandbox is in doubt, it first makes sure of it or acquires another.
-func (s *Service) Seat(ctx context.Context, c *events.InSandbox, recheck bool) (*Seat, error) {
+func (s *Service) Route(ctx context.Context, c *events.InSandbox, recheck bool) (*Route, error) {
 	tx, session, err := s.find(ctx, c.UserID, c.SessionID)
 	if err != nil {
 		return nil, err
@@ -76,7 +76,7 @@ func (s *Service) Seat(ctx context.Context, c *events.InSandbox, recheck bool) (
 		return nil, err
 	}
 	if tx.NeedsRenewal(session) {
-		if err := s.records.changeSession(ctx, c.UserID, c.SessionID, state.Tx.Renew); err != nil {
+		if err := s.records.changeSession(ctx, c.UserID, c.SessionID, state.Change.Renew); err != nil {
 			return nil, err
 		}
 	}
@@ -95,14 +95,14 @@ func (s *Service) Seat(ctx context.Context, c *events.InSandbox, recheck bool) (
 		return nil, err
 	}
 	box, err := s.Box(session.Binding.Ref)
-	return &Seat{Box: box, Binding: session.Binding, Tag: session.Tag, Env: setup.Env, Elsewhere: tx.LastWorked != session.Binding.Ref}, err
+	return &Route{Box: box, Binding: session.Binding, Tag: session.Tag, Env: setup.Env, Elsewhere: tx.LastWorked != session.Binding.Ref}, err
 }
 
 // trusted reports whether a command can be sent straight to a sandbox. A start
 // that fails unclearly can never be run elsewhere, so where there is reason to
 // expect a failure, a harmless probe goes first.
-func (s *Service) trusted(tx state.Tx, box *state.Sandbox) bool {
-	if box == nil || !box.Running(tx.Now) || box.Doubted || box.CheckAt != 0 {
+func (s *Service) trusted(tx state.Change, box *state.Sandbox) bool {
+	if box == nil || !box.Running(tx.Now) || box.NeedsProbe || box.CheckAt != 0 {
 		return false
 	}
 	b := s.backends[box.Provider]
@@ -118,23 +118,23 @@ func expected(c *events.InSandbox, session *state.Session) error {
 
 // NoteWork records that a command may have changed files in a sandbox.
 func (s *Service) NoteWork(ctx context.Context, userID string, ref state.Ref) error {
-	_, err := s.records.changeBox(ctx, userID, ref, state.Tx.WorkedIn)
+	_, err := s.records.changeBox(ctx, userID, ref, state.Change.WorkedIn)
 	return err
 }
 
 // NoteBackground records that the session has a command which outlives its result.
 func (s *Service) NoteBackground(ctx context.Context, userID, sessionID string) error {
-	return s.records.changeSession(ctx, userID, sessionID, func(_ state.Tx, session *state.Session) { session.Background = true })
+	return s.records.changeSession(ctx, userID, sessionID, func(_ state.Change, session *state.Session) { session.Background = true })
 }
 
 // AddTerminal counts a terminal against its session's limit.
 func (s *Service) AddTerminal(ctx context.Context, c *events.Terminal) error {
 	var refusal error
-	err := s.records.changeSession(ctx, c.UserID, c.SessionID, func(_ state.Tx, session *state.Session) { refusal = session.AddTerminal(c.ID) })
+	err := s.records.changeSession(ctx, c.UserID, c.SessionID, func(_ state.Change, session *state.Session) { refusal = session.AddTerminal(c.ID) })
 	return errors.Join(err, refusal)
 }
 
 // RemoveTerminal undoes AddTerminal.
 func (s *Service) RemoveTerminal(ctx context.Context, c *events.Terminal) error {
-	return s.records.changeSession(ctx, c.UserID, c.SessionID, func(_ state.Tx, session *state.Session) { session.RemoveTerminal(c.ID) })
+	return s.records.changeSession(ctx, c.UserID, c.SessionID, func(_ state.Change, session *state.Session) { session.RemoveTerminal(c.ID) })
 }

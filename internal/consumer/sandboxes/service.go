@@ -93,7 +93,7 @@ func (s *Service) Run(ctx context.Context) {
 	for _, b := range s.backends {
 		wg.Go(func() { s.tend(ctx, b) })
 		wg.Go(func() { s.sweepWhenDue(ctx, b) })
-		for _, chore := range state.Chores() {
+		for _, chore := range state.TaskKinds() {
 			wg.Go(func() { s.dispatchChores(ctx, b, chore) })
 		}
 	}

@@ -155,7 +155,7 @@ func listAll(ctx context.Context, b *backend, filter providers.Filter, admit fun
 }
 
 func (w sweeper) question(ctx context.Context, userID string, ref state.Ref, began state.Time) error {
-	_, err := w.records.changeBox(ctx, userID, ref, func(tx state.Tx, box *state.Sandbox) { tx.Question(box, began, w.swept(ref.Provider)) })
+	_, err := w.records.changeBox(ctx, userID, ref, func(tx state.Change, box *state.Sandbox) { tx.Question(box, began, w.swept(ref.Provider)) })
 	return err
 }
 
@@ -182,7 +182,7 @@ func (w sweeper) unexpected(ctx context.Context, seen providers.Sandbox, began s
 		return err
 	}
 	ref, sighting, stray := state.Ref{Provider: w.backend.Name(), ID: seen.ID}, w.sighting(w.backend, seen, 0, false), false
-	_, err = w.records.change(ctx, userID, func(tx state.Tx) error {
+	_, err = w.records.change(ctx, userID, func(tx state.Change) error {
 		if box := tx.Sandbox(ref); box != nil {
 			stray = false
 			tx.Question(box, began, w.swept(ref.Provider))
@@ -232,13 +232,13 @@ func (w sweeper) recall(ctx context.Context, awake map[string]userBox, since sta
 }
 
 func (w sweeper) recallRun(ctx context.Context, userID string, run providers.Run) error {
-	_, err := w.records.change(ctx, userID, func(tx state.Tx) error {
+	_, err := w.records.change(ctx, userID, func(tx state.Change) error {
 		if box := tx.Sandbox(state.Ref{Provider: w.backend.Name(), ID: run.SandboxID}); box != nil {
-			tx.Recall(box, []providers.Run{run})
+			tx.ApplyHistory(box, []providers.Run{run})
 		} else if run.Killed {
 			// A create that was never heard of again may have run and been killed, and then no list shows it.
 			gone := providers.Sandbox{ID: run.SandboxID, State: providers.Gone, RunStarted: run.From, RunEnded: run.To}
-			tx.Land(run.Mark.Token, w.sighting(w.backend, gone, 0, false))
+			tx.CompleteCreate(run.Mark.Token, w.sighting(w.backend, gone, 0, false))
 		}
 		return nil
 	})

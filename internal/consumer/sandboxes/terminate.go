@@ -34,7 +34,7 @@ func (s *Service) Terminate(ctx context.Context, c *events.Terminate) (*events.T
 		}
 	}
 	repeat := false
-	tx, err := s.records.change(ctx, c.UserID, func(tx state.Tx) error {
+	tx, err := s.records.change(ctx, c.UserID, func(tx state.Change) error {
 		repeat = slices.Contains(tx.Terminates, c.ID)
 		tx.Terminate(c.ID, only)
 		return nil
@@ -101,7 +101,7 @@ func (t *termination) destroyUnrecorded(ctx context.Context, b *backend, before 
 	limit, cancel := context.WithTimeout(ctx, t.policy.ClaimFor(state.Destroy))
 	defer cancel()
 	userID := t.command.UserID
-	var found []state.Sighting
+	var found []state.Observation
 	err := listAll(limit, b, providers.Filter{Deployment: t.deployment, UserID: userID}, nil, func(seen providers.Sandbox) {
 		if t.markedUser(seen) == userID && before.Sandbox(state.Ref{Provider: b.Name(), ID: seen.ID}) == nil {
 			found = append(found, t.sighting(b, seen, 0, false))
@@ -113,11 +113,11 @@ func (t *termination) destroyUnrecorded(ctx context.Context, b *backend, before 
 	if found == nil {
 		return
 	}
-	tx, err := t.records.change(ctx, userID, func(tx state.Tx) error {
+	tx, err := t.records.change(ctx, userID, func(tx state.Change) error {
 		for _, sighting := range found {
 			// One that has become current belongs to a session that opened after the terminate.
 			if box := tx.Discover(b.Name(), sighting); box.Role == state.Stray || box.Role == state.Doomed {
-				tx.Doom(box, t.command.ID)
+				tx.MarkForDestroy(box, t.command.ID)
 			}
 		}
 		return nil

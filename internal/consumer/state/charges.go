@@ -68,10 +68,10 @@ func (r *Record) room() int {
 	return room
 }
 
-func (t Tx) backedUp() bool { return t.room() <= 0 && t.Now > t.Outbox[0].Taken.Add(BackedUpAfter) }
+func (t Change) backedUp() bool { return t.room() <= 0 && t.Now > t.Outbox[0].Taken.Add(BackedUpAfter) }
 
 // read takes the sandbox's readings up to now, as far as the outbox has room.
-func (t Tx) read(box *Sandbox) {
+func (t Change) read(box *Sandbox) {
 	t.post(box, box.Meter.Advance(t.Policy.Rates, t.Now, t.room()))
 	switch {
 	case box.Meter.Owes(t.Now):
@@ -84,7 +84,7 @@ func (t Tx) read(box *Sandbox) {
 }
 
 // post puts readings in the outbox, and adds them to their sessions' costs.
-func (t Tx) post(box *Sandbox, readings []meter.Reading) {
+func (t Change) post(box *Sandbox, readings []meter.Reading) {
 	for _, r := range readings {
 		u := Unsent{Sandbox: box.Ref, Taken: t.Now, Reading: r}
 		for _, share := range r.Shares {
@@ -118,10 +118,10 @@ func (s *Session) charge(ref Ref, ms int64, amount events.Micros) {
 }
 
 // Cost is the session's cost up to now. It does not change the record.
-func (t Tx) Cost(s *Session) *events.Cost { return t.costs([]*Session{s})[0] }
+func (t Change) Cost(s *Session) *events.Cost { return t.costs([]*Session{s})[0] }
 
 // costs adds to each session's charges what readings taken now would charge it.
-func (t Tx) costs(sessions []*Session) []*events.Cost {
+func (t Change) costs(sessions []*Session) []*events.Cost {
 	copies := make(map[meter.Holder]*Session, len(sessions))
 	for _, s := range sessions {
 		copies[s.Holder] = &Session{Costs: append([]events.SandboxCost{}, s.Costs...)}
@@ -148,10 +148,12 @@ func (t Tx) costs(sessions []*Session) []*events.Cost {
 	return costs
 }
 
-func (t Tx) overBudget(s *Session) bool { return s.Budget != nil && t.Cost(s).TotalMicros >= *s.Budget }
+func (t Change) overBudget(s *Session) bool {
+	return s.Budget != nil && t.Cost(s).TotalMicros >= *s.Budget
+}
 
 // budgeted lists the sessions that may yet reach a budget, with what each has left.
-func (t Tx) budgeted() (sessions []*Session, left []events.Micros) {
+func (t Change) budgeted() (sessions []*Session, left []events.Micros) {
 	for _, s := range t.Sessions {
 		if s.Open() && s.Budget != nil && !s.Exhausted {
 			sessions = append(sessions, s)
@@ -163,7 +165,7 @@ func (t Tx) budgeted() (sessions []*Session, left []events.Micros) {
 	return sessions, left
 }
 
-func (t Tx) enforceBudgets() {
+func (t Change) enforceBudgets() {
 	sessions, left := t.budgeted()
 	for i, s := range sessions {
 		if left[i] <= 0 {
@@ -175,7 +177,7 @@ func (t Tx) enforceBudgets() {
 }
 
 // Sent drops a sandbox's readings up to seq, which the usage stream holds at streamSeq.
-func (t Tx) Sent(ref Ref, seq int64, streamSeq uint64) {
+func (t Change) Sent(ref Ref, seq int64, streamSeq uint64) {
 	before := len(t.Outbox)
 	t.Outbox = slices.DeleteFunc(t.Outbox, func(u Unsent) bool { return u.Sandbox == ref && u.Reading.Seq <= seq })
 	if box := t.Sandbox(ref); box != nil && len(t.Outbox) < before {
@@ -221,7 +223,7 @@ func (r *Record) Awaits(ref Ref, stored events.Reading) bool {
 
 // CatchUp takes back the sandbox's unsent readings, whose numbers are used, and
 // goes on from the missed ones. The time after those is read again.
-func (t Tx) CatchUp(box *Sandbox, missed Missed) {
+func (t Change) CatchUp(box *Sandbox, missed Missed) {
 	t.Outbox = slices.DeleteFunc(t.Outbox, func(u Unsent) bool {
 		if u.Sandbox != box.Ref {
 			return false

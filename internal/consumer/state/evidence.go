@@ -32,26 +32,26 @@ type Counter struct {
 
 // doubt notes that the sandbox may have started or stopped unseen since from.
 // The provider's count of running time settles it.
-func (t Tx) doubt(box *Sandbox, from Time) {
+func (t Change) doubt(box *Sandbox, from Time) {
 	if t.Policy.Traits[box.Provider].ReportsUsage {
-		box.Unsure = meter.Span{From: min(from, cmp.Or(box.Unsure.From, from)), To: t.Now}
+		box.UnverifiedSpan = meter.Span{From: min(from, cmp.Or(box.UnverifiedSpan.From, from)), To: t.Now}
 		t.oweCost(box)
 	}
 }
 
-func (t Tx) oweCost(box *Sandbox) {
+func (t Change) oweCost(box *Sandbox) {
 	if t.Policy.Traits[box.Provider].ReportsUsage {
 		box.CostOwed = t.Now
 	}
 }
 
-// weigh holds the provider's count of running time, read at the given time,
+// applyRuntimeCount holds the provider's count of running time, read at the given time,
 // against ours. The count may stall, reset or include pauses, so it never does
 // more than settle a window in which we did not see what happened.
-func (t Tx) weigh(box *Sandbox, runtime time.Duration, at Time) {
+func (t Change) applyRuntimeCount(box *Sandbox, runtime time.Duration, at Time) {
 	c, m := &box.Counter, &box.Meter
 	theirs := runtime.Milliseconds()
-	window := box.Unsure.Within(meter.Span{From: m.Horizon, To: at})
+	window := box.UnverifiedSpan.Within(meter.Span{From: m.Horizon, To: at})
 	ran := m.Runs.Within(window)
 	// The window can only explain so much either way.
 	least, most := -ran.MS()-2*int64(grain), window.MS()-ran.MS()+2*int64(grain)
@@ -71,7 +71,7 @@ func (t Tx) weigh(box *Sandbox, runtime time.Duration, at Time) {
 		diff = 0 // the count includes time that we do not charge, and we start afresh from it
 	case window.MS() == 0 || stalled || diff < least || diff > most:
 		// The old point of agreement is kept: the difference may be a pause or a wake that we have yet to notice.
-		box.Unsure = meter.Span{}
+		box.UnverifiedSpan = meter.Span{}
 		return
 	case diff < 0:
 		m.Runs = m.Runs.Without(ran.Last(-diff)...)
@@ -82,7 +82,7 @@ func (t Tx) weigh(box *Sandbox, runtime time.Duration, at Time) {
 	}
 	// A cut may be for a pause that we have yet to record, which will cut again. So the window waits for the next count.
 	if small || diff >= 0 || !box.Awake() {
-		box.Unsure = meter.Span{}
+		box.UnverifiedSpan = meter.Span{}
 	}
 	// What is left of the difference is carried on, or errors of under a second each would add up unnoticed.
 	c.TheirMS, c.OurMS, c.TimeUnknown = theirs, ours+diff, false
@@ -90,9 +90,9 @@ func (t Tx) weigh(box *Sandbox, runtime time.Duration, at Time) {
 
 // Report takes a read of the provider's counters, asked and answered at the given
 // times. It reports false if the read gave no cost, which is not a cost of zero.
-func (t Tx) Report(box *Sandbox, usage providers.Usage, read meter.Span) bool {
-	if usage.Runtime != nil && read.From >= box.Unsure.To {
-		t.weigh(box, *usage.Runtime, read.To)
+func (t Change) Report(box *Sandbox, usage providers.Usage, read meter.Span) bool {
+	if usage.Runtime != nil && read.From >= box.UnverifiedSpan.To {
+		t.applyRuntimeCount(box, *usage.Runtime, read.To)
 	}
 	t.read(box)
 	if usage.Cost == nil || box.Meter.Owes(t.Now) {
@@ -115,15 +115,15 @@ func (t Tx) Report(box *Sandbox, usage providers.Usage, read meter.Span) bool {
 	return true
 }
 
-// Recall takes finished runs from the provider's history.
-func (t Tx) Recall(box *Sandbox, runs []providers.Run) {
+// ApplyHistory takes finished runs from the provider's history.
+func (t Change) ApplyHistory(box *Sandbox, runs []providers.Run) {
 	t.recallAll(box, runs)
 	if box.Meter.Owes(box.Meter.Cursor) || !box.Awake() {
 		t.read(box)
 	}
 }
 
-func (t Tx) recallAll(box *Sandbox, runs []providers.Run) {
+func (t Change) recallAll(box *Sandbox, runs []providers.Run) {
 	for _, r := range runs {
 		t.recall(box, meter.Span{From: meter.At(r.From), To: min(meter.At(r.To), t.Now)})
 	}
@@ -131,7 +131,7 @@ func (t Tx) recallAll(box *Sandbox, runs []providers.Run) {
 
 // recallOvertaking ends the run that was just seen, if history has already told
 // of its end: in runs, which were read after the sighting, or before we knew of the run at all.
-func (t Tx) recallOvertaking(box *Sandbox, runs []providers.Run) {
+func (t Change) recallOvertaking(box *Sandbox, runs []providers.Run) {
 	key := box.Run.Key
 	same := func(r Run) bool { return r.Key == 0 && r.Exact && r.To > key && max(r.From-key, key-r.From) <= grain }
 	if i := slices.IndexFunc(box.Ended, same); i >= 0 {
@@ -142,7 +142,7 @@ func (t Tx) recallOvertaking(box *Sandbox, runs []providers.Run) {
 	t.recallAll(box, runs)
 }
 
-func (t Tx) recall(box *Sandbox, told meter.Span) {
+func (t Change) recall(box *Sandbox, told meter.Span) {
 	if told.To <= box.Meter.Horizon {
 		return
 	}

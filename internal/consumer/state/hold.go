@@ -8,47 +8,47 @@ import (
 	"github.com/sandmeter/sandmeter/internal/providers"
 )
 
-// KeepEvery is how often a running command has to call [Tx.Renew].
+// KeepEvery is how often a running command has to call [Change.Renew].
 func (p *Policy) KeepEvery() time.Duration { return p.SessionLease / 4 }
 
-// TouchEvery is often enough for that, and for [Tx.StillUses].
+// TouchEvery is often enough for that, and for [Change.StillUses].
 func (p *Policy) TouchEvery() time.Duration { return min(p.KeepEvery(), p.IdlePauseAfter/2) }
 
 // NeedsRenewal reports whether the lease might end less than SessionLease after a command that runs now.
-func (t Tx) NeedsRenewal(s *Session) bool {
+func (t Change) NeedsRenewal(s *Session) bool {
 	return s.Expires < t.Now.Add(t.Policy.SessionLease+min(t.Policy.KeepEvery(), time.Second))
 }
 
 // Renew extends the lease by half as much again as is promised, so that most commands need not write it.
-func (t Tx) Renew(s *Session) {
+func (t Change) Renew(s *Session) {
 	if t.NeedsRenewal(s) {
 		s.Expires = t.Now.Add(t.Policy.SessionLease * 3 / 2)
 	}
 }
 
 // WorkedIn notes that the user's latest files are in a sandbox, unless that is beyond use by now.
-func (t Tx) WorkedIn(box *Sandbox) {
+func (t Change) WorkedIn(box *Sandbox) {
 	if !box.Dead() {
 		t.LastWorked = box.Ref
 	}
 }
 
 // StillUses puts off the pause of a sandbox that an open session has moved from, with a command still running there.
-func (t Tx) StillUses(s *Session, ref Ref) {
+func (t Change) StillUses(s *Session, ref Ref) {
 	if box := t.Sandbox(ref); box != nil && ref != s.Binding.Ref && t.Held(s) != nil {
 		box.IdleFrom = max(box.IdleFrom, t.Now)
 	}
 }
 
 // GaveUp reports whether the sandbox that the session last held was terminated or is long gone, and is not where the user last worked.
-func (t Tx) GaveUp(s *Session) bool {
+func (t Change) GaveUp(s *Session) bool {
 	box := t.Sandbox(s.Binding.Ref)
 	return t.LastWorked != s.Binding.Ref && (box == nil || box.DoomedBy != "")
 }
 
 // Bind makes the session hold a sandbox from the given time. It reports false
 // if the sandbox has stopped being usable since it was made ready.
-func (t Tx) Bind(s *Session, b Binding, from Time) bool {
+func (t Change) Bind(s *Session, b Binding, from Time) bool {
 	box := t.Sandbox(b.Ref)
 	if box == nil || box.Dead() || !box.Running(t.Now) || t.pausing(box) {
 		return false
@@ -62,7 +62,7 @@ func (t Tx) Bind(s *Session, b Binding, from Time) bool {
 	s.Binding, s.CameFrom, t.LastWorked = b, Ref{}, b.Ref
 	s.Binds++
 	s.cost(b.Ref)
-	box.Fresh, box.Doubted, box.WokeUnready, box.WantedUntil, box.StopAsked = false, false, false, 0, 0
+	box.Fresh, box.NeedsProbe, box.WokeUnready, box.WantedUntil, box.StopAsked = false, false, false, 0, 0
 	if box.Role == Retired && t.Current(box.Provider) == nil {
 		box.Role = Current // it works after all, and nothing has taken its place
 	}
@@ -71,7 +71,7 @@ func (t Tx) Bind(s *Session, b Binding, from Time) bool {
 }
 
 // leftBehind names the sandbox whose files the session will miss in next.
-func (t Tx) leftBehind(s *Session, next Ref) Ref {
+func (t Change) leftBehind(s *Session, next Ref) Ref {
 	if s.Binding.Ref == next && t.Held(s) != nil {
 		return s.Binding.LeftBehind
 	}
@@ -84,7 +84,7 @@ func (t Tx) leftBehind(s *Session, next Ref) Ref {
 }
 
 // LetGo ends the session's hold on its sandbox, if it has one.
-func (t Tx) LetGo(s *Session, at Time) {
+func (t Change) LetGo(s *Session, at Time) {
 	box := t.Held(s)
 	if box == nil {
 		return
@@ -96,7 +96,7 @@ func (t Tx) LetGo(s *Session, at Time) {
 }
 
 // Close ends a session at the given time, and asks for its commands to be killed.
-func (t Tx) Close(s *Session, why Ending, at Time) {
+func (t Change) Close(s *Session, why Ending, at Time) {
 	if !s.Open() {
 		if s.Ending == Lapsed {
 			s.Ending = why
@@ -112,7 +112,7 @@ func (t Tx) Close(s *Session, why Ending, at Time) {
 }
 
 // stop asks for the session's commands to be killed in every sandbox that it has used.
-func (t Tx) stop(s *Session, reason events.Status) {
+func (t Change) stop(s *Session, reason events.Status) {
 	for _, used := range s.Costs {
 		box := t.Sandbox(Ref{used.Provider, used.SandboxID})
 		if box == nil || box.State == providers.Gone || box.State == providers.Broken || slices.ContainsFunc(box.Stops, func(o Stop) bool { return o.Tag == s.Tag }) {

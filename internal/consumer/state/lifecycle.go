@@ -33,7 +33,7 @@ func (r *Record) Create(token string) *Create {
 // Want is the first step towards holding the current sandbox at a provider. It
 // gives that sandbox, or the intent that the caller must now carry out under
 // token, or neither if somebody else's create or pause has to finish first.
-func (t Tx) Want(provider, token string) (*Sandbox, *Create) {
+func (t Change) Want(provider, token string) (*Sandbox, *Create) {
 	if box := t.Current(provider); box != nil {
 		if !t.Reserve(box) {
 			return nil, nil
@@ -53,7 +53,7 @@ func (t Tx) Want(provider, token string) (*Sandbox, *Create) {
 
 // Reserve keeps a sandbox from being paused while it is made ready. It reports
 // false if a pause is already under way.
-func (t Tx) Reserve(box *Sandbox) bool {
+func (t Change) Reserve(box *Sandbox) bool {
 	if t.pausing(box) {
 		return false
 	}
@@ -67,8 +67,8 @@ func (t Tx) Reserve(box *Sandbox) bool {
 	return true
 }
 
-// Unwant follows a failure to make a sandbox ready. One that was only just made is destroyed.
-func (t Tx) Unwant(box *Sandbox, made bool) {
+// AbortAcquire follows a failure to make a sandbox ready. One that was only just made is destroyed.
+func (t Change) AbortAcquire(box *Sandbox, made bool) {
 	box.WantedUntil, box.CheckAt = 0, t.Now
 	if made && box.Fresh && box.Role != Stray {
 		box.Role = Doomed
@@ -76,13 +76,13 @@ func (t Tx) Unwant(box *Sandbox, made bool) {
 }
 
 // Retire keeps a sandbox that cannot be used, and frees its place for another.
-func (t Tx) Retire(box *Sandbox) {
+func (t Change) Retire(box *Sandbox) {
 	box.retire()
 	box.WakeAsked = 0
 }
 
 // Abandon gives up on a create. If it certainly made nothing, it is forgotten.
-func (t Tx) Abandon(token string, refused bool) {
+func (t Change) Abandon(token string, refused bool) {
 	if refused {
 		t.Creates = slices.DeleteFunc(t.Creates, func(c *Create) bool { return c.Token == token })
 	} else if c := t.Create(token); c != nil && !c.Abandoned {
@@ -90,10 +90,10 @@ func (t Tx) Abandon(token string, refused bool) {
 	}
 }
 
-// Land records the sandbox that a create made: as the current one if it is still
+// CompleteCreate records the sandbox that a create made: as the current one if it is still
 // wanted, else to be destroyed. It gives nil if there is no such create.
 // A Repeated intent stays on, to catch the other sandboxes that it may make.
-func (t Tx) Land(token string, s Sighting) *Sandbox {
+func (t Change) CompleteCreate(token string, s Observation) *Sandbox {
 	c := t.Create(token)
 	if known := find(t.Sandboxes, func(b *Sandbox) bool { return b.Token == token && b.ID == s.ID }); known != nil || c == nil {
 		return known
@@ -117,13 +117,13 @@ func (t Tx) Land(token string, s Sighting) *Sandbox {
 	case s.State != providers.Running && s.State != providers.Starting:
 		t.booted(box, s)
 	}
-	s.Edition = box.Edition
+	s.Generation = box.Generation
 	t.Observe(box, s)
 	t.Abandon(token, !c.Repeated)
 	return box
 }
 
-func (t Tx) add(ref Ref, role Role, from Time) *Sandbox {
+func (t Change) add(ref Ref, role Role, from Time) *Sandbox {
 	traits := t.Policy.Traits[ref.Provider]
 	box := &Sandbox{
 		Ref: ref, Role: role, Meter: meter.New(ref.Provider, traits.VCPUs, traits.MemoryMB, from),
@@ -136,23 +136,23 @@ func (t Tx) add(ref Ref, role Role, from Time) *Sandbox {
 
 // Discover records a sandbox that bears our mark: the result of a create that we
 // remember, or else a Stray, which is metered as far back as the provider shows.
-func (t Tx) Discover(provider string, s Sighting) *Sandbox {
+func (t Change) Discover(provider string, s Observation) *Sandbox {
 	ref := Ref{provider, s.ID}
 	if box := t.Sandbox(ref); box != nil {
 		return box
 	}
 	if c := t.Create(s.Mark.Token); c != nil && c.Provider == provider {
-		return t.Land(c.Token, s)
+		return t.CompleteCreate(c.Token, s)
 	}
 	box := t.add(ref, Stray, min(s.At, cmp.Or(meter.At(s.FirstStarted), meter.At(s.RunStarted), s.At)))
 	box.Run.Span = meter.Span{From: box.Seen, To: box.Seen}
-	s.Edition, s.Swept = box.Edition, 0
+	s.Generation, s.Swept = box.Generation, 0
 	t.Observe(box, s)
 	return box
 }
 
 // Adopt makes a sandbox that was made elsewhere the user's current one, charged from now.
-func (t Tx) Adopt(provider string, s Sighting) error {
+func (t Change) Adopt(provider string, s Observation) error {
 	ref := Ref{provider, s.ID}
 	box := t.Sandbox(ref)
 	switch {
@@ -160,7 +160,7 @@ func (t Tx) Adopt(provider string, s Sighting) error {
 		box = t.add(ref, Retired, s.At)
 		box.Counter = Counter{Adopted: true, TimeUnknown: true, CostUnknown: true}
 		box.Run.Span = meter.Span{From: s.At, To: s.At}
-		s.Edition = box.Edition
+		s.Generation = box.Generation
 		t.Observe(box, s)
 		t.oweCost(box)
 	case box.Dead():
@@ -178,7 +178,7 @@ func (t Tx) Adopt(provider string, s Sighting) error {
 
 // Terminate dooms one sandbox or, given the zero Ref, all, and closes the
 // sessions that held them. The same command dooms nothing a second time.
-func (t Tx) Terminate(commandID string, only Ref) {
+func (t Change) Terminate(commandID string, only Ref) {
 	if slices.Contains(t.Terminates, commandID) {
 		return
 	}
@@ -187,7 +187,7 @@ func (t Tx) Terminate(commandID string, only Ref) {
 	all := only == Ref{}
 	for _, box := range t.Sandboxes {
 		if all || box.Ref == only {
-			t.Doom(box, commandID)
+			t.MarkForDestroy(box, commandID)
 		}
 	}
 	for _, s := range t.Sessions {
@@ -208,8 +208,8 @@ func (t Tx) Terminate(commandID string, only Ref) {
 	}
 }
 
-// Doom marks a sandbox for destruction by a terminate command, unless an earlier one has accounted for it.
-func (t Tx) Doom(box *Sandbox, commandID string) {
+// MarkForDestroy marks a sandbox for destruction by a terminate command, unless an earlier one has accounted for it.
+func (t Change) MarkForDestroy(box *Sandbox, commandID string) {
 	if box.State == providers.Gone && (box.Killed || box.DoomedBy != "") {
 		return
 	}

@@ -9,12 +9,12 @@ import (
 	"github.com/sandmeter/sandmeter/internal/providers"
 )
 
-// Sighting is a provider's answer about one sandbox.
-type Sighting struct {
+// Observation is a provider's answer about one sandbox.
+type Observation struct {
 	providers.Sandbox
-	// Edition is the sandbox's when the question was asked, and At is when the answer came.
-	Edition int
-	At      Time
+	// Generation is the sandbox's when the question was asked, and At is when the answer came.
+	Generation int
+	At         Time
 	// Caused means that the answer follows our own create, resume, pause or
 	// destroy at once, so that a change of state happened at At.
 	Caused bool
@@ -36,10 +36,10 @@ const prompt = 250 * time.Millisecond
 //
 // The provider's times are on the provider's clock, so each is clamped to the
 // window in which we know, by ours, that the change must have happened.
-func (t Tx) Observe(box *Sandbox, s Sighting) bool {
+func (t Change) Observe(box *Sandbox, s Observation) bool {
 	key := meter.At(s.RunStarted)
 	const dying = 5 * time.Second // how long a sandbox that we destroyed may still be shown
-	if s.Edition != box.Edition || key != 0 && key < box.Run.Key ||
+	if s.Generation != box.Generation || key != 0 && key < box.Run.Key ||
 		box.Killed && s.State != providers.Gone && (s.State != providers.Running || s.At < box.Changed.Add(dying)) {
 		return false
 	}
@@ -63,13 +63,13 @@ func (t Tx) Observe(box *Sandbox, s Sighting) bool {
 		// The call was repeated, or its sender was held up: the change came at some time since it was sent.
 		t.doubt(box, s.Asked)
 	}
-	box.Seen, box.Questioned = max(box.Seen, s.At), false
+	box.Seen, box.ListMismatch = max(box.Seen, s.At), false
 	if s.Runtime != nil {
 		counted := s.At
 		if s.State == providers.Gone {
 			counted = max(s.At, t.Now) // the count is final, so it also covers what was charged after the answer came
 		}
-		t.weigh(box, *s.Runtime, counted)
+		t.applyRuntimeCount(box, *s.Runtime, counted)
 	}
 	if s.Caused && s.State == providers.Running {
 		// The session that woke it is about to join, and pays for this time too.
@@ -90,7 +90,7 @@ func (s *Sandbox) Surprises(seen providers.Sandbox, now Time) bool {
 	return seen.State != s.State || s.isNewRun(seen) || seen.State == providers.Running && !s.Running(now)
 }
 
-func (t Tx) seenRunning(box *Sandbox, s Sighting) {
+func (t Change) seenRunning(box *Sandbox, s Observation) {
 	key := meter.At(s.RunStarted)
 	switch {
 	case box.Booting:
@@ -98,7 +98,7 @@ func (t Tx) seenRunning(box *Sandbox, s Sighting) {
 	case box.isNewRun(s.Sandbox):
 		t.startNewRun(box, s)
 	case box.Awake():
-		if box.Questioned || box.Run.To < s.At || s.At > box.Seen.Add(t.Policy.blindAfter()) {
+		if box.ListMismatch || box.Run.To < s.At || s.At > box.Seen.Add(t.Policy.blindAfter()) {
 			t.doubt(box, box.Seen)
 		}
 	case key != 0 && key == box.Run.Key:
@@ -125,7 +125,7 @@ func (t Tx) seenRunning(box *Sandbox, s Sighting) {
 }
 
 // booted trims the time that a new sandbox spent starting, which no provider bills.
-func (t Tx) booted(box *Sandbox, s Sighting) {
+func (t Change) booted(box *Sandbox, s Observation) {
 	started := cmp.Or(meter.At(s.RunStarted), meter.At(s.FirstStarted))
 	if started == 0 {
 		t.doubt(box, box.Run.From)
@@ -138,7 +138,7 @@ func (t Tx) booted(box *Sandbox, s Sighting) {
 
 // startNewRun closes the known run, if it is open, where the provider's latest
 // began. That may be too late; its history will say.
-func (t Tx) startNewRun(box *Sandbox, s Sighting) {
+func (t Change) startNewRun(box *Sandbox, s Observation) {
 	started := meter.At(s.RunStarted).Clamp(box.Run.From, s.At)
 	if box.Awake() {
 		t.endRun(box, started, false)
@@ -148,7 +148,7 @@ func (t Tx) startNewRun(box *Sandbox, s Sighting) {
 }
 
 // woke starts a run that began at a time which the provider may not give.
-func (t Tx) woke(box *Sandbox, s Sighting) {
+func (t Change) woke(box *Sandbox, s Observation) {
 	asleep := t.asleepAt(box, s.Swept)
 	switch {
 	case !s.RunStarted.IsZero():
@@ -162,14 +162,14 @@ func (t Tx) woke(box *Sandbox, s Sighting) {
 	}
 }
 
-func (t Tx) seenStopped(box *Sandbox, s Sighting) {
+func (t Change) seenStopped(box *Sandbox, s Observation) {
 	ended := meter.At(s.RunEnded)
 	switch {
 	case box.isNewRun(s.Sandbox):
 		t.startNewRun(box, s)
 		t.endRun(box, cmp.Or(ended, s.At).Clamp(box.Run.From, s.At), ended != 0)
 	case !box.Awake():
-		if box.Questioned {
+		if box.ListMismatch {
 			// A list showed it running, and it has stopped again.
 			t.doubt(box, box.Seen)
 		}
@@ -196,16 +196,16 @@ func (t Tx) seenStopped(box *Sandbox, s Sighting) {
 	box.StopAsked = 0
 }
 
-func (t Tx) beginRun(box *Sandbox, at Time) {
+func (t Change) beginRun(box *Sandbox, at Time) {
 	if box.Run.MS() > 0 {
 		box.Ended, box.Resumed = lastN(append(box.Ended, box.Run), keptRuns), true
 	}
 	box.Run, box.RenewAt = Run{Span: meter.Span{From: at, To: at}}, 0
 	box.Changed = t.Now
-	box.Edition++
+	box.Generation++
 }
 
-func (t Tx) endRun(box *Sandbox, at Time, exact bool) {
+func (t Change) endRun(box *Sandbox, at Time, exact bool) {
 	if !exact {
 		at = min(at, box.Run.To)
 	}
@@ -214,7 +214,7 @@ func (t Tx) endRun(box *Sandbox, at Time, exact bool) {
 }
 
 // runUntil moves the end of the latest run.
-func (t Tx) runUntil(box *Sandbox, end Time) {
+func (t Change) runUntil(box *Sandbox, end Time) {
 	end = max(end, box.Run.From)
 	// Only the difference is edited, so that what the provider's counter has cut out of the run stays out.
 	box.Meter.Runs = box.Meter.Runs.With(meter.Span{From: box.Run.To, To: end}).Without(meter.Span{From: end, To: box.Run.To})
@@ -222,14 +222,14 @@ func (t Tx) runUntil(box *Sandbox, end Time) {
 }
 
 // become records a new state, and what follows from it.
-func (t Tx) become(box *Sandbox, state providers.State) {
+func (t Change) become(box *Sandbox, state providers.State) {
 	if box.State == providers.Gone && box.Role == Retired && t.Current(box.Provider) == nil {
 		box.Role = Current // the word that it was gone was false, and its files are still the user's
 	}
 	box.State, box.Changed, box.Meter.Destroyed = state, t.Now, state == providers.Gone
 	box.NeverRan = box.Booting && state != providers.Running
 	box.Booting = false
-	box.Edition++
+	box.Generation++
 	if state == providers.Running {
 		box.Killed = false
 		if w := box.Waits[Kill]; w != nil && !w.Held {
@@ -255,8 +255,8 @@ func pausedOrGone(state events.State) providers.State {
 }
 
 // Renewed records that the provider's deadline is now ttl after asked.
-func (t Tx) Renewed(box *Sandbox, edition int, asked Time, ttl time.Duration) {
-	if edition == box.Edition && box.Awake() {
+func (t Change) Renewed(box *Sandbox, edition int, asked Time, ttl time.Duration) {
+	if edition == box.Generation && box.Awake() {
 		t.runUntil(box, asked.Add(ttl))
 		box.RenewAt = asked.Add(ttl / 2)
 	}
@@ -264,20 +264,20 @@ func (t Tx) Renewed(box *Sandbox, edition int, asked Time, ttl time.Duration) {
 
 // Question asks for a check of a sandbox that a list begun at swept showed otherwise than it is believed to be.
 // before is when the list before that one began.
-func (t Tx) Question(box *Sandbox, swept, before Time) {
+func (t Change) Question(box *Sandbox, swept, before Time) {
 	if box.Changed >= swept {
 		return
 	}
 	if !box.Awake() {
 		box.Seen = t.asleepAt(box, before)
 	}
-	box.Questioned = true
+	box.ListMismatch = true
 	box.CheckAt = min(cmp.Or(box.CheckAt, t.Now), t.Now)
 }
 
 // asleepAt is the last time that a stopped sandbox is known not to have run, given when the latest complete list began.
-func (t Tx) asleepAt(box *Sandbox, swept Time) Time {
-	if box.Questioned {
+func (t Change) asleepAt(box *Sandbox, swept Time) Time {
+	if box.ListMismatch {
 		swept = 0
 	}
 	// A list that shifts between its pages can miss a sandbox once.
@@ -286,7 +286,7 @@ func (t Tx) asleepAt(box *Sandbox, swept Time) Time {
 
 // Confirm records that a list begun at swept showed the sandbox as it is believed
 // to be. Whatever a list shows otherwise is marked for a check before the list counts.
-func (t Tx) Confirm(box *Sandbox, swept Time) {
+func (t Change) Confirm(box *Sandbox, swept Time) {
 	if box.State != providers.Running || box.CheckAt != 0 || swept <= max(box.Seen, box.Changed) {
 		return
 	}

@@ -9,28 +9,28 @@ import (
 	"github.com/sandmeter/sandmeter/internal/providers"
 )
 
-// Chore is background work that calls a provider.
-type Chore string
+// TaskKind is background work that calls a provider.
+type TaskKind string
 
 // The chores.
 const (
 	// Kill ends the commands of sessions that have closed or reached their budget.
-	Kill Chore = "kill"
+	Kill TaskKind = "kill"
 	// Renew moves the provider's deadline.
-	Renew   Chore = "renew"
-	Pause   Chore = "pause"
-	Destroy Chore = "destroy"
+	Renew   TaskKind = "renew"
+	Pause   TaskKind = "pause"
+	Destroy TaskKind = "destroy"
 	// Find looks for the sandbox of a create whose answer never came.
-	Find Chore = "find"
+	Find TaskKind = "find"
 	// Check asks the provider what state a sandbox is in.
-	Check Chore = "check"
+	Check TaskKind = "check"
 	// Cost reads the provider's own counters after activity, and Poll does so now and then while a sandbox runs.
-	Cost Chore = "cost"
-	Poll Chore = "poll"
+	Cost TaskKind = "cost"
+	Poll TaskKind = "poll"
 )
 
-// Chores lists them all.
-func Chores() []Chore { return []Chore{Kill, Renew, Pause, Destroy, Find, Check, Cost, Poll} }
+// TaskKinds lists them all.
+func TaskKinds() []TaskKind { return []TaskKind{Kill, Renew, Pause, Destroy, Find, Check, Cost, Poll} }
 
 const (
 	// CostTimeout bounds one read of a provider's counters.
@@ -56,13 +56,13 @@ func (w *Wait) Untried() bool { return w == nil || w.Tries == 0 }
 
 // Task is a chore for one sandbox or, for Find, one create, whose token is then the ID.
 type Task struct {
-	Chore Chore
+	TaskKind TaskKind
 	Ref
 }
 
 // Plan is everything that a record is waiting for.
 type Plan struct {
-	// Tick is when [Tx.Tick] next has something to do, or meter.Forever.
+	// Tick is when [Change.Tick] next has something to do, or meter.Forever.
 	Tick  Time
 	Tasks map[Task]Time
 }
@@ -71,13 +71,13 @@ type Plan struct {
 func (p Plan) Idle() bool { return p.Tick == meter.Forever && len(p.Tasks) == 0 }
 
 // Plan tells what falls due when. upSince is when this consumer last began to get commands.
-func (t Tx) Plan(upSince Time) Plan {
+func (t Change) Plan(upSince Time) Plan {
 	p := Plan{Tick: t.nextTick(upSince), Tasks: map[Task]Time{}}
 	for _, c := range t.Creates {
 		p.Tasks[Task{Find, Ref{c.Provider, c.Token}}] = c.Until
 	}
 	for _, box := range t.Sandboxes {
-		for _, chore := range Chores() {
+		for _, chore := range TaskKinds() {
 			if due := t.due(box, chore); due != 0 {
 				p.Tasks[Task{chore, box.Ref}] = due
 			}
@@ -86,7 +86,7 @@ func (t Tx) Plan(upSince Time) Plan {
 	return p
 }
 
-func (t Tx) nextTick(upSince Time) Time {
+func (t Change) nextTick(upSince Time) Time {
 	next := meter.Forever
 	if t.Pressing() > 0 || len(t.Archivable()) > 0 {
 		next = t.Now
@@ -124,7 +124,7 @@ func (s *Session) RefreshAt() Time {
 func (p *Policy) TakeoverTime() time.Duration { return 2*p.AckWait + 2*time.Second }
 
 // lapseAt gives a session with a command running the time to be taken over after a crash or an outage.
-func (t Tx) lapseAt(s *Session, upSince Time) Time {
+func (t Change) lapseAt(s *Session, upSince Time) Time {
 	if s.Busy {
 		return max(s.Expires, upSince).Add(t.Policy.TakeoverTime())
 	}
@@ -132,7 +132,7 @@ func (t Tx) lapseAt(s *Session, upSince Time) Time {
 }
 
 // dropAt is when a destroyed sandbox can leave the record.
-func (t Tx) dropAt(box *Sandbox) Time {
+func (t Change) dropAt(box *Sandbox) Time {
 	if box.State != providers.Gone || box.ReadingAt != 0 || box.CostOwed != 0 ||
 		slices.ContainsFunc(t.Outbox, func(u Unsent) bool { return u.Sandbox == box.Ref }) {
 		return meter.Forever
@@ -141,7 +141,7 @@ func (t Tx) dropAt(box *Sandbox) Time {
 }
 
 // due is when a chore falls due for a sandbox, or 0 if it does not.
-func (t Tx) due(box *Sandbox, chore Chore) Time {
+func (t Change) due(box *Sandbox, chore TaskKind) Time {
 	var at Time
 	// A sandbox that nobody ever held is destroyed where another would be paused.
 	unused := box.Fresh && box.Role != Stray && box.State != providers.Gone
@@ -188,7 +188,7 @@ func (t Tx) due(box *Sandbox, chore Chore) Time {
 }
 
 // idleAt is when a sandbox will have been idle for long enough to stop.
-func (t Tx) idleAt(box *Sandbox) Time {
+func (t Change) idleAt(box *Sandbox) Time {
 	if box.Meter.Holders() != nil {
 		return meter.Forever
 	}
@@ -196,16 +196,16 @@ func (t Tx) idleAt(box *Sandbox) Time {
 }
 
 // turn is the chore whose claim this one uses: there is one read of the counters at a time.
-func (c Chore) turn() Chore {
+func (c TaskKind) turn() TaskKind {
 	if c == Poll {
 		return Cost
 	}
 	return c
 }
 
-func (s *Sandbox) wait(chore Chore) *Wait {
+func (s *Sandbox) wait(chore TaskKind) *Wait {
 	if s.Waits == nil {
-		s.Waits = map[Chore]*Wait{}
+		s.Waits = map[TaskKind]*Wait{}
 	}
 	if s.Waits[chore.turn()] == nil {
 		s.Waits[chore.turn()] = &Wait{}
@@ -214,15 +214,15 @@ func (s *Sandbox) wait(chore Chore) *Wait {
 }
 
 // Claimed reports whether somebody is doing the chore.
-func (s *Sandbox) Claimed(chore Chore, now Time) bool {
+func (s *Sandbox) Claimed(chore TaskKind, now Time) bool {
 	w := s.Waits[chore.turn()]
 	return w != nil && w.Held && now < w.Until
 }
 
-func (t Tx) pausing(box *Sandbox) bool { return box.Claimed(Pause, t.Now) }
+func (t Change) pausing(box *Sandbox) bool { return box.Claimed(Pause, t.Now) }
 
 // ClaimFor is how long a chore may take before another consumer does it again.
-func (p *Policy) ClaimFor(chore Chore) time.Duration {
+func (p *Policy) ClaimFor(chore TaskKind) time.Duration {
 	if chore.turn() == Cost {
 		return CostTimeout + time.Second
 	}
@@ -230,8 +230,8 @@ func (p *Policy) ClaimFor(chore Chore) time.Duration {
 }
 
 // Claim takes a task if it is due. For a pause or a destroy this stores the intent.
-func (t Tx) Claim(task Task) bool {
-	if task.Chore == Find {
+func (t Change) Claim(task Task) bool {
+	if task.TaskKind == Find {
 		c := t.Create(task.ID)
 		if c == nil || c.Until > t.Now {
 			return false
@@ -243,15 +243,15 @@ func (t Tx) Claim(task Task) bool {
 	if box == nil {
 		return false
 	}
-	if due := t.due(box, task.Chore); due == 0 || due > t.Now {
+	if due := t.due(box, task.TaskKind); due == 0 || due > t.Now {
 		return false
 	}
-	t.Take(box, task.Chore)
+	t.Take(box, task.TaskKind)
 	return true
 }
 
 // Take claims a chore whether it is due or not.
-func (t Tx) Take(box *Sandbox, chore Chore) {
+func (t Change) Take(box *Sandbox, chore TaskKind) {
 	w := box.wait(chore)
 	if w.Held && w.Until <= t.Now {
 		w.Tries++ // its last claimant died, perhaps half way
@@ -266,7 +266,7 @@ func (t Tx) Take(box *Sandbox, chore Chore) {
 }
 
 // Finish gives a claim back. A chore that failed is tried again, less and less often.
-func (t Tx) Finish(box *Sandbox, chore Chore, ok bool) {
+func (t Change) Finish(box *Sandbox, chore TaskKind, ok bool) {
 	if ok {
 		delete(box.Waits, chore.turn())
 		return
@@ -288,7 +288,7 @@ func (w *Wait) fail(now Time, limit time.Duration) {
 
 // Missing records a look that did not find a create's sandbox. Only a provider
 // that answered can end the search.
-func (t Tx) Missing(token string, answered bool) {
+func (t Change) Missing(token string, answered bool) {
 	c := t.Create(token)
 	if c == nil {
 		return
@@ -301,7 +301,7 @@ func (t Tx) Missing(token string, answered bool) {
 }
 
 // Tick does what is due and needs no provider. swept gives when a provider last listed all that runs.
-func (t Tx) Tick(upSince Time, swept func(provider string) Time) {
+func (t Change) Tick(upSince Time, swept func(provider string) Time) {
 	for _, s := range t.Sessions {
 		if s.Open() && t.lapseAt(s, upSince) <= t.Now {
 			t.Close(s, Lapsed, s.Expires)
@@ -337,7 +337,7 @@ func (s *Sandbox) forget() {
 		}
 		return ends[len(ends)-kept]
 	}
-	confirmed := min(s.Seen, cmp.Or(s.Unsure.From, s.Seen))
+	confirmed := min(s.Seen, cmp.Or(s.UnverifiedSpan.From, s.Seen))
 	s.Meter.Forget(max(confirmed.Add(-lateEvidence), min(confirmed, beyond(keptConfirmed)), beyond(keptAtMost)))
 	s.Ended = slices.DeleteFunc(s.Ended, func(r Run) bool { return r.To < s.Meter.Horizon.Add(-lateEvidence) })
 }

@@ -1,6 +1,6 @@
 // Package state is one user's record, and every change that can be made to it.
 //
-// A change is a method of [Tx]: it takes what happened, edits the record, and
+// A change is a method of [Change]: it takes what happened, edits the record, and
 // puts any readings into the record's outbox, with no I/O and no clock. The
 // caller stores the result by compare-and-set, so a change and its charges are
 // kept or lost together. A change may be tried again after a write whose fate is
@@ -11,7 +11,7 @@
 //   - A session holds at most one sandbox, and only while it is open.
 //   - A sandbox stays in the record for as long as it may be running or has
 //     anything left to charge.
-//   - Everything that has to happen later can be told from the record alone; see [Tx.Plan].
+//   - Everything that has to happen later can be told from the record alone; see [Change.Plan].
 package state
 
 import (
@@ -89,17 +89,17 @@ type Sandbox struct {
 	// State is what the provider last said, and Seen when that was last confirmed.
 	State providers.State `json:"state"`
 	Seen  Time            `json:"seen"`
-	// Changed is when State or the run last changed, and Edition counts those
+	// Changed is when State or the run last changed, and Generation counts those
 	// changes. An answer to a question asked in an earlier edition may be stale.
-	Changed Time `json:"changed"`
-	Edition int  `json:"edition"`
+	Changed    Time `json:"changed"`
+	Generation int  `json:"edition"`
 	// Booting means that it has not yet been seen running, and NeverRan that it stopped before it was.
 	Booting  bool `json:"booting,omitempty"`
 	NeverRan bool `json:"never_ran,omitempty"`
-	// Questioned means that a list has shown it otherwise than it is believed to be, and no check has followed.
-	Questioned bool `json:"questioned,omitempty"`
-	// Doubted means that a command lost touch with it, so the next one checks first.
-	Doubted bool `json:"doubted,omitempty"`
+	// ListMismatch means that a list has shown it otherwise than it is believed to be, and no check has followed.
+	ListMismatch bool `json:"questioned,omitempty"`
+	// NeedsProbe means that a command lost touch with it, so the next one checks first.
+	NeedsProbe bool `json:"doubted,omitempty"`
 	// WokeUnready means that it was resumed, and never became ready.
 	WokeUnready bool `json:"woke_unready,omitempty"`
 	// Run is the latest run, and Ended the earlier ones that a provider's history may still speak of.
@@ -107,9 +107,9 @@ type Sandbox struct {
 	Ended []Run `json:"ended,omitempty"`
 	// Resumed means that it has had more than one run, so that the provider's counters may have reset.
 	Resumed bool `json:"resumed,omitempty"`
-	// Unsure is a window in which it may have started or stopped unseen.
-	Unsure  meter.Span `json:"unsure,omitzero"`
-	Counter Counter    `json:"counter,omitzero"`
+	// UnverifiedSpan is a window in which it may have started or stopped unseen.
+	UnverifiedSpan meter.Span `json:"unsure,omitzero"`
+	Counter        Counter    `json:"counter,omitzero"`
 
 	// WakeAsked and StopAsked are intents: when we set out to resume it, or to pause or destroy it.
 	WakeAsked Time `json:"wake_asked,omitempty"`
@@ -128,8 +128,8 @@ type Sandbox struct {
 	CostOwed Time `json:"cost_owed,omitempty"`
 	CostRead Time `json:"cost_read,omitempty"`
 	// Stops are sessions whose commands have yet to be killed.
-	Stops []Stop          `json:"stops,omitempty"`
-	Waits map[Chore]*Wait `json:"waits,omitempty"`
+	Stops []Stop             `json:"stops,omitempty"`
+	Waits map[TaskKind]*Wait `json:"waits,omitempty"`
 
 	// StreamSeq is the usage stream's sequence of its last acknowledged reading.
 	StreamSeq uint64 `json:"stream_seq,omitempty"`
@@ -158,8 +158,8 @@ type Policy struct {
 	MeterInterval, IdlePauseAfter, SessionLease, AcquireTimeout, AckWait time.Duration
 }
 
-// Tx is a record in the middle of one change.
-type Tx struct {
+// Change is a record in the middle of one change.
+type Change struct {
 	*Record
 	Policy *Policy
 	Now    Time

@@ -112,7 +112,7 @@ func NoSession(id string) *events.Error {
 }
 
 // Refusal says why the session can do no work, or gives nil if it can.
-func (t Tx) Refusal(s *Session) error {
+func (t Change) Refusal(s *Session) error {
 	switch {
 	case s.Ending == Lapsed:
 		return events.Errorf(events.CodeSessionClosed, "session %s lapsed for want of commands; acquire reopens it", s.ID)
@@ -125,7 +125,7 @@ func (t Tx) Refusal(s *Session) error {
 }
 
 // Working finds a session that can do work, or says why there is none.
-func (t Tx) Working(id string) (*Session, error) {
+func (t Change) Working(id string) (*Session, error) {
 	s := t.Session(id, t.Now)
 	if s == nil {
 		return nil, NoSession(id)
@@ -148,8 +148,8 @@ type Opening struct {
 	Stalled bool
 }
 
-// Open opens, reopens or renews a session. It holds no sandbox until [Tx.Bind].
-func (t Tx) Open(o Opening) (*Session, error) {
+// Open opens, reopens or renews a session. It holds no sandbox until [Change.Bind].
+func (t Change) Open(o Opening) (*Session, error) {
 	s := t.Session(o.SessionID, t.Now)
 	listed := s != nil
 	if !listed {
@@ -195,7 +195,7 @@ func (s *Session) amend(o Opening, now Time) {
 	}
 }
 
-func (t Tx) admit(s *Session, o Opening) error {
+func (t Change) admit(s *Session, o Opening) error {
 	open := 0
 	for _, other := range t.Sessions {
 		if other.Open() {
@@ -213,13 +213,13 @@ func (t Tx) admit(s *Session, o Opening) error {
 	return nil
 }
 
-func (t Tx) newTag() string {
+func (t Change) newTag() string {
 	t.Serial++
 	return strconv.FormatInt(int64(t.Now), 36) + "-" + strconv.Itoa(t.Serial)
 }
 
 // Discard removes a session whose opening acquire failed, unless another acquire has taken it up.
-func (t Tx) Discard(id, commandID string) {
+func (t Change) Discard(id, commandID string) {
 	t.Sessions = slices.DeleteFunc(t.Sessions, func(s *Session) bool {
 		return s.ID == id && s.Open() && s.AskedBy == commandID && s.Binding.Ref == Ref{}
 	})

@@ -33,14 +33,14 @@ func TestHistoryGivesTheRunsThatNobodySaw(t *testing.T) {
 			at := func(s int) time.Time { return start.Add(time.Duration(s) * time.Second).UTC() }
 			runs := []providers.Run{{From: at(0), To: at(10)}, {From: at(30), To: at(35)}}
 			w.pass(100 * time.Second)
-			sighting := state.Sighting{Sandbox: providers.Sandbox{State: providers.Running, RunStarted: at(80)}, Edition: w.Sandbox(ref).Edition, At: w.Now, TTL: ttl}
+			sighting := state.Observation{Sandbox: providers.Sandbox{State: providers.Running, RunStarted: at(80)}, Generation: w.Sandbox(ref).Generation, At: w.Now, TTL: ttl}
 			if !late {
 				sighting.Runs = runs
 			}
 			w.Observe(w.Sandbox(ref), sighting)
 			w.settle()
-			w.Recall(w.Sandbox(ref), runs)
-			w.Recall(w.Sandbox(ref), runs)
+			w.ApplyHistory(w.Sandbox(ref), runs)
+			w.ApplyHistory(w.Sandbox(ref), runs)
 			w.wantRan(ref, 35*time.Second)
 			if !w.Sandbox(ref).Running(w.Now) {
 				t.Fatal("its latest run was ended too")
@@ -57,7 +57,7 @@ func TestRunWhoseEndIsToldBeforeItsStartEndsOnTime(t *testing.T) {
 	w.pass(time.Minute)
 	woke := w.Now.UTC()
 	w.pass(time.Minute)
-	w.Recall(w.Sandbox(ref), []providers.Run{{From: woke, To: w.Now.UTC()}})
+	w.ApplyHistory(w.Sandbox(ref), []providers.Run{{From: woke, To: w.Now.UTC()}})
 	w.see(ref, providers.Sandbox{State: providers.Running, RunStarted: woke}, false)
 	w.pass(time.Hour)
 	w.see(ref, providers.Sandbox{State: providers.Gone}, false)
@@ -91,9 +91,9 @@ func TestReopenedSessionIsToldWhereTheUserWorkedSince(t *testing.T) {
 func TestStaleAnswerIsIgnored(t *testing.T) {
 	w := newWorld(t)
 	ref := w.open("s", events.MIOSA)
-	asked := w.Sandbox(ref).Edition
+	asked := w.Sandbox(ref).Generation
 	w.cause(ref, providers.Paused)
-	if w.Observe(w.Sandbox(ref), state.Sighting{Sandbox: providers.Sandbox{State: providers.Running}, Edition: asked, At: w.Now, TTL: ttl}) {
+	if w.Observe(w.Sandbox(ref), state.Observation{Sandbox: providers.Sandbox{State: providers.Running}, Generation: asked, At: w.Now, TTL: ttl}) {
 		t.Fatal("an answer from before the pause woke the sandbox")
 	}
 }
@@ -132,7 +132,7 @@ func TestPauseThatTheCounterShowsFirstIsCutOnce(t *testing.T) {
 	ref := w.open("s", events.MIOSA)
 	w.pass(time.Hour)
 	w.see(ref, providers.Sandbox{State: providers.Running}, false)
-	answer := state.Sighting{Sandbox: providers.Sandbox{State: providers.Paused}, Edition: w.Sandbox(ref).Edition, At: w.Now, Caused: true}
+	answer := state.Observation{Sandbox: providers.Sandbox{State: providers.Paused}, Generation: w.Sandbox(ref).Generation, At: w.Now, Caused: true}
 	// The pause's sender is held up, and a read of the counter is recorded before it.
 	w.pass(10 * time.Second)
 	w.report(ref, time.Hour, 0)
@@ -162,11 +162,11 @@ func TestFinalCountThatIsRecordedTwiceChargesOnce(t *testing.T) {
 	w.Take(w.Sandbox(ref), state.Destroy)
 	w.pass(time.Minute)
 	gone := providers.Sandbox{State: providers.Gone, Runtime: new(time.Minute)}
-	answer := state.Sighting{Sandbox: gone, At: w.Now, Asked: asked, Caused: true}
+	answer := state.Observation{Sandbox: gone, At: w.Now, Asked: asked, Caused: true}
 	// A check records the end before the destroy's own answer does.
 	w.pass(time.Hour)
 	w.see(ref, gone, false)
-	answer.Edition = w.Sandbox(ref).Edition
+	answer.Generation = w.Sandbox(ref).Generation
 	w.Observe(w.Sandbox(ref), answer)
 	w.wantRan(ref, time.Minute)
 }
@@ -220,7 +220,7 @@ func TestWakeThatAListFindsIsChargedFromWhenItHappened(t *testing.T) {
 	box := w.Sandbox(ref)
 	w.Question(box, w.Now, lastList)
 	// By the time of the check, the list that found it is the latest.
-	w.Observe(box, state.Sighting{Sandbox: providers.Sandbox{State: providers.Running}, Edition: box.Edition, At: w.Now, Swept: w.Now, TTL: ttl})
+	w.Observe(box, state.Observation{Sandbox: providers.Sandbox{State: providers.Running}, Generation: box.Generation, At: w.Now, Swept: w.Now, TTL: ttl})
 	w.report(ref, 41*time.Minute, 0)
 	w.wantRan(ref, 41*time.Minute)
 }
@@ -233,11 +233,11 @@ func TestLateAnswerToADestroyIsPutRight(t *testing.T) {
 		asked := w.Now
 		w.pass(20 * time.Second)
 		box := w.Sandbox(ref)
-		w.Observe(box, state.Sighting{Sandbox: providers.Sandbox{State: providers.Gone}, Edition: box.Edition, Asked: asked, At: w.Now, Caused: true})
+		w.Observe(box, state.Observation{Sandbox: providers.Sandbox{State: providers.Gone}, Generation: box.Generation, Asked: asked, At: w.Now, Caused: true})
 		if provider == events.MIOSA {
 			w.report(ref, time.Minute, 0)
 		} else {
-			w.Recall(box, []providers.Run{{From: start.UTC(), To: asked.UTC(), Killed: true}})
+			w.ApplyHistory(box, []providers.Run{{From: start.UTC(), To: asked.UTC(), Killed: true}})
 		}
 		w.wantRan(ref, time.Minute)
 	}
@@ -260,7 +260,7 @@ func TestAdoptedSandboxCountsFromTheFirstSuccessfulRead(t *testing.T) {
 	w := newWorld(t)
 	ref := state.Ref{Provider: events.MIOSA, ID: "old"}
 	seen := providers.Sandbox{ID: ref.ID, State: providers.Running, FirstStarted: w.Now.Add(-56 * time.Hour).UTC()}
-	if err := w.Adopt(ref.Provider, state.Sighting{Sandbox: seen, At: w.Now, TTL: ttl}); err != nil {
+	if err := w.Adopt(ref.Provider, state.Observation{Sandbox: seen, At: w.Now, TTL: ttl}); err != nil {
 		t.Fatal(err)
 	}
 	w.pass(time.Hour)
@@ -318,7 +318,7 @@ func TestLateCreateIsMeteredThenDestroyed(t *testing.T) {
 	w.Terminate("t", state.Ref{})
 	w.pass(30 * time.Second)
 	seen := providers.Sandbox{ID: "late", State: providers.Running, VCPUs: 2, Mark: providers.Mark{Token: "token"}, RunStarted: w.Now.Add(-20 * time.Second).UTC()}
-	ref := w.Discover(events.E2B, state.Sighting{Sandbox: seen, At: w.Now, TTL: ttl}).Ref
+	ref := w.Discover(events.E2B, state.Observation{Sandbox: seen, At: w.Now, TTL: ttl}).Ref
 	if w.wantRan(ref, 20*time.Second); !w.due(state.Destroy, ref) || len(w.Creates) > 0 {
 		t.Fatalf("it is not to be destroyed: %+v", w.Plan(0))
 	}
@@ -327,7 +327,7 @@ func TestLateCreateIsMeteredThenDestroyed(t *testing.T) {
 func TestSandboxIsNotUsedUntilItsSizeIsKnown(t *testing.T) {
 	w := newWorld(t)
 	w.Want(events.E2B, "token")
-	box := w.Land("token", state.Sighting{Sandbox: providers.Sandbox{ID: "big", State: providers.Running}, At: w.Now, Caused: true, TTL: ttl})
+	box := w.CompleteCreate("token", state.Observation{Sandbox: providers.Sandbox{ID: "big", State: providers.Running}, At: w.Now, Caused: true, TTL: ttl})
 	if box.Running(w.Now) {
 		t.Fatal("it counts as ready")
 	}

@@ -31,14 +31,14 @@ type fataler interface {
 
 // world is one user's record, a clock, and the stream that the record's readings went to.
 type world struct {
-	state.Tx
+	state.Change
 	t      fataler
 	stream []events.Reading
 	made   int
 }
 
 func newWorld(t fataler) *world {
-	return &world{t: t, Tx: state.Tx{
+	return &world{t: t, Change: state.Change{
 		Record: &state.Record{UserID: "u"},
 		Now:    meter.At(time.Date(2026, 12, 1, 23, 50, 0, 0, time.UTC)),
 		Policy: &state.Policy{
@@ -84,7 +84,7 @@ func (w *world) settle() {
 func (w *world) see(ref state.Ref, seen providers.Sandbox, caused bool) {
 	w.t.Helper()
 	box := w.Sandbox(ref)
-	if !w.Observe(box, state.Sighting{Sandbox: seen, Edition: box.Edition, At: w.Now, Caused: caused, TTL: ttl}) {
+	if !w.Observe(box, state.Observation{Sandbox: seen, Generation: box.Generation, At: w.Now, Caused: caused, TTL: ttl}) {
 		w.t.Fatalf("the sighting %+v was not taken", seen)
 	}
 }
@@ -111,7 +111,7 @@ func (w *world) acquire(id, provider string, budget *events.Micros) (state.Ref, 
 		if provider == events.E2B {
 			seen.RunStarted = w.Now.UTC()
 		}
-		box = w.Land(intent.Token, state.Sighting{Sandbox: seen, At: w.Now, Caused: true, TTL: ttl})
+		box = w.CompleteCreate(intent.Token, state.Observation{Sandbox: seen, At: w.Now, Caused: true, TTL: ttl})
 	} else if !box.Awake() {
 		w.cause(box.Ref, providers.Running)
 	}
@@ -162,7 +162,7 @@ func (w *world) wantRan(ref state.Ref, want time.Duration) {
 	}
 }
 
-func (w *world) due(chore state.Chore, ref state.Ref) bool {
-	at, ok := w.Plan(0).Tasks[state.Task{Chore: chore, Ref: ref}]
+func (w *world) due(chore state.TaskKind, ref state.Ref) bool {
+	at, ok := w.Plan(0).Tasks[state.Task{TaskKind: chore, Ref: ref}]
 	return ok && at <= w.Now
 }

@@ -79,7 +79,7 @@ func (r *Rig) Messages(stream, subject string) (all []*jetstream.RawStreamMsg) {
 	defer cancel()
 	s := streams.Open(r.JS, stream)
 	for after := uint64(0); ; after = all[len(all)-1].Sequence {
-		msg, err := streams.Insist(ctx, func() (*jetstream.RawStreamMsg, error) { return s.Next(ctx, subject, after) })
+		msg, err := streams.RetryForever(ctx, func() (*jetstream.RawStreamMsg, error) { return s.Next(ctx, subject, after) })
 		if err != nil {
 			r.t.Fatal(err)
 		}
