@@ -10,14 +10,26 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 )
 
 // BinDirVariable names the environment variable that overrides the search for an installation.
 const BinDirVariable = "POSTGRES_BIN_DIR"
 
 // ErrNotInstalled means that no installation can serve.
-var ErrNotInstalled = errors.New("found no usable Postgres; install it (apt install postgresql, brew install postgresql) " +
-	"or set " + BinDirVariable + " to the folder that holds initdb")
+var ErrNotInstalled = errors.New("found no usable Postgres")
+
+// installCommand is the line that installs Postgres with this system's package manager.
+func installCommand() string {
+	const debian = "sudo apt install postgresql"
+	for _, command := range []string{debian, "sudo dnf install postgresql-server", "sudo pacman -S postgresql", "sudo apk add postgresql", "brew install postgresql"} {
+		manager, _, _ := strings.Cut(strings.TrimPrefix(command, "sudo "), " ")
+		if _, err := exec.LookPath(manager); err == nil {
+			return command
+		}
+	}
+	return debian
+}
 
 var majorVersion = regexp.MustCompile(`\(PostgreSQL\) (\d+)`)
 
@@ -44,13 +56,16 @@ func (s *Server) findBinaries(ctx context.Context, major string) (string, error)
 		problems = append(problems, err)
 	}
 	if chosen == "" && s.cfg.Download && (major == "" || major == downloadMajor) {
-		dir, err := download(ctx, downloadDir(), "")
+		dir, err := newDownload().ensure(ctx)
+		if err == nil {
+			err = s.check(ctx, dir, major)
+		}
 		if err == nil {
 			return dir, nil
 		}
 		problems = append(problems, err)
 	}
-	return "", errors.Join(problems...)
+	return "", fmt.Errorf("%w\nSet %s to the folder that holds initdb, or install Postgres with:\n\n  %s", errors.Join(problems...), BinDirVariable, installCommand())
 }
 
 func (s *Server) check(ctx context.Context, dir, major string) error {
