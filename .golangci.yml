@@ -38,4 +38,9 @@ issues:
   max-issues-per-linter: 0
   max-same-issues: 0
 run:
+  # Each step of CI that has tests of its own keeps them behind a tag.
+  build-tags:
+    - backup
+    - browser
+    - examples
   allow-serial-runners: true

@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
-	"os/exec"
-	"path/filepath"
 	"strings"
 	"syscall"
 	"time"
@@ -97,24 +95,48 @@ func restartPostgres(stop func(*testenv.PostgresServer)) func(context.Context, *
 // restoreLedger puts an older backup back under the running settlers. Their
 // connections survive it, so only the ledger's position tells them what happened.
 func restoreLedger(busy context.Context, w *world, f fault) {
-	backup := filepath.Join(w.t.TempDir(), "ledger.dump")
-	run := func(program string, args ...string) {
-		var output []byte
-		// Postgres may end either program to break a deadlock with a settler.
+	backup := fmt.Sprintf("backup_%x", rand.Uint64())
+	run := func(sql string) {
+		var err error
+		// Postgres may be down, or end the statement to break a deadlock with a settler.
 		if !inTime(func() bool {
 			ctx, cancel := context.WithTimeout(context.Background(), testenv.Patience)
 			defer cancel()
-			var err error
-			output, err = exec.CommandContext(ctx, w.postgres.Bin(program), append(args, "--dbname", w.postgres.URL())...).CombinedOutput()
+			_, err = w.DB().Exec(ctx, strings.ReplaceAll(sql, "@backup", backup))
 			return err == nil
 		}) {
-			w.t.Errorf("%s keeps failing: %s", program, output)
+			w.t.Errorf("the backup or its restore keeps failing: %v", err)
 		}
 	}
-	run("pg_dump", "--format=custom", "--compress=0", "--file", backup)
+	run(takeBackup)
 	taken, position := time.Now(), w.ledgerPosition()
 	time.Sleep(f.lasts)
 	until(busy, func() bool { return w.ledgerPosition() > position })
 	defer w.history.note(f, time.Now(), "to "+w.clock(taken))
-	run("pg_restore", "--clean", "--single-transaction", backup)
+	run(restoreBackup)
 }
+
+// The backup is made in SQL, since a downloaded Postgres has no pg_dump.
+const (
+	takeBackup = `
+		SET TRANSACTION ISOLATION LEVEL REPEATABLE READ;
+		DROP SCHEMA IF EXISTS @backup CASCADE;
+		CREATE SCHEMA @backup;
+		DO $$ DECLARE name text; BEGIN
+			FOR name IN SELECT tablename FROM pg_tables WHERE schemaname = 'ledger' LOOP
+				EXECUTE format('CREATE TABLE @backup.%1$I AS TABLE ledger.%1$I', name);
+			END LOOP;
+		END $$`
+	restoreBackup = `
+		SET LOCAL session_replication_role = replica;
+		LOCK ledger.schema_migrations, ledger.stream_position;
+		DO $$ DECLARE name text; columns text; BEGIN
+			FOR name, columns IN
+				SELECT table_name, string_agg(quote_ident(column_name), ', ') FROM information_schema.columns
+				WHERE table_schema = 'ledger' AND is_generated = 'NEVER' AND table_name IN (SELECT tablename FROM pg_tables WHERE schemaname = '@backup')
+				GROUP BY table_name
+			LOOP
+				EXECUTE format('TRUNCATE ledger.%1$I; INSERT INTO ledger.%1$I (%2$s) OVERRIDING SYSTEM VALUE SELECT %2$s FROM @backup.%1$I', name, columns);
+			END LOOP;
+		END $$`
+)

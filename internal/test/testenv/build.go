@@ -6,11 +6,15 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime/debug"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 )
+
+const module = "github.com/sandmeter/sandmeter"
 
 var (
 	buildsMu sync.Mutex
@@ -22,11 +26,12 @@ var (
 
 // Build compiles a program, once for each test binary, and returns its path. It
 // takes a name under cmd/, an import path, or a path relative to the test's package.
+// Under -race the program has the race detector too, and under .ci/coverage it is counted.
 func Build(t testing.TB, program string) string {
 	t.Helper()
 	requireMain(t)
 	if !strings.ContainsAny(program, "./") {
-		program = "github.com/sandmeter/sandmeter/cmd/" + program
+		program = module + "/cmd/" + program
 	}
 	buildsMu.Lock()
 	once := builds[program]
@@ -49,10 +54,25 @@ func build(pkg string) (string, error) {
 	defer cancel()
 	path := filepath.Join(dir, filepath.Base(filepath.Join(packageDir, pkg)))
 	// Leaving out debug information halves the time to link; stack traces keep their names.
-	cmd := exec.CommandContext(ctx, "go", "build", "-buildvcs=false", "-ldflags=-w", "-o", path, pkg)
+	args := slices.Concat([]string{"build", "-buildvcs=false", "-ldflags=-w", "-o", path}, instrumentation(), []string{pkg})
+	cmd := exec.CommandContext(ctx, "go", args...)
 	cmd.Dir = packageDir
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build %s: %w\n%s", pkg, err, output)
 	}
 	return path, nil
+}
+
+// coverDir is where built programs leave their coverage, or "" if it is not being measured.
+func coverDir() string { return os.Getenv("SANDMETER_COVERDIR") }
+
+// instrumentation gives the build flags that make a program as watchful as this test binary.
+func instrumentation() (flags []string) {
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		flags = append(flags, "-race")
+	}
+	if coverDir() != "" {
+		flags = append(flags, "-covermode=atomic", "-coverpkg="+module+"/...")
+	}
+	return flags
 }

@@ -105,7 +105,8 @@ func (s *PostgresServer) Database(t testing.TB) string {
 	return url
 }
 
-// Bin is the path of one of the server's programs, such as pg_dump or psql.
+// Bin is the path of one of the server's programs, such as pg_dump. A downloaded
+// Postgres has no client programs, so a test that uses one belongs in a step of CI.
 func (s *PostgresServer) Bin(program string) string { return s.server.Bin(program) }
 
 // Stop shuts the server down cleanly.

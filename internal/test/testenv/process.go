@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -32,6 +33,9 @@ func Start(t testing.TB, binary string, env []string, args ...string) *Process {
 	p := &Process{t: t, cmd: exec.Command(binary, args...)}
 	p.cmd.Dir = t.TempDir()
 	p.cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=" + p.cmd.Dir}, env...)
+	if coverDir() != "" {
+		p.cmd.Env = append(p.cmd.Env, "GOCOVERDIR="+coverDir())
+	}
 	p.cmd.Stdout, p.cmd.Stderr = io.MultiWriter(&p.stdout, &p.both), io.MultiWriter(&p.stderr, &p.both)
 	// A descendant that keeps the pipes open must not hide the program's exit.
 	p.cmd.WaitDelay = 5 * time.Second
@@ -39,8 +43,14 @@ func Start(t testing.TB, binary string, env []string, args ...string) *Process {
 	p.child, err = tether.Start(p.cmd, syscall.SIGKILL)
 	must(t, err)
 	t.Cleanup(func() {
+		if coverDir() != "" {
+			p.stopForCoverage()
+		}
 		p.child.Signal(syscall.SIGKILL)
 		p.child.Close()
+		if _, report, raced := strings.Cut(p.Stderr(), "WARNING: DATA RACE"); raced {
+			t.Errorf("%s has a data race:%.8000s", filepath.Base(binary), report)
+		}
 		if t.Failed() {
 			const most = 32 << 10
 			output := p.Output()
@@ -48,6 +58,15 @@ func Start(t testing.TB, binary string, env []string, args ...string) *Process {
 		}
 	})
 	return p
+}
+
+// stopForCoverage lets the program exit by itself, which is when it writes its counters.
+func (p *Process) stopForCoverage() {
+	p.Signal(syscall.SIGTERM)
+	select {
+	case <-p.Done():
+	case <-time.After(10 * time.Second):
+	}
 }
 
 // PID is the process ID.

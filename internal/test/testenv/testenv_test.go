@@ -35,16 +35,13 @@ func TestEachDatabaseIsEmpty(t *testing.T) {
 	}
 }
 
-func TestOwnPostgresCanBeDumpedAfterACrash(t *testing.T) {
+func TestOwnPostgresKeepsACommitThroughACrash(t *testing.T) {
 	t.Parallel()
 	pg := testenv.Postgres(t)
 	execute(t, pg.URL(), "CREATE TABLE kept AS SELECT 'committed' AS word")
 	pg.Crash()
 	pg.Start()
-	dump := testenv.Start(t, pg.Bin("pg_dump"), nil, pg.URL())
-	if code := dump.Wait(); code != 0 || !strings.Contains(dump.Stdout(), "committed") {
-		t.Fatalf("pg_dump exited %d without the row", code)
-	}
+	execute(t, pg.URL(), "DO $$ BEGIN ASSERT (SELECT word FROM kept) = 'committed'; END $$")
 }
 
 func TestNATSKeepsStreamsUntilWiped(t *testing.T) {
