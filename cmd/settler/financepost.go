@@ -14,6 +14,7 @@ import (
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/ledger"
 	"github.com/sandmeter/sandmeter/internal/meter"
+	"github.com/sandmeter/sandmeter/internal/meter/ratesfile"
 	"github.com/sandmeter/sandmeter/internal/settler/finance"
 	"github.com/sandmeter/sandmeter/internal/settler/settle"
 )
@@ -109,7 +110,7 @@ type repriceVerb struct {
 
 func (v repriceVerb) Run(ctx context.Context, parsed *kong.Context, cfg settle.Config, log *slog.Logger) error {
 	period, periodErr := finance.ParsePeriod("", string(v.From), string(v.To), time.Now())
-	rates, ratesErr := meter.LoadRates(string(v.Rates))
+	rates, ratesErr := ratesfile.Load(string(v.Rates), meter.PublishedRates())
 	err := errors.Join(periodErr, ratesErr)
 	if err != nil {
 		return err

@@ -11,6 +11,7 @@ import (
 	"github.com/sandmeter/sandmeter/internal/consumer/state"
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/meter"
+	"github.com/sandmeter/sandmeter/internal/meter/ratesfile"
 	"github.com/sandmeter/sandmeter/internal/providers"
 	"github.com/sandmeter/sandmeter/internal/providers/e2b"
 	"github.com/sandmeter/sandmeter/internal/providers/miosa"
@@ -62,7 +63,7 @@ func (c Config) Policy() (state.Policy, error) {
 	if len(c.Providers()) == 0 {
 		errs = append(errs, errors.New("set E2B_API_KEY, MIOSA_API_KEY or both; `sandmeter up` runs without any, on stand-ins"))
 	}
-	rates, err := meter.LoadRates(c.RatesFile)
+	rates, err := ratesfile.Load(c.RatesFile, meter.PublishedRates())
 	if err != nil {
 		errs = append(errs, fmt.Errorf("RATES_FILE: %w", err))
 	}

@@ -62,6 +62,15 @@ func PublishedRates() Rates {
 	}}
 }
 
+// Providers names those that have a rate, in order.
+func (rs Rates) Providers() (names []string) {
+	for _, r := range rs.list {
+		names = append(names, r.Provider)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
 // At gives the provider's rate at t. If none had begun by then, it gives the
 // earliest there is, and false.
 func (rs Rates) At(provider string, t time.Time) (rate Rate, inForce bool) {

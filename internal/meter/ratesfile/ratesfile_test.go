@@ -1,4 +1,4 @@
-package meter_test
+package ratesfile_test
 
 import (
 	"os"
@@ -10,6 +10,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/sandmeter/sandmeter/internal/meter"
+	"github.com/sandmeter/sandmeter/internal/meter/ratesfile"
 )
 
 const cleanRatesFile = `[
@@ -20,11 +21,15 @@ const cleanRatesFile = `[
 
 func loadRatesText(t *testing.T, text string) (meter.Rates, error) {
 	t.Helper()
-	path := filepath.Join(t.TempDir(), "rates.json")
+	name := "rates.json"
+	if strings.Contains(text, ";") {
+		name = "rates.csv"
+	}
+	path := filepath.Join(t.TempDir(), name)
 	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	return meter.LoadRates(path)
+	return ratesfile.Load(path, meter.PublishedRates())
 }
 
 func TestRatesFilesAsPeopleSaveThem(t *testing.T) {
@@ -43,6 +48,7 @@ func TestRatesFilesAsPeopleSaveThem(t *testing.T) {
 		"capitals":        with(`"miosa"`, `" MIOSA "`, `"from"`, `"From"`),
 		"slashes":         with("2026-01-01", "2026/01/01"),
 		"another zone":    with("12:00:00Z", "14:00:00+02:00"),
+		"a spreadsheet":   "Rates\r\nProvider;From;vCPU hour USD;GiB hour USD;Agreed by\r\nMIOSA;01.01.2026;0,027216;$0,0087075;x\r\nmiosa;2026-06-01T12:00:00Z;0,03;0;\r\n",
 		"a note":          with(`"provider"`, `"note":"contract of May","provider"`),
 	} {
 		rates, err := loadRatesText(t, text)
@@ -75,6 +81,8 @@ func TestBadRatesFilesAreRefusedNamingTheEntry(t *testing.T) {
 		{`"0"`, `"0","gib_hour_usd":"1"`, `entry 2: "gib_hour_usd" is given twice`},
 		{`"0"}`, `"0",}`, `line 3 is not valid JSON`},
 		{`[`, `[7,`, `entry 1: it must be an object`},
+		{cleanRatesFile, "provider;from;vcpu_hour_usd;gib_hour_usd\nmiosa;06/01/2026;1;1", `row 2: from is "06/01/2026", but could be 2026-01-06 or 2026-06-01`},
+		{cleanRatesFile, "provider;from;to;vcpu_hour_usd;gib_hour_usd\nmiosa;2026-01-01;2026-02-01;1;1", `row 2: a rate has no end date`},
 		{cleanRatesFile, `[]`, `a list of one or more rates`},
 		{cleanRatesFile, `{}`, `a list of one or more rates`},
 		{cleanRatesFile, ``, `a list of one or more rates`},
@@ -88,7 +96,7 @@ func TestBadRatesFilesAreRefusedNamingTheEntry(t *testing.T) {
 
 func TestNoRatesFileMeansPublishedRates(t *testing.T) {
 	t.Parallel()
-	rates, err := meter.LoadRates("")
+	rates, err := ratesfile.Load("", meter.PublishedRates())
 	rate, _ := rates.At("e2b", time.Date(2026, 12, 1, 0, 0, 0, 0, time.UTC))
 	if got := rate.PerHour(2, 512).String(); err != nil || got != "0.1089" {
 		t.Errorf("got %s an hour and %v, want 0.1089", got, err)
