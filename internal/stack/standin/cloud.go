@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"sync"
@@ -37,8 +38,10 @@ type sandbox struct {
 	TTL  time.Duration `json:"ttl"`
 	Idle time.Duration `json:"idle,omitempty"`
 	// Ephemeral is destroyed at its deadline instead of paused.
-	Ephemeral    bool          `json:"ephemeral,omitempty"`
-	AgentDown    bool          `json:"agent_down,omitempty"`
+	Ephemeral bool `json:"ephemeral,omitempty"`
+	AgentDown bool `json:"agent_down,omitempty"`
+	// AgentCrashed says that a restart mends AgentDown.
+	AgentCrashed bool          `json:"agent_crashed,omitempty"`
 	Unrestorable bool          `json:"unrestorable,omitempty"`
 	PriorCents   int64         `json:"prior_cents,omitempty"`
 	PriorRuntime time.Duration `json:"prior_runtime,omitempty"`
@@ -62,7 +65,11 @@ type sandbox struct {
 	// E2B's alone.
 	ColdPause bool    `json:"cold_pause,omitempty"`
 	Events    []event `json:"events,omitempty"`
-	jobs      []*job
+	// Snapshot is the run that ended in the last pause whose disk was copied.
+	Snapshot Run `json:"snapshot,omitzero"`
+	// silent keeps a change of state out of the events.
+	silent bool
+	jobs   []*job
 
 	machine *machine.Machine
 	active  time.Time
@@ -122,6 +129,26 @@ func newCloud(name, keyPrefix string, p provider, options Options) (*cloud, erro
 		byID: map[string]*sandbox{}, byKey: map[string]*sandbox{},
 		index: map[shelf][]*sandbox{}, inState: map[State]int{},
 	}, nil
+}
+
+// listen serves h with the provider's clock in the Date header.
+func (c *cloud) listen(h http.Handler) (string, error) {
+	return c.server.listen(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if skew := c.provider.common().ClockSkew; skew != 0 {
+			w = &skewedWriter{ResponseWriter: w, skew: skew}
+		}
+		h.ServeHTTP(w, r)
+	}))
+}
+
+// stamp is a true time as the provider writes it, or null.
+func (c *cloud) stamp(t time.Time) any { return stamp(c.skewed(t)) }
+
+func (c *cloud) skewed(t time.Time) time.Time {
+	if t.IsZero() {
+		return t
+	}
+	return t.Add(c.provider.common().ClockSkew)
 }
 
 // Key is the generated API key.

@@ -28,7 +28,7 @@ func TestCommandsGetTheirFolderAndNoneOfOurEnvironment(t *testing.T) {
 	onBoth(t, func(t *testing.T, start starter) {
 		r := start(standin.Options{})
 		id := r.seed()
-		equal(t, must(r.exec(id, "compgen -e | grep -vxE 'PWD|OLDPWD|SHLVL|_' | xargs").all()), "HOME LOGNAME PATH TMPDIR USER\n")
+		equal(t, must(r.exec(id, "compgen -e | grep -vxE 'PWD|OLDPWD|SHLVL|_' | xargs").all()), "HOME LOGNAME PATH SANDMETER_SPOOL TMPDIR USER\n")
 		home := r.Home(id)
 		equal(t, must(r.exec(id, "echo $HOME $TMPDIR; touch here").all()), home+" "+filepath.Join(home, "../tmp")+"\n")
 		equal(t, r.has(id, "here"), true)
@@ -172,7 +172,8 @@ func TestLimits(t *testing.T) {
 		id := r.seed()
 		r.set(func(s *standin.Switches) { s.MaxRunning, s.RateLimit, s.RateWindow = 1, 2, time.Hour })
 		full := r.do(r.create, r.createBody)
-		equal(t, []any{full.status, full.header.Get("Retry-After")}, []any{429, ""})
+		_, isMIOSA := r.controls.(*standin.MIOSA)
+		equal(t, []any{full.status, full.header.Get("Retry-After") != ""}, []any{429, isMIOSA})
 		check(r.Pause(id))
 		equal(t, r.do(r.create, r.createBody).status, 201)
 		throttled := r.do("GET /sandboxes/"+id, "")

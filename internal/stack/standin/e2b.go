@@ -71,6 +71,30 @@ func (e *E2B) Set(change func(*E2BSwitches)) { e.switches.set(change) }
 // Break is BreakAgent, since E2B has no state for a broken sandbox.
 func (e *E2B) Break(id string) error { return e.BreakAgent(id) }
 
+// LoseHost ends a run as the death of its machine does: with no event, and with
+// the disk and the reported times of the last pause. It needs KeepSnapshots. A
+// sandbox that has no snapshot is gone.
+func (e *E2B) LoseHost(id string) error {
+	return e.control(id, "lose the host of", func(s State) bool { return s == StateRunning }, func(sb *sandbox) {
+		e.rollBack(sb)
+		sb.RunStarted = sb.Snapshot.From
+	})
+}
+
+// rollBack ends a run without a snapshot, so that the one before is the latest.
+func (e *E2B) rollBack(sb *sandbox) {
+	sb.silent = true
+	defer func() { sb.silent = false }()
+	if sb.Snapshot.To.IsZero() {
+		e.destroy(sb, "orphaned")
+		return
+	}
+	sb.machine.WantRollBack()
+	e.enter(sb, StatePaused)
+	sb.jobs, sb.RunEnded = nil, sb.Snapshot.To
+	sb.RollBacks++
+}
+
 // AccessToken is what envd demands of a sandbox's callers.
 func (e *E2B) AccessToken(id string) string {
 	sum := sha256.Sum256([]byte(e.key + id))
@@ -171,6 +195,8 @@ func shownAs(sb *sandbox) State {
 
 func (e *E2B) maxRun() time.Duration { return cmp.Or(e.switches.get().MaxRun, 24*time.Hour) }
 
+func (e *E2B) longestRun() time.Duration { return cmp.Or(e.switches.get().PauseRunsAt, e.maxRun()) }
+
 func (e *E2B) common() Switches { return e.switches.get().Switches }
 
 func (e *E2B) blank() *sandbox {
@@ -182,6 +208,13 @@ func (e *E2B) entered(sb *sandbox, from State) {
 		e.shelve(sb, nil)
 		e.order++
 		sb.Order = e.order
+		if longest := e.switches.get().PauseRunsAt; longest > 0 && sb.TTL > longest {
+			e.renew(sb, longest)
+		}
+	}
+	if sb.State == StatePaused && !sb.silent && e.switches.get().KeepSnapshots {
+		sb.Snapshot = Run{From: sb.RunStarted, To: sb.RunEnded}
+		sb.machine.WantSnapshot()
 	}
 	if from == StateRunning && sb.ColdPause {
 		sb.machine.WantKill()

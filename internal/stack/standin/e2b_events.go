@@ -43,18 +43,18 @@ func (e *E2B) announce(sb *sandbox, from State) {
 }
 
 func (e *E2B) publish(sb *sandbox, ev event) {
-	if !e.switches.get().DropEvents {
+	if !e.switches.get().DropEvents && !sb.silent {
 		ev.Sandbox, ev.Run = sb.ID, len(sb.Runs)
 		sb.Events, e.events = append(sb.Events, ev), append(e.events, ev)
 	}
 }
 
-func (ev event) wire(sb *sandbox) object {
+func (e *E2B) describe(ev event, sb *sandbox) object {
 	name := func(parts ...any) uuid.UUID { return uuid.NewSHA1(uuid.Nil, fmt.Appendln(nil, parts...)) }
 	data := object{"sandbox_metadata": sb.Metadata}
 	if !ev.Started.IsZero() {
 		data["execution"] = object{
-			"started_at": stamp(ev.Started.Truncate(time.Second)), "execution_time": ev.Ran.Milliseconds(),
+			"started_at": stamp(e.skewed(ev.Started).Truncate(time.Second)), "execution_time": ev.Ran.Milliseconds(),
 			"vcpu_count": sb.VCPUs, "memory_mb": sb.MemoryMB,
 		}
 	}
@@ -62,10 +62,10 @@ func (ev event) wire(sb *sandbox) object {
 		data["kill_reason"] = sb.KillReason
 	}
 	if !ev.Deadline.IsZero() {
-		data["set_timeout"] = stamp(ev.Deadline)
+		data["set_timeout"] = e.stamp(ev.Deadline)
 	}
 	return object{
-		"id": name(sb.ID, ev.Type, ev.Time.UnixNano()), "version": "v2", "type": eventPrefix + ev.Type, "timestamp": stamp(ev.Time),
+		"id": name(sb.ID, ev.Type, ev.Time.UnixNano()), "version": "v2", "type": eventPrefix + ev.Type, "timestamp": e.stamp(ev.Time),
 		"sandboxId": sb.ID, "sandboxExecutionId": name(sb.ID, ev.Run), "sandboxTemplateId": "tpl" + sb.Template,
 		"sandboxBuildId": name(sb.Template), "sandboxTeamId": name("team"), "eventData": data,
 	}
@@ -98,7 +98,7 @@ func (e *E2B) listEvents(x *exchange) *refusal {
 		if offset--; offset >= 0 {
 			continue
 		}
-		if rows = append(rows, ev.wire(e.byID[ev.Sandbox])); len(rows) == capped(limit, switches.PageSize) {
+		if rows = append(rows, e.describe(ev, e.byID[ev.Sandbox])); len(rows) == capped(limit, switches.PageSize) {
 			break
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -94,6 +95,9 @@ func (e *E2B) boot(sb *sandbox) *refusal {
 		return refuse(http.StatusInternalServerError, "internal_server_error", err.Error())
 	}
 	switches, outcome := e.switches.get(), StateRunning
+	if switches.Workdir != "" && e.options.Exec == nil {
+		_ = os.MkdirAll(sb.machine.HostPath(switches.Workdir), 0o755) // a start says so if it is missing
+	}
 	if switches.BootFails {
 		outcome = StateDestroyed
 	}
@@ -124,13 +128,13 @@ func (e *E2B) handle(sb *sandbox) object {
 }
 
 // listed describes the latest run only.
-func listed(sb *sandbox) object {
+func (e *E2B) listed(sb *sandbox) object {
 	from, to := sb.RunStarted, sb.Deadline
 	if shownAs(sb) == StatePaused {
 		from, to = cmp.Or(from, sb.Created).Truncate(time.Microsecond), cmp.Or(sb.RunEnded, sb.Created).Truncate(time.Microsecond)
 	}
 	body := identity(sb)
-	body["state"], body["startedAt"], body["endAt"] = shownAs(sb), stamp(from), stamp(to)
+	body["state"], body["startedAt"], body["endAt"] = shownAs(sb), e.stamp(from), e.stamp(to)
 	body["cpuCount"], body["memoryMB"], body["diskSizeMB"] = sb.VCPUs, sb.MemoryMB, 10240
 	if len(sb.Metadata) > 0 {
 		body["metadata"] = sb.Metadata
@@ -139,7 +143,7 @@ func listed(sb *sandbox) object {
 }
 
 func (e *E2B) get(x *exchange, sb *sandbox) *refusal {
-	body, onTimeout := listed(sb), "pause"
+	body, onTimeout := e.listed(sb), "pause"
 	if sb.Ephemeral {
 		onTimeout = "kill"
 	}
@@ -153,7 +157,7 @@ func (e *E2B) get(x *exchange, sb *sandbox) *refusal {
 				no = noSuchSandbox(sb.ID)
 			} else if s.FalsePaused > 0 {
 				s.FalsePaused--
-				lastSnapshot(sb, body)
+				e.lastSnapshot(sb, body)
 			}
 		})
 	}
@@ -164,13 +168,13 @@ func (e *E2B) get(x *exchange, sb *sandbox) *refusal {
 }
 
 // lastSnapshot makes a running sandbox's description that of its previous pause.
-func lastSnapshot(sb *sandbox, body object) {
+func (e *E2B) lastSnapshot(sb *sandbox, body object) {
 	run := Run{From: sb.RunStarted, To: sb.RunStarted}
 	if n := len(sb.Runs); n > 1 {
 		run = sb.Runs[n-2]
 	}
 	body["state"] = StatePaused
-	body["startedAt"], body["endAt"] = stamp(run.From.Truncate(time.Microsecond)), stamp(run.To.Truncate(time.Microsecond))
+	body["startedAt"], body["endAt"] = e.stamp(run.From.Truncate(time.Microsecond)), e.stamp(run.To.Truncate(time.Microsecond))
 }
 
 // readTimeout reads a body's timeout, which is required unless it has a fallback.
@@ -199,7 +203,7 @@ func (e *E2B) connect(x *exchange, sb *sandbox) *refusal {
 	status := http.StatusOK
 	if e.await(e.ctx, sb, e2bPatience); sb.State == StatePaused && !e.closed {
 		if sb.Unrestorable {
-			return refuse(http.StatusInternalServerError, "sandbox_create_failed", "Failed to resume sandbox")
+			return refuse(http.StatusInternalServerError, "sandbox_create_refused", "Failed to resume sandbox")
 		}
 		if e.full() {
 			return e.tooMany()
@@ -219,7 +223,7 @@ func (e *E2B) connect(x *exchange, sb *sandbox) *refusal {
 
 // extend is silently cut to the plan's longest run.
 func (e *E2B) extend(sb *sandbox, ttl time.Duration) {
-	e.renew(sb, max(min(ttl, e.maxRun()-time.Since(sb.RunStarted)), 1))
+	e.renew(sb, max(min(ttl, e.longestRun()-time.Since(sb.RunStarted)), 1))
 	e.publish(sb, event{Type: "updated", Time: time.Now(), Deadline: sb.Deadline})
 }
 
@@ -245,15 +249,26 @@ func (e *E2B) pause(x *exchange, sb *sandbox) *refusal {
 	if no := x.decode(&req); no != nil {
 		return no
 	}
-	if sb.State != StateRunning {
+	switches := e.switches.get()
+	if sb.State != StateRunning || switches.PauseRace {
 		return refuse(http.StatusConflict, "", "Sandbox is already paused")
+	}
+	failed := refuse(http.StatusInternalServerError, "", "Error pausing sandbox")
+	if switches.PauseFails {
+		e.rollBack(sb)
+		return failed
 	}
 	if !req.Memory {
 		sb.machine.WantKill()
 		sb.jobs = nil
 	}
-	e.pass(sb, StatePausing, e.common().PauseDelay, StatePaused)
-	e.await(e.ctx, sb, e2bPatience)
+	e.pass(sb, StatePausing, switches.PauseDelay, StatePaused)
+	if !switches.HangUpFailsPause {
+		e.await(e.ctx, sb, e2bPatience)
+	} else if e.await(x.r.Context(), sb, e2bPatience); sb.State == StatePausing {
+		e.rollBack(sb)
+		return failed
+	}
 	x.w.WriteHeader(http.StatusNoContent)
 	return nil
 }

@@ -81,7 +81,7 @@ func (e *E2B) list(x *exchange) *refusal {
 	}
 	if template := x.query("template"); template != "" || !q.since.IsZero() {
 		all = keep(all, func(sb *sandbox) bool {
-			return (template == "" || template == sb.Template || template == "tpl"+sb.Template) && !sb.RunStarted.Before(q.since)
+			return (template == "" || template == sb.Template || template == "tpl"+sb.Template) && !e.skewed(sb.RunStarted).Before(q.since)
 		})
 	}
 	if q.ascending {
@@ -91,7 +91,7 @@ func (e *E2B) list(x *exchange) *refusal {
 	}
 	page := window(all, 0, capped(q.limit, e.common().PageSize), !q.ascending)
 	for _, sb := range page {
-		rows = append(rows, listed(sb))
+		rows = append(rows, e.listed(sb))
 	}
 	if len(page) < len(all) {
 		x.w.Header().Set("X-Next-Token", base64.URLEncoding.EncodeToString(strconv.AppendInt(nil, page[len(page)-1].Order, 10)))

@@ -70,15 +70,17 @@ func (e *E2B) startJob(x *exchange, sb *sandbox) *rpcError {
 	if failure := unframe(x.Body, &req); failure != nil {
 		return failure
 	}
-	if !e.hasDir(sb, req.Process.Cwd) {
-		return rpcErrorf("invalid_argument", "cwd '%s' does not exist", machine.GuestPath(req.Process.Cwd))
+	switches := e.switches.get()
+	dir := cmp.Or(req.Process.Cwd, switches.Workdir, machine.GuestHome)
+	if !e.hasDir(sb, dir) {
+		return rpcErrorf("invalid_argument", "cwd '%s' does not exist", machine.GuestPath(dir))
 	}
 	spec := machine.Spec{
-		Argv: append([]string{req.Process.Cmd}, req.Process.Args...), Env: req.Process.Envs, Dir: req.Process.Cwd,
+		Argv: append([]string{req.Process.Cmd}, req.Process.Args...), Env: req.Process.Envs, Dir: dir,
 		Account: account(x), Stdin: req.Stdin == nil || *req.Stdin, Follower: true, Timeout: connectTimeout(x),
 	}
 	if req.PTY != nil {
-		spec.Terminal = &req.PTY.Size
+		spec.Terminal, spec.ForeignTerminal = &req.PTY.Size, switches.RootOwnsTerminal && spec.Account != "root"
 	}
 	process, listener, err := e.start(sb, spec)
 	if err != nil {

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"maps"
 	"net/http"
 	"strings"
 	"sync"
@@ -28,6 +29,7 @@ const (
 	// CallPause includes MIOSA's stop.
 	CallPause   Call = "pause"
 	CallRenew   Call = "renew"
+	CallRestart Call = "restart"
 	CallUpdate  Call = "update"
 	CallDestroy Call = "destroy"
 	CallUsage   Call = "usage"
@@ -71,6 +73,9 @@ type Fault struct {
 	// Code is the provider's error code; the default suits Status.
 	Code       string
 	RetryAfter time.Duration
+	// Body, if set, is sent with Status and Header as it is, in place of the provider's form of error.
+	Body   string
+	Header http.Header
 
 	// LoseReply does the work, then closes the connection or answers Status.
 	LoseReply bool
@@ -228,6 +233,12 @@ func (c *cloud) misbehave(x *exchange, handle handler) *refusal {
 			})
 		case f.LoseReply:
 			handle(x.unheard())
+		}
+		maps.Copy(x.w.Header(), f.Header)
+		if f.Body != "" {
+			x.w.WriteHeader(f.Status)
+			_, _ = io.WriteString(x.w, f.Body)
+			return nil
 		}
 		return &refusal{f.Status, f.Code, http.StatusText(f.Status), f.RetryAfter}
 	}

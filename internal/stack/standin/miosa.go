@@ -61,6 +61,14 @@ func (m *MIOSA) Break(id string) error {
 	return m.control(id, "break", exists, func(sb *sandbox) { m.enter(sb, StateBroken) })
 }
 
+// CrashAgent is BreakAgent until the sandbox is restarted. Its record goes on saying that it is ready.
+func (m *MIOSA) CrashAgent(id string) error {
+	return m.control(id, "crash", exists, func(sb *sandbox) {
+		sb.AgentDown, sb.AgentCrashed = true, true
+		sb.cutStreams()
+	})
+}
+
 func (m *MIOSA) routes() http.Handler {
 	mux := http.NewServeMux()
 	route := func(method, path string, call Call, handle handler) {
@@ -76,6 +84,7 @@ func (m *MIOSA) routes() http.Handler {
 	route("POST", "/{id}/pause", CallPause, m.locked(m.pause))
 	route("POST", "/{id}/stop", CallPause, m.locked(m.halt))
 	route("POST", "/{id}/resume", CallResume, m.locked(m.resume))
+	route("POST", "/{id}/restart", CallRestart, m.locked(m.restart))
 	route("POST", "/{id}/extend", CallRenew, m.locked(m.extend))
 	route("GET", "/{id}/usage", CallUsage, m.usage)
 	route("GET", "/{id}/metrics", CallMetrics, m.locked(m.metrics))
@@ -268,10 +277,14 @@ func (m *MIOSA) entered(sb *sandbox, from State) {
 		m.names[sb.Name] = sb
 	}
 	if from == StateRunning && sb.State != StatePaused && sb.State != StatePausing || sb.State == StateDestroyed {
-		for id, t := range m.terminals {
-			if t.sandbox == sb {
-				m.forget(id)
-			}
+		m.forgetTerminals(sb)
+	}
+}
+
+func (m *MIOSA) forgetTerminals(sb *sandbox) {
+	for id, t := range m.terminals {
+		if t.sandbox == sb {
+			m.forget(id)
 		}
 	}
 }

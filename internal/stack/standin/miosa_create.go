@@ -82,6 +82,7 @@ type miosaCreate struct {
 	Project     string            `json:"external_project_id"`
 	NoEnv       bool              `json:"no_env"`
 	SkipProfile bool              `json:"skip_agent_runtime_profile"`
+	Runtime     string            `json:"runtime_profile"`
 	Wait        bool              `json:"wait"`
 }
 
@@ -121,6 +122,9 @@ func (m *MIOSA) create(x *exchange) *refusal {
 	sb, switches := m.blank(), m.switches.get()
 	if no := req.build(sb); no != nil {
 		return no
+	}
+	if switches.SOMAByDefault && req.Runtime != "standard" && !sb.Ephemeral {
+		return refuse(http.StatusUnprocessableEntity, "", "this runtime has no persistent sandboxes")
 	}
 	if !switches.IgnoreIdempotency {
 		sb.CreateKey = x.r.Header.Get("Idempotency-Key")
@@ -180,7 +184,8 @@ func (m *MIOSA) admits() *refusal {
 	case m.switches.get().NoCredit:
 		return refuse(http.StatusPaymentRequired, "", "insufficient credits")
 	case m.full():
-		return refuse(http.StatusTooManyRequests, "SANDBOX_LIMIT_REACHED", "concurrent sandbox limit reached")
+		// MIOSA's manual says that every 429 has a Retry-After.
+		return &refusal{http.StatusTooManyRequests, "SANDBOX_LIMIT_REACHED", "concurrent sandbox limit reached", 10 * time.Second}
 	}
 	return nil
 }

@@ -31,6 +31,15 @@ func (req *miosaExec) read(x *exchange, switches MIOSASwitches) *refusal {
 	if switches.IgnoreCwd {
 		req.Cwd = ""
 	}
+	if switches.DropEnv {
+		req.Env = nil
+	}
+	for name, value := range req.Env {
+		req.Env[name] = value[:capped(len(value), switches.MaxEnvValue)]
+		if req.Env[name] != value && !switches.CutEnvValues {
+			return refuse(http.StatusBadRequest, "INVALID_ENV", "a value of env is too long")
+		}
+	}
 	if req.Command == "" {
 		return refuse(http.StatusBadRequest, "", "command is required")
 	}

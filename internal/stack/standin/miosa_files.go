@@ -18,10 +18,16 @@ import (
 
 var miosaRoots = []string{"/home", "/workspace", "/tmp", "/var/log", "/var/lib", "/opt", "/usr/local"}
 
-func (m *MIOSA) checkPath(name string) *refusal {
+// checkPath keeps to MIOSA's roots. Of a sandbox's own folders, its home and its
+// TMPDIR stand for two of them, and its spool for /var/tmp, which is none.
+func (m *MIOSA) checkPath(sb *sandbox, name string) *refusal {
 	under := func(root string) bool { return strings.HasPrefix(machine.GuestPath(name)+"/", root+"/") }
+	roots := miosaRoots
+	if under(m.dir) {
+		roots = []string{sb.machine.Home(), sb.machine.Temp()}
+	}
 	if name == "" || strings.HasPrefix(name, "~") || strings.Contains(name, "\x00") ||
-		slices.Contains(strings.Split(name, "/"), "..") || !under(m.dir) && !slices.ContainsFunc(miosaRoots, under) {
+		slices.Contains(strings.Split(name, "/"), "..") || !slices.ContainsFunc(roots, under) {
 		return refuse(http.StatusBadRequest, "INVALID_PATH", "invalid path")
 	}
 	return nil
@@ -71,7 +77,7 @@ func (m *MIOSA) write(x *exchange, sb *sandbox) *refusal {
 	var req miosaWrite
 	switches, oldest := m.switches.get(), strings.HasSuffix(x.r.URL.Path, "/files")
 	content, no := req.read(x, oldest)
-	if no = cmp.Or(no, m.checkPath(req.Path)); no != nil {
+	if no = cmp.Or(no, m.checkPath(sb, req.Path)); no != nil {
 		return no
 	}
 	if len(content) > cmp.Or(switches.MaxUpload, 10_000_000) {
@@ -102,7 +108,7 @@ func (m *MIOSA) onFile(handle func(*exchange, file) error) handler {
 		if no := x.decode(&req); no != nil {
 			return no
 		}
-		if no := m.checkPath(req.Path); no != nil {
+		if no := m.checkPath(sb, req.Path); no != nil {
 			return no
 		}
 		if m.options.Exec != nil {

@@ -57,8 +57,8 @@ func (m *MIOSA) record(sb *sandbox) object {
 		"timeout_remaining_ms": remainingMillis(sb), "idle_timeout_sec": wholeSeconds(sb.Idle),
 		"external_user_id": nullable(sb.UserID), "external_workspace_id": nullable(sb.Workspace),
 		"external_project_id": nullable(sb.Project), "metadata": metadata,
-		"created_at": stamp(sb.Created), "started_at": stamp(sb.FirstStarted), "ready_at": stamp(sb.FirstStarted),
-		"destroyed_at": stamp(sb.Destroyed), "total_runtime_sec": m.finalRuntime(sb),
+		"created_at": m.stamp(sb.Created), "started_at": m.stamp(sb.FirstStarted), "ready_at": m.stamp(sb.FirstStarted),
+		"destroyed_at": m.stamp(sb.Destroyed), "total_runtime_sec": m.finalRuntime(sb),
 	}
 }
 
@@ -118,6 +118,25 @@ func (m *MIOSA) halt(x *exchange, sb *sandbox) *refusal {
 	return m.changed(x, sb)
 }
 
+// restart reboots a sandbox on its own disk. A reboot that takes BootDelay is answered with 202.
+func (m *MIOSA) restart(x *exchange, sb *sandbox) *refusal {
+	if sb.State != StateRunning {
+		return notRunning(sb)
+	}
+	if sb.AgentCrashed {
+		sb.AgentDown, sb.AgentCrashed = false, false
+	}
+	sb.cutStreams()
+	m.forgetTerminals(sb)
+	sb.machine.WantKill()
+	m.unsettled = append(m.unsettled, sb.machine)
+	if delay := m.common().BootDelay; delay > 0 {
+		m.pass(sb, StateResuming, delay, StateRunning)
+		return m.bare(x, http.StatusAccepted, m.record(sb))
+	}
+	return m.changed(x, sb)
+}
+
 func busy(message string) *refusal {
 	return &refusal{http.StatusConflict, "SANDBOX_BUSY", message, 200 * time.Millisecond}
 }
@@ -140,6 +159,9 @@ func (m *MIOSA) resume(x *exchange, sb *sandbox) *refusal {
 }
 
 func (m *MIOSA) wake(sb *sandbox) *refusal {
+	if status := m.switches.get().SnapshotMissing; sb.Unrestorable && status != 0 {
+		return refuse(status, "SNAPSHOT_MISSING", "the sandbox's snapshot is missing")
+	}
 	if sb.Unrestorable {
 		return refuse(http.StatusConflict, "SANDBOX_NOT_RESTORABLE", "sandbox has no usable snapshot")
 	}

@@ -67,9 +67,9 @@ func (m *MIOSA) openTerminal(x *exchange, sb *sandbox) *refusal {
 	}
 	body := object{"session_id": id, "ws_url": url, "stream_auth": t.token}
 	if switches.TerminalExpiryAsText {
-		body["stream_auth_expires_at"] = stamp(expiry)
+		body["stream_auth_expires_at"] = m.stamp(expiry)
 	} else {
-		body["expires_at"] = expiry.Unix()
+		body["expires_at"] = m.skewed(expiry).Unix()
 	}
 	return m.bare(x, http.StatusCreated, body)
 }

@@ -51,6 +51,10 @@ type Switches struct {
 	ChunkBytes int
 	// Keepalive replaces the interval of keepalives; a negative one sends none.
 	Keepalive time.Duration
+	// ClockSkew is how far the provider's clock is ahead of the true one. It
+	// moves the Date header and every time that the API states, past ones too,
+	// so set it before the first sandbox.
+	ClockSkew time.Duration
 }
 
 // MIOSASwitches select among the behaviours that MIOSA's sources describe.
@@ -81,6 +85,11 @@ type MIOSASwitches struct {
 	ReadinessByStatus bool
 	// ResumeRace resumes a sandbox but answers SANDBOX_NOT_PAUSED, as if another caller won.
 	ResumeRace bool
+	// SnapshotMissing, if set, is the status (409 or 422) with which an unrestorable
+	// sandbox gives SNAPSHOT_MISSING in place of SANDBOX_NOT_RESTORABLE.
+	SnapshotMissing int
+	// SOMAByDefault refuses with 422 a persistent sandbox that does not ask for the standard runtime.
+	SOMAByDefault bool
 	// IdleStops makes a timeout end in stopped, without processes, instead of paused.
 	IdleStops bool
 	// TimeoutFromActivity counts timeout_sec from the last activity.
@@ -109,6 +118,12 @@ type MIOSASwitches struct {
 	// ExecTimeout504 answers a blocking exec that timed out with 504.
 	ExecTimeout504 bool
 	IgnoreCwd      bool
+	// DropEnv runs an exec without its env, and says nothing.
+	DropEnv bool
+	// MaxEnvValue refuses with 400 an exec that has a longer value in its env.
+	// With CutEnvValues, the exec runs with the value cut short.
+	MaxEnvValue  int
+	CutEnvValues bool
 	// HangUpKills kills a streamed exec whose caller leaves, but not its children.
 	HangUpKills bool
 	// OneExec refuses a second exec at once in a sandbox with SANDBOX_BUSY.
@@ -230,6 +245,9 @@ type E2BSwitches struct {
 
 	// MaxRun is the plan's longest run. The default is 24 hours.
 	MaxRun time.Duration
+	// PauseRunsAt ends every run at this length, as MaxRun does, but refuses no
+	// timeout. So a test can meet the longest run without waiting an hour.
+	PauseRunsAt time.Duration
 	// Blocked refuses create, connect, timeout and pause with 403.
 	Blocked bool
 	// BootFails ends a create with 500 and no sandbox.
@@ -239,6 +257,23 @@ type E2BSwitches struct {
 	FalseNotFound, FalsePaused int
 	// RoutingFault makes the proxy say that a running sandbox was not found.
 	RoutingFault bool
+
+	// KeepSnapshots copies a sandbox's disk at each pause. LoseHost and a failed
+	// pause go back to that copy, and without one they lose the whole sandbox.
+	KeepSnapshots bool
+	// PauseFails ends the run, answers 500 and goes back to the pause before.
+	// The sandbox then shows this run's startedAt with that pause's endAt.
+	PauseFails bool
+	// HangUpFailsPause does the same to a pause whose caller leaves during PauseDelay.
+	HangUpFailsPause bool
+	// PauseRace answers a pause with 409, as when the sandbox was paused and has been resumed since.
+	PauseRace bool
+
+	// Workdir is the template's WORKDIR, as a folder under home that new sandboxes are given.
+	// A process that names no folder starts there, or not at all if it has been removed.
+	Workdir string
+	// RootOwnsTerminal forbids an ordinary account's terminal to open its own device, as /dev/stderr does.
+	RootOwnsTerminal bool
 
 	// EventDelay hides events until they are this old.
 	EventDelay time.Duration

@@ -39,10 +39,12 @@ type PostHogSwitches struct {
 	Status int
 	// FlagsOnly spares captured events from the three switches above.
 	FlagsOnly bool
-	// QuotaLimited answers 200 with no flags, as for a project past its quota.
+	// QuotaLimited is a project past its quota: evaluation gives 200 with no flags, and definitions 402.
 	QuotaLimited bool
 	// EvaluationFails answers 200 with every flag marked as failed.
 	EvaluationFails bool
+	// FlagsLeftOut answers 200 with errorsWhileComputingFlags and no flags.
+	FlagsLeftOut bool
 }
 
 // Properties are those of a person or an event, as JSON decodes them.
@@ -190,7 +192,11 @@ func (p *PostHog) evaluate(w http.ResponseWriter, r *http.Request) {
 	}
 	switches := p.switches.get()
 	if switches.QuotaLimited {
-		writeJSON(w, http.StatusOK, object{"flags": object{}, "quotaLimited": []string{"feature_flags"}, "quota_limited": []string{"feature_flags"}})
+		writeJSON(w, http.StatusOK, object{"flags": object{}, "quotaLimited": []string{"feature_flags"}})
+		return
+	}
+	if switches.FlagsLeftOut {
+		writeJSON(w, http.StatusOK, object{"flags": object{}, "errorsWhileComputingFlags": true})
 		return
 	}
 	details := object{}
@@ -221,6 +227,10 @@ func (p *PostHog) define(w http.ResponseWriter, r *http.Request) {
 	flags, tag := p.flags, fmt.Sprintf(`"%d"`, p.version)
 	p.mu.Unlock()
 	if p.misbehave(w, r) {
+		return
+	}
+	if p.switches.get().QuotaLimited {
+		writeJSON(w, http.StatusPaymentRequired, object{"type": "quota_limited", "code": "payment_required"})
 		return
 	}
 	w.Header().Set("ETag", tag)

@@ -54,6 +54,8 @@ type Sandbox struct {
 	Deadline time.Time `json:"deadline,omitzero"`
 	// Runs leave out a seeded sandbox's PriorRuntime.
 	Runs []Run `json:"runs,omitempty"`
+	// RollBacks counts the times that its disk went back to a snapshot.
+	RollBacks int `json:"roll_backs,omitempty"`
 	// CreateBody is the request that made it; nil if it was seeded.
 	CreateBody json.RawMessage `json:"create_body,omitempty"`
 	// Accounts counts the processes started, by the account that was asked for.
@@ -120,6 +122,14 @@ func (c *cloud) Home(id string) string {
 	return ""
 }
 
+// Spool is a sandbox's SANDMETER_SPOOL, or "" if there is none.
+func (c *cloud) Spool(id string) string {
+	if sb := c.find(id); sb != nil && c.options.Exec == nil {
+		return sb.machine.Spool()
+	}
+	return ""
+}
+
 // Processes lists a sandbox's live processes, frozen and orphaned ones included.
 func (c *cloud) Processes(id string) []Process {
 	if sb := c.find(id); sb != nil {
@@ -171,14 +181,14 @@ func (c *cloud) Kill(id string) error {
 // now on, while its state and its billing go on as before.
 func (c *cloud) BreakAgent(id string) error {
 	return c.control(id, "break", exists, func(sb *sandbox) {
-		sb.AgentDown = true
+		sb.AgentDown, sb.AgentCrashed = true, false
 		sb.cutStreams()
 	})
 }
 
 // MendAgent undoes BreakAgent.
 func (c *cloud) MendAgent(id string) error {
-	return c.control(id, "mend", exists, func(sb *sandbox) { sb.AgentDown = false })
+	return c.control(id, "mend", exists, func(sb *sandbox) { sb.AgentDown, sb.AgentCrashed = false, false })
 }
 
 // MakeUnrestorable makes every resume of a sandbox fail, leaving it paused.

@@ -34,6 +34,10 @@ func launch(cmd *exec.Cmd, spec Spec, mark uint64) (err error) {
 	if cmd.Path, err = marker(); err != nil {
 		return err
 	}
+	if spec.ForeignTerminal && os.Geteuid() == 0 {
+		// Root opens any device, whatever its mode, until it gives up that power.
+		spec.Argv = append([]string{"setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override", "--"}, spec.Argv...)
+	}
 	cmd.Args = append([]string{"prlimit", fmt.Sprintf("--locks=%d:", mark), "--"}, spec.Argv...)
 	if ossignal.Ignored(syscall.SIGINT) || ossignal.Ignored(syscall.SIGHUP) {
 		// Under nohup or "&", guests would inherit that, and Ctrl-C would do nothing.

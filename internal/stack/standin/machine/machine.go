@@ -48,6 +48,8 @@ type Machine struct {
 	mark   uint64
 	wanted atomic.Int32
 	doomed atomic.Bool
+	// These ask for a copy of the disk, and for a return to it.
+	wantSnapshot, wantRollBack atomic.Bool
 
 	mu      sync.Mutex
 	mode    Mode
@@ -68,7 +70,7 @@ func (m *Machine) Prepare() error {
 	if m.dir == "" {
 		return nil
 	}
-	return errors.Join(os.MkdirAll(m.Home(), 0o755), os.MkdirAll(m.tmp(), 0o755))
+	return errors.Join(os.MkdirAll(m.Home(), 0o755), os.MkdirAll(m.Temp(), 0o755))
 }
 
 // Recover kills what an earlier, crashed owner of the folder left running.
@@ -87,7 +89,11 @@ func (m *Machine) Home() string {
 	return filepath.Join(m.dir, "home")
 }
 
-func (m *Machine) tmp() string { return filepath.Join(m.dir, "tmp") }
+// Temp is the TMPDIR of the machine's processes.
+func (m *Machine) Temp() string { return filepath.Join(m.dir, "tmp") }
+
+// Spool is the SANDMETER_SPOOL of the machine's processes, since all machines share one /var/tmp.
+func (m *Machine) Spool() string { return filepath.Join(m.dir, "spool") }
 
 // GuestPath makes a path absolute, as the provider would report it.
 func GuestPath(name string) string {
@@ -131,6 +137,7 @@ func (m *Machine) settle() {
 	if m.doomed.Swap(false) || wanted == Removed {
 		m.kill()
 	}
+	m.settleDisk()
 	if wanted == m.mode {
 		return
 	}

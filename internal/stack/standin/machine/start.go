@@ -29,6 +29,8 @@ type Spec struct {
 	// Stdin gives the process a pipe instead of /dev/null.
 	Stdin    bool
 	Terminal *Size
+	// ForeignTerminal forbids the process to open its terminal's device anew.
+	ForeignTerminal bool
 	// Follower makes the process not lead its group, so that setsid need not fork.
 	Follower bool
 	// EndAtExit ends the process without waiting for children that hold its output.
@@ -101,7 +103,8 @@ func (p *Process) startFunc(spec Spec) (wait func() Exit) {
 func (p *Process) startProgram(m *Machine, spec Spec) (wait func() Exit, err error) {
 	cmd := &exec.Cmd{Dir: m.HostPath(spec.Dir), Env: []string{
 		"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
-		"HOME=" + m.Home(), "TMPDIR=" + m.tmp(), "USER=" + spec.Account, "LOGNAME=" + spec.Account,
+		"HOME=" + m.Home(), "TMPDIR=" + m.Temp(), "SANDMETER_SPOOL=" + m.Spool(),
+		"USER=" + spec.Account, "LOGNAME=" + spec.Account,
 	}}
 	for name, value := range spec.Env {
 		cmd.Env = append(cmd.Env, name+"="+value)
@@ -147,7 +150,10 @@ func (p *Process) plumb(cmd *exec.Cmd, spec Spec) ([]*os.File, error) {
 		}
 		cmd.Stdin, cmd.Stdout, cmd.Stderr = slave, slave, slave
 		p.input, p.outputs = master, map[Stream]*os.File{Terminal: master}
-		return []*os.File{slave}, nil
+		if spec.ForeignTerminal {
+			err = slave.Chmod(0)
+		}
+		return []*os.File{slave}, err
 	}
 	stdout, childOut, outErr := os.Pipe()
 	stderr, childErr, errErr := os.Pipe()
