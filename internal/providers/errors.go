@@ -20,14 +20,20 @@ var (
 	ErrUnrestorable = errors.New("sandbox cannot be restored")
 	// ErrRateLimited: too many requests; see [Error.RetryAfter].
 	ErrRateLimited = errors.New("rate limited")
-	// ErrQuota: the account is out of credit or at its cap of sandboxes.
+	// ErrQuota: the account is out of credit, blocked, or at some limit of its plan.
 	ErrQuota = errors.New("account limit reached")
+	// ErrAtCap is the ErrQuota of an account that runs as many sandboxes as it may.
+	// It stops only creates and resumes: what is running still works, and a pause makes room.
+	ErrAtCap = fmt.Errorf("%w: too many running sandboxes", ErrQuota)
 	// ErrAuth: the key is wrong, or lacks the right.
 	ErrAuth = errors.New("key refused")
 	// ErrInvalid: the provider will never accept this request.
 	ErrInvalid = errors.New("request refused")
 	// ErrUnavailable: the provider failed, timed out or broke off.
 	ErrUnavailable = errors.New("provider unavailable")
+	// ErrAgentDown is the ErrUnavailable of a provider that is well, but got no answer from
+	// inside this one sandbox. If that lasts, a [Restarter] may mend it.
+	ErrAgentDown = fmt.Errorf("%w: the sandbox's agent does not answer", ErrUnavailable)
 	// ErrUnsupported: the provider has no such call.
 	ErrUnsupported = errors.New("not supported")
 )

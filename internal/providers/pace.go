@@ -119,14 +119,24 @@ func (p *Pacer) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	p.requests[lane].Add(1)
 	resp, err := p.next.RoundTrip(req)
-	if err != nil || resp.StatusCode != http.StatusTooManyRequests {
-		return resp, err
+	if err == nil && resp.StatusCode == http.StatusTooManyRequests {
+		resp.Request = req.WithContext(context.WithValue(req.Context(), pacerKey{}, p))
 	}
-	// A 429 without a delay is a cap on sandboxes, which slowing down does not help.
-	if delay, _ := time.ParseDuration(resp.Header.Get("Retry-After") + "s"); delay > 0 {
+	return resp, err
+}
+
+type pacerKey struct{}
+
+// SlowDown tells the pacer that a reply came through, if there is one, that the reply is a rate
+// limit. Only a client can tell that: a cap on sandboxes is a 429 too, and may have a delay,
+// but holding requests back would hold back the pauses that make room.
+func SlowDown(resp *http.Response, delay time.Duration) {
+	if resp.Request == nil || delay <= 0 {
+		return
+	}
+	if p, ok := resp.Request.Context().Value(pacerKey{}).(*Pacer); ok {
 		delay = min(delay, time.Minute)
 		p.heldUntil.Store(time.Now().Add(delay).UnixNano())
 		p.pacedUntil.Store(time.Now().Add(2 * delay).UnixNano())
 	}
-	return resp, nil
 }

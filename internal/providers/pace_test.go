@@ -15,12 +15,13 @@ import (
 type answering int
 
 func (a answering) RoundTrip(*http.Request) (*http.Response, error) {
-	return &http.Response{StatusCode: int(a), Header: http.Header{"Retry-After": {"1"}}, Body: http.NoBody}, nil
+	return &http.Response{StatusCode: int(a), Body: http.NoBody}, nil
 }
 
 func call(ctx context.Context, p *providers.Pacer, lane providers.Lane) {
 	req, _ := http.NewRequestWithContext(providers.InLane(ctx, lane), http.MethodGet, "http://127.0.0.1/", nil)
 	if resp, err := p.RoundTrip(req); err == nil {
+		providers.SlowDown(resp, time.Second)
 		_ = resp.Body.Close()
 	}
 }

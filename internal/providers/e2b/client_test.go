@@ -77,7 +77,7 @@ func TestCreateFailures(t *testing.T) {
 		"blocked team":     {failure(403, "", "team is blocked"), refusal(providers.ErrQuota), false},
 		"unknown template": {failure(404, "", ""), refusal(providers.ErrInvalid), false},
 		"rate limit":       {failure(429, "", "Rate limit exceeded"), refusal(providers.ErrRateLimited), false},
-		"sandbox cap":      {failure(429, "", "you have reached the maximum number of concurrent E2B sandboxes"), refusal(providers.ErrQuota), true},
+		"sandbox cap":      {failure(429, "", "you have reached the maximum number of concurrent E2B sandboxes"), refusal(providers.ErrAtCap), true},
 		"in progress":      {failure(409, "idempotency_in_progress", ""), outcome{Kind: providers.ErrBusy}, false},
 		"mismatch":         {failure(409, "idempotency_request_mismatch", ""), outcome{Kind: providers.ErrInvalid, Permanent: true}, false},
 		"outcome unknown":  {failure(422, "idempotency_outcome_unknown", ""), forGood, false},

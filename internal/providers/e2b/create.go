@@ -10,7 +10,7 @@ import (
 	"github.com/sandmeter/sandmeter/internal/providers/httpcall"
 )
 
-const callCreate = "create"
+const callCreate, callResume = "create", "resume"
 
 // createRequest leaves autoResume off, so that only Resume starts the bill again.
 type createRequest struct {

@@ -62,7 +62,7 @@ func (c *Client) WaitReady(ctx context.Context, id string) (providers.Sandbox, e
 
 // Resume implements [providers.Provider]. E2B forgets the times of the run before.
 func (c *Client) Resume(ctx context.Context, id string, ttl time.Duration) error {
-	body, err := c.on(ctx, "resume", http.MethodPost, "/v2/sandboxes/{id}/connect", id, timeoutRequest{httpcall.Seconds(ttl, maxTimeout)})
+	body, err := c.on(ctx, callResume, http.MethodPost, "/v2/sandboxes/{id}/connect", id, timeoutRequest{httpcall.Seconds(ttl, maxTimeout)})
 	c.readRecord(body)
 	return err
 }

@@ -37,12 +37,14 @@ func classifyAPI(e *providers.Error, header http.Header, body []byte) {
 	case e.Code == "idempotency_outcome_unknown":
 		e.Kind, e.NoEffect, e.Permanent = providers.ErrUnavailable, false, true
 	case e.Code == "sandbox_create_refused":
-		e.Permanent = true
+		if e.Permanent = true; e.Call == callResume {
+			e.Kind = providers.ErrUnrestorable
+		}
 	case e.Code == "sandbox_placement_timeout":
 		// The same key would replay this answer, and another could make a second sandbox.
 		e.Permanent = e.Call == callCreate
 	case e.Status == http.StatusTooManyRequests && strings.Contains(p.Message, "concurrent"):
-		e.Kind, e.Code = providers.ErrQuota, cmp.Or(e.Code, "concurrency_limit")
+		e.Kind, e.Code = providers.ErrAtCap, cmp.Or(e.Code, "concurrency_limit")
 	case e.Status == http.StatusForbidden:
 		e.Kind = providers.ErrQuota // a blocked team, which is how spent credit is thought to show
 	}

@@ -9,6 +9,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"net/http"
 	"net/http/httptrace"
@@ -129,7 +130,9 @@ func (c *Caller) Do(call string, req *http.Request) (*http.Response, error) {
 	// The status stands even if the body is cut short.
 	body, _ := io.ReadAll(io.LimitReader(resp.Body, maxRefusal))
 	e := c.fromStatus(call, resp)
-	c.classify(e, resp.Header, body)
+	if c.classify(e, resp.Header, body); errors.Is(e.Kind, providers.ErrRateLimited) {
+		providers.SlowDown(resp, e.RetryAfter)
+	}
 	return nil, e
 }
 

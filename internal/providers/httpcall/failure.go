@@ -71,7 +71,7 @@ func (c *Caller) neverConnected(call string, cause error) *providers.Error {
 func (c *Caller) fromStatus(call string, resp *http.Response) *providers.Error {
 	const clientClosedRequest = 499
 	e := c.Fail(call, providers.ErrUnavailable, "")
-	e.Status, e.RetryAfter = resp.StatusCode, retryAfter(resp.Header.Get("Retry-After"))
+	e.Status, e.RetryAfter = resp.StatusCode, retryAfter(resp.Header)
 	// A gateway may give 408 or 499 for a request that it has passed on.
 	if e.Status/100 != 4 || e.Status == http.StatusRequestTimeout || e.Status == clientClosedRequest {
 		e.Permanent = e.Status/100 == 3
@@ -103,12 +103,18 @@ func DoubtWebPage(e *providers.Error, body []byte) {
 	}
 }
 
-// retryAfter reads seconds, whole or not, or a date.
-func retryAfter(header string) time.Duration {
-	if at, err := http.ParseTime(header); err == nil {
-		return min(max(time.Until(at), 0), maxDelay)
+// retryAfter reads seconds, whole or not, or a date, which is by the provider's clock.
+func retryAfter(header http.Header) time.Duration {
+	text := header.Get("Retry-After")
+	at, err := http.ParseTime(text)
+	if err != nil {
+		return parseNumber(text).Delay(time.Second)
 	}
-	return parseNumber(header).Delay(time.Second)
+	now, err := http.ParseTime(header.Get("Date"))
+	if err != nil {
+		now = time.Now()
+	}
+	return min(max(at.Sub(now), 0), maxDelay)
 }
 
 var codeShape = regexp.MustCompile(`^(?:[A-Z_]{1,48}|[a-z_]{1,48})$`)

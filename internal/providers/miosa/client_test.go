@@ -69,14 +69,14 @@ func TestRefusals(t *testing.T) {
 		"starting":       {coded(409, "sandbox_starting"), busy(0)},
 		"not running":    {coded(409, "SANDBOX_NOT_RUNNING"), refusal(providers.ErrNotRunning)},
 		"flat shape":     {reply{Status: 409, Body: `{"code":"SANDBOX_NOT_RESTORABLE","error":"no"}`}, refusal(providers.ErrUnrestorable)},
-		"code as text":   {reply{Status: 429, Body: `{"error":"sandbox_limit_reached"}`}, refusal(providers.ErrQuota)},
+		"code as text":   {reply{Status: 429, Body: `{"error":"sandbox_limit_reached"}`}, refusal(providers.ErrAtCap)},
 		"free text":      {reply{Status: 409, Body: `{"message":"s3cr3t"}`}, refusal(providers.ErrNotRunning)},
 		"echo as a code": {coded(400, key), refusal(providers.ErrInvalid)},
 		"hint in ms":     {reply{Status: 409, Body: `{"error":{"code":"SANDBOX_BUSY","retry_after_ms":200,"retry_after":9,"details":[]}}`}, busy(200 * time.Millisecond)},
 		"hint in s":      {reply{Status: 409, Body: `{"error":{"code":"SANDBOX_BUSY"},"retry_after":2}`}, busy(2 * time.Second)},
 		"header first":   {reply{Status: 409, Header: http.Header{"Retry-After": {"3"}}, Body: `{"error":{"code":"SANDBOX_BUSY","retry_after_ms":1}}`}, busy(3 * time.Second)},
 		"any 429 passes": {reply{Status: 429, Body: `{"error":{"code":"RATE_LIMIT_EXCEEDED","retryable":false}}`}, refusal(providers.ErrRateLimited)},
-		"may have run":   {reply{Status: 502, Body: `{"error":{"code":"AGENT_UNAVAILABLE","retryable":true}}`}, scripted.Unclear},
+		"may have run":   {reply{Status: 502, Body: `{"error":{"code":"AGENT_UNAVAILABLE","retryable":true}}`}, outcome{Kind: providers.ErrAgentDown}},
 		"do not repeat":  {reply{Status: 500, Body: `{"error":{"retryable":false}}`}, outcome{Kind: providers.ErrUnavailable, Permanent: true}},
 		"lost reply":     {scripted.Drop, scripted.Unclear},
 	} {
@@ -100,7 +100,7 @@ func TestCreateRequest(t *testing.T) {
 	var sent, want any
 	_ = json.Unmarshal([]byte(request.Content), &sent)
 	_ = json.Unmarshal([]byte(`{"name":"sm-5f0c2f6e8a534d0b9a440d5f1c7be001","template_id":"miosa-sandbox","size":"small",
-		"persistent":true,"timeout_sec":2,"idle_timeout_sec":0,"external_user_id":"auth0|42 é&=","no_env":true,"skip_agent_runtime_profile":true,
+		"runtime_profile":"standard","persistent":true,"timeout_sec":2,"idle_timeout_sec":0,"external_user_id":"auth0|42 é&=","no_env":true,"skip_agent_runtime_profile":true,
 		"metadata":{"sandmeter_deployment":"prod","sandmeter_user":"auth0|42 é&=","sandmeter_token":"`+mark.Token+`"}}`), &want)
 	if want == nil || !reflect.DeepEqual(sent, want) || request.Header.Get("Idempotency-Key") != mark.Token {
 		t.Errorf("sent %s with %v", request.Content, request.Header)

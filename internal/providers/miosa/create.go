@@ -15,6 +15,8 @@ type createRequest struct {
 	Name       string `json:"name"`
 	TemplateID string `json:"template_id"`
 	Size       string `json:"size"`
+	// Runtime is named because an account's default may become SOMA, which keeps no files.
+	Runtime    string `json:"runtime_profile"`
 	Persistent bool   `json:"persistent"`
 	TimeoutSec int    `json:"timeout_sec"`
 	// IdleTimeoutSec is sent as 0, off: a long command may not count as
@@ -54,6 +56,7 @@ func (c *Client) createCall(spec providers.Spec, idempotencyKey string) httpcall
 		Name:           name(spec.Mark),
 		TemplateID:     c.template,
 		Size:           c.size,
+		Runtime:        "standard",
 		Persistent:     true,
 		TimeoutSec:     httpcall.Seconds(spec.TTL, maxTimeout),
 		ExternalUserID: spec.Mark.UserID,

@@ -130,6 +130,13 @@ func (c *Client) Pause(ctx context.Context, id string) error {
 	return c.caller.Unsent(call, providers.ErrBusy, "")
 }
 
+// Restart implements [providers.Restarter]. A reboot that stops half-way leaves
+// the sandbox stopped, which Get shows as Paused, and Resume mends.
+func (c *Client) Restart(ctx context.Context, id string) error {
+	_, err := c.on(ctx, "restart", http.MethodPost, id, "/restart", struct{}{})
+	return err
+}
+
 // Destroy implements [providers.Provider].
 func (c *Client) Destroy(ctx context.Context, id string) (providers.Sandbox, error) {
 	const call = "destroy"

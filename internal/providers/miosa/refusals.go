@@ -23,7 +23,9 @@ const (
 var kinds = map[string]error{
 	"INVALID_ID":             providers.ErrNotFound,
 	"INSUFFICIENT_CREDITS":   providers.ErrQuota,
-	"SANDBOX_LIMIT_REACHED":  providers.ErrQuota,
+	"SANDBOX_LIMIT_REACHED":  providers.ErrAtCap,
+	"SNAPSHOT_MISSING":       providers.ErrUnrestorable,
+	"AGENT_UNAVAILABLE":      providers.ErrAgentDown,
 	"SANDBOX_STARTING":       providers.ErrBusy,
 	"SANDBOX_BUSY":           providers.ErrBusy,
 	"SANDBOX_NOT_PAUSED":     providers.ErrBusy,
