@@ -10,10 +10,9 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"slices"
-	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/posthog/posthog-go"
@@ -41,8 +40,6 @@ type Rollout struct {
 	log        *slog.Logger
 	client     posthog.Client // nil without a key
 	asking     sync.WaitGroup
-	// quotaWarnings counts the library's warnings that the project is past its quota.
-	quotaWarnings atomic.Int64
 }
 
 // New takes the names of the providers that have a key.
@@ -59,8 +56,11 @@ func New(cfg Config, configured []string, log *slog.Logger) (*Rollout, error) {
 	if cfg.APIKey == "" {
 		return r, nil
 	}
+	transport := http.DefaultTransport.(*http.Transport).Clone()
+	transport.MaxIdleConnsPerHost = 32 // acquires ask at the same time
 	client, err := posthog.NewWithConfig(cfg.APIKey, posthog.Config{
-		Endpoint: cfg.Host, SecretKey: cfg.SecretKey, Logger: posthogLog{r},
+		Transport: replyChecker{next: transport, flag: cfg.Flag},
+		Endpoint:  cfg.Host, SecretKey: cfg.SecretKey, Logger: posthogLog{r},
 		Interval: time.Second, ShutdownTimeout: time.Second, BatchSubmitTimeout: -1,
 		FeatureFlagRequestTimeout: 2 * FlagTimeout, FeatureFlagRequestMaxRetries: new(0),
 		DefaultFeatureFlagsPollingInterval: 30 * time.Second,
@@ -151,14 +151,9 @@ func (r *Rollout) Flag(ctx context.Context, userID string, properties events.Fla
 	// The library takes no deadline, so the call is left to finish by its own timeout.
 	answers := make(chan answer, 1)
 	r.asking.Go(func() {
-		warnings := r.quotaWarnings.Load()
 		flag, err := r.client.GetFeatureFlagResult(posthog.FeatureFlagPayload{
 			Key: r.cfg.Flag, DistinctId: userID, PersonProperties: person, SendFeatureFlagEvents: new(false),
 		})
-		// The library calls these failures a missing flag, which would move every user to E2B without their files.
-		if errors.Is(err, ErrNoFlag) && (strings.Contains(err.Error(), "failed to evaluate") || r.quotaWarnings.Load() > warnings) {
-			err = errors.New("PostHog failed to evaluate it, or the project is past its quota")
-		}
 		answers <- answer{err == nil && flag.Enabled && flag.Variant == nil, err}
 	})
 	select {

@@ -47,6 +47,14 @@ func TestSelectionTable(t *testing.T) {
 	switched := func(s standin.PostHogSwitches) tune {
 		return func(p *standin.PostHog, _ *rollout.Config) { p.Set(func(to *standin.PostHogSwitches) { *to = s }) }
 	}
+	// A flag that cannot be evaluated locally sends a client with the secret key to PostHog too.
+	withSecret := func(s standin.PostHogSwitches) tune {
+		return func(p *standin.PostHog, c *rollout.Config) {
+			p.SetFlagFunc(flag, func(string, standin.Properties) standin.FlagValue { return standin.FlagValue{Enabled: true} })
+			c.SecretKey = p.SecretKey()
+			switched(s)(p, c)
+		}
+	}
 	for name, c := range map[string]struct {
 		tune     tune
 		keys     []string
@@ -69,6 +77,11 @@ func TestSelectionTable(t *testing.T) {
 		"PostHog fails":        {switched(standin.PostHogSwitches{Status: 500}), nil, rollout.Need{}, e2b, "flag_unavailable"},
 		"evaluation fails":     {switched(standin.PostHogSwitches{EvaluationFails: true}), nil, rollout.Need{LastWorked: miosa}, miosa, "flag_unavailable"},
 		"past its quota":       {switched(standin.PostHogSwitches{QuotaLimited: true}), nil, rollout.Need{LastWorked: miosa}, miosa, "flag_unavailable"},
+		"flag left out":        {switched(standin.PostHogSwitches{FlagsLeftOut: true}), nil, rollout.Need{LastWorked: miosa}, miosa, "flag_unavailable"},
+		"secret, all well":     {withSecret(standin.PostHogSwitches{}), nil, rollout.Need{}, miosa, "miosa_rollout"},
+		"secret, past quota":   {withSecret(standin.PostHogSwitches{QuotaLimited: true}), nil, rollout.Need{LastWorked: miosa}, miosa, "flag_unavailable"},
+		"secret, left out":     {withSecret(standin.PostHogSwitches{FlagsLeftOut: true}), nil, rollout.Need{LastWorked: miosa}, miosa, "flag_unavailable"},
+		"secret, flag failed":  {withSecret(standin.PostHogSwitches{EvaluationFails: true}), nil, rollout.Need{LastWorked: miosa}, miosa, "flag_unavailable"},
 		"PostHog hangs":        {switched(standin.PostHogSwitches{Hang: true}), nil, rollout.Need{LastWorked: miosa}, miosa, "flag_unavailable"},
 	} {
 		t.Run(name, func(t *testing.T) {

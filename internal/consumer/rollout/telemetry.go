@@ -65,9 +65,6 @@ func (l posthogLog) Errorf(format string, args ...any) { l.Warnf(format, args...
 
 func (l posthogLog) Warnf(format string, args ...any) {
 	text := fmt.Sprintf(format, args...)
-	if strings.Contains(text, "quota limited") {
-		l.quotaWarnings.Add(1)
-	}
 	for _, key := range []string{l.cfg.APIKey, l.cfg.SecretKey} {
 		if key != "" {
 			text = strings.ReplaceAll(text, key, "[key]")
