@@ -1,29 +1,35 @@
 package state
 
-import (
-	"slices"
-	"time"
+import "github.com/sandmeter/sandmeter/internal/events"
 
-	"github.com/sandmeter/sandmeter/internal/events"
-	"github.com/sandmeter/sandmeter/internal/providers"
-)
-
-// KeepEvery is how often a running command has to call [Change.Renew].
-func (p *Policy) KeepEvery() time.Duration { return p.SessionLease / 4 }
-
-// TouchEvery is often enough for that, and for [Change.StillUses].
-func (p *Policy) TouchEvery() time.Duration { return min(p.KeepEvery(), p.IdlePauseAfter/2) }
-
-// NeedsRenewal reports whether the lease might end less than SessionLease after a command that runs now.
-func (t Change) NeedsRenewal(s *Session) bool {
-	return s.Expires < t.Now.Add(t.Policy.SessionLease+min(t.Policy.KeepEvery(), time.Second))
+// Binding is the sandbox that a session uses or last used, and how it came by it.
+type Binding struct {
+	Ref
+	Boot         events.Boot            `json:"boot"`
+	Reason       events.SelectionReason `json:"reason"`
+	FallbackFrom string                 `json:"fallback_from,omitempty"`
+	LeftBehind   Ref                    `json:"left_behind,omitzero"`
+	// Epoch identifies the sandbox's record of started commands.
+	Epoch string `json:"epoch"`
 }
 
-// Renew extends the lease by half as much again as is promised, so that most commands need not write it.
-func (t Change) Renew(s *Session) {
-	if t.NeedsRenewal(s) {
-		s.Expires = t.Now.Add(t.Policy.SessionLease * 3 / 2)
+// Describe gives the sandbox field of a result, or nil if there is no sandbox.
+func (b Binding) Describe() *events.Sandbox {
+	if b.Ref == (Ref{}) {
+		return nil
 	}
+	return &events.Sandbox{
+		Provider: b.Provider, ID: b.ID, Identity: b.String(), Boot: b.Boot,
+		SelectionReason: b.Reason, FallbackFrom: b.FallbackFrom, LeftBehind: b.LeftBehind.String(),
+	}
+}
+
+// Held gives the sandbox that the session holds, or nil.
+func (r *Record) Held(s *Session) *Sandbox {
+	if box := r.Sandbox(s.Binding.Ref); box != nil && box.Meter.Held(s.Holder) {
+		return box
+	}
+	return nil
 }
 
 // WorkedIn notes that the user's latest files are in a sandbox, unless that is beyond use by now.
@@ -93,60 +99,4 @@ func (t Change) LetGo(s *Session, at Time) {
 	box.IdleFrom = max(box.IdleFrom, at)
 	t.oweCost(box)
 	t.read(box)
-}
-
-// Close ends a session at the given time, and asks for its commands to be killed.
-func (t Change) Close(s *Session, why Ending, at Time) {
-	if !s.Open() {
-		if s.Ending == Lapsed {
-			s.Ending = why
-		}
-		return
-	}
-	// A session that lapses with no command to its name has nothing to kill.
-	if why != Lapsed || s.Busy || s.Background {
-		t.stop(s, events.StatusCancelled)
-	}
-	t.LetGo(s, at)
-	s.Ending, s.ClosedAt, s.Busy, s.Background, s.Terminals = why, t.Now, false, false, nil
-}
-
-// stop asks for the session's commands to be killed in every sandbox that it has used.
-func (t Change) stop(s *Session, reason events.Status) {
-	for _, used := range s.Costs {
-		box := t.Sandbox(Ref{used.Provider, used.SandboxID})
-		if box == nil || box.State == providers.Gone || box.State == providers.Broken || slices.ContainsFunc(box.Stops, func(o Stop) bool { return o.Tag == s.Tag }) {
-			continue
-		}
-		if box.State == providers.Running || s.Busy || s.Background {
-			box.Stops = lastN(append(box.Stops, Stop{s.Tag, reason}), events.MaxOpenSessions)
-		}
-	}
-}
-
-// AddTerminal counts a terminal against the session's limit.
-func (s *Session) AddTerminal(id string) error {
-	if slices.Contains(s.Terminals, id) {
-		return nil
-	}
-	if len(s.Terminals) >= events.MaxTerminals {
-		return events.Errorf(events.CodeLimitExceeded, "session %s has %d terminals, which is the limit; end one", s.ID, len(s.Terminals))
-	}
-	s.Terminals = append(s.Terminals, id)
-	return nil
-}
-
-// RemoveTerminal undoes AddTerminal.
-func (s *Session) RemoveTerminal(id string) {
-	s.Terminals = slices.DeleteFunc(s.Terminals, func(t string) bool { return t == id })
-}
-
-// Archivable lists the closed sessions that no reading can name any more.
-func (r *Record) Archivable() (done []*Session) {
-	for _, s := range r.Sessions {
-		if !s.Open() && !slices.ContainsFunc(r.Sandboxes, func(b *Sandbox) bool { return b.Meter.Mentions(s.Holder) }) {
-			done = append(done, s)
-		}
-	}
-	return done
 }

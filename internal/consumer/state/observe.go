@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/meter"
 	"github.com/sandmeter/sandmeter/internal/providers"
 )
@@ -196,31 +195,6 @@ func (t Change) seenStopped(box *Sandbox, s Observation) {
 	box.StopAsked = 0
 }
 
-func (t Change) beginRun(box *Sandbox, at Time) {
-	if box.Run.MS() > 0 {
-		box.Ended, box.Resumed = lastN(append(box.Ended, box.Run), keptRuns), true
-	}
-	box.Run, box.RenewAt = Run{Span: meter.Span{From: at, To: at}}, 0
-	box.Changed = t.Now
-	box.Generation++
-}
-
-func (t Change) endRun(box *Sandbox, at Time, exact bool) {
-	if !exact {
-		at = min(at, box.Run.To)
-	}
-	t.runUntil(box, at)
-	box.Run.Exact = exact
-}
-
-// runUntil moves the end of the latest run.
-func (t Change) runUntil(box *Sandbox, end Time) {
-	end = max(end, box.Run.From)
-	// Only the difference is edited, so that what the provider's counter has cut out of the run stays out.
-	box.Meter.Runs = box.Meter.Runs.With(meter.Span{From: box.Run.To, To: end}).Without(meter.Span{From: end, To: box.Run.To})
-	box.Run.To = end
-}
-
 // become records a new state, and what follows from it.
 func (t Change) become(box *Sandbox, state providers.State) {
 	if box.State == providers.Gone && box.Role == Retired && t.Current(box.Provider) == nil {
@@ -246,55 +220,3 @@ func (t Change) become(box *Sandbox, state providers.State) {
 		}
 	}
 }
-
-func pausedOrGone(state events.State) providers.State {
-	if state == events.StateDestroyed {
-		return providers.Gone
-	}
-	return providers.Paused
-}
-
-// Renewed records that the provider's deadline is now ttl after asked.
-func (t Change) Renewed(box *Sandbox, edition int, asked Time, ttl time.Duration) {
-	if edition == box.Generation && box.Awake() {
-		t.runUntil(box, asked.Add(ttl))
-		box.RenewAt = asked.Add(ttl / 2)
-	}
-}
-
-// Question asks for a check of a sandbox that a list begun at swept showed otherwise than it is believed to be.
-// before is when the list before that one began.
-func (t Change) Question(box *Sandbox, swept, before Time) {
-	if box.Changed >= swept {
-		return
-	}
-	if !box.Awake() {
-		box.Seen = t.asleepAt(box, before)
-	}
-	box.ListMismatch = true
-	box.CheckAt = min(cmp.Or(box.CheckAt, t.Now), t.Now)
-}
-
-// asleepAt is the last time that a stopped sandbox is known not to have run, given when the latest complete list began.
-func (t Change) asleepAt(box *Sandbox, swept Time) Time {
-	if box.ListMismatch {
-		swept = 0
-	}
-	// A list that shifts between its pages can miss a sandbox once.
-	return max(box.Seen, box.Run.To, swept.Add(-t.Policy.MeterInterval))
-}
-
-// Confirm records that a list begun at swept showed the sandbox as it is believed
-// to be. Whatever a list shows otherwise is marked for a check before the list counts.
-func (t Change) Confirm(box *Sandbox, swept Time) {
-	if box.State != providers.Running || box.CheckAt != 0 || swept <= max(box.Seen, box.Changed) {
-		return
-	}
-	if swept > box.Seen.Add(t.Policy.blindAfter()) {
-		t.doubt(box, box.Seen)
-	}
-	box.Seen = swept
-}
-
-// blindAfter is how long a sandbox can go unseen before it may have been paused and woken meanwhile.
-func (p *Policy) blindAfter() time.Duration { return 2 * p.MeterInterval }

@@ -2,20 +2,9 @@ package state
 
 import (
 	"slices"
-	"strconv"
 
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/meter"
-)
-
-// Ending is why a session closed.
-type Ending string
-
-// Only a Lapsed session can be reopened.
-const (
-	Released   Ending = "released"
-	Lapsed     Ending = "lapsed"
-	Terminated Ending = "terminated"
 )
 
 // Session is one agent run's hold on its user's sandbox.
@@ -59,28 +48,6 @@ type Session struct {
 	ClosedAt  Time   `json:"closed_at,omitempty"`
 }
 
-// Binding is the sandbox that a session uses or last used, and how it came by it.
-type Binding struct {
-	Ref
-	Boot         events.Boot            `json:"boot"`
-	Reason       events.SelectionReason `json:"reason"`
-	FallbackFrom string                 `json:"fallback_from,omitempty"`
-	LeftBehind   Ref                    `json:"left_behind,omitzero"`
-	// Epoch identifies the sandbox's record of started commands.
-	Epoch string `json:"epoch"`
-}
-
-// Describe gives the sandbox field of a result, or nil if there is no sandbox.
-func (b Binding) Describe() *events.Sandbox {
-	if b.Ref == (Ref{}) {
-		return nil
-	}
-	return &events.Sandbox{
-		Provider: b.Provider, ID: b.ID, Identity: b.String(), Boot: b.Boot,
-		SelectionReason: b.Reason, FallbackFrom: b.FallbackFrom, LeftBehind: b.LeftBehind.String(),
-	}
-}
-
 // Open reports whether the session has not been closed.
 func (s *Session) Open() bool { return s.Ending == "" }
 
@@ -96,14 +63,6 @@ func (r *Record) Session(id string, now Time) *Session {
 
 func (r *Record) holder(h meter.Holder) *Session {
 	return find(r.Sessions, func(s *Session) bool { return s.Holder == h })
-}
-
-// Held gives the sandbox that the session holds, or nil.
-func (r *Record) Held(s *Session) *Sandbox {
-	if box := r.Sandbox(s.Binding.Ref); box != nil && box.Meter.Held(s.Holder) {
-		return box
-	}
-	return nil
 }
 
 // NoSession is the answer for a session that this user does not have.
@@ -133,94 +92,19 @@ func (t Change) Working(id string) (*Session, error) {
 	return s, t.Refusal(s)
 }
 
-// Opening is an acquire command.
-type Opening struct {
-	SessionID, CommandID string
-	// Stored is when the command entered the queue.
-	Stored        Time
-	Requested     string
-	KeepWorkspace bool
-	Budget        *events.Micros
-	Labels, Setup string
-	// Archived is the session of this ID that was moved out of the record, if any.
-	Archived *Session
-	// Stalled means that the usage stream is not taking readings.
-	Stalled bool
-}
-
-// Open opens, reopens or renews a session. It holds no sandbox until [Change.Bind].
-func (t Change) Open(o Opening) (*Session, error) {
-	s := t.Session(o.SessionID, t.Now)
-	listed := s != nil
-	if !listed {
-		s = &Session{ID: o.SessionID, Labels: o.Labels, CameFrom: t.LastWorked}
-		if o.Archived != nil && !o.Archived.Forgotten(t.Now) {
-			*s = *o.Archived
-		}
+// AddTerminal counts a terminal against the session's limit.
+func (s *Session) AddTerminal(id string) error {
+	if slices.Contains(s.Terminals, id) {
+		return nil
 	}
-	if !listed || !s.Open() {
-		if err := t.admit(s, o); err != nil {
-			return nil, err
-		}
-		s.Ending, s.ClosedAt, s.Tag = "", 0, t.newTag()
+	if len(s.Terminals) >= events.MaxTerminals {
+		return events.Errorf(events.CodeLimitExceeded, "session %s has %d terminals, which is the limit; end one", s.ID, len(s.Terminals))
 	}
-	if !listed {
-		t.Serial++
-		s.Holder = meter.Holder(t.Serial)
-		t.Sessions = append(t.Sessions, s)
-	}
-	// An older acquire that is delivered late must not undo a newer one.
-	if o.Stored >= s.Asked {
-		s.amend(o, t.Now)
-	}
-	if s.Exhausted && !t.overBudget(s) {
-		s.Exhausted, s.Tag = false, t.newTag()
-	}
-	t.Renew(s)
-	t.enforceBudgets()
-	return s, nil
-}
-
-func (s *Session) amend(o Opening, now Time) {
-	s.Asked, s.AskedBy = o.Stored, o.CommandID
-	s.KeepWorkspace = s.KeepWorkspace || o.KeepWorkspace
-	if o.Requested != "" {
-		s.Requested = o.Requested
-	}
-	if o.Budget != nil {
-		s.Budget = o.Budget
-	}
-	if o.Setup != "" {
-		s.Setup, s.SetupSaved = o.Setup, now
-	}
-}
-
-func (t Change) admit(s *Session, o Opening) error {
-	open := 0
-	for _, other := range t.Sessions {
-		if other.Open() {
-			open++
-		}
-	}
-	switch {
-	case s.Ending == Released || s.Ending == Terminated:
-		return t.Refusal(s)
-	case open >= events.MaxOpenSessions:
-		return events.Errorf(events.CodeLimitExceeded, "this user has %d open sessions, which is the limit; release one", open)
-	case o.Stalled || t.backedUp():
-		return events.Errorf(events.CodeLimitExceeded, "usage readings are not reaching %s, so no session opens until they do", events.StreamUsage)
-	}
+	s.Terminals = append(s.Terminals, id)
 	return nil
 }
 
-func (t Change) newTag() string {
-	t.Serial++
-	return strconv.FormatInt(int64(t.Now), 36) + "-" + strconv.Itoa(t.Serial)
-}
-
-// Discard removes a session whose opening acquire failed, unless another acquire has taken it up.
-func (t Change) Discard(id, commandID string) {
-	t.Sessions = slices.DeleteFunc(t.Sessions, func(s *Session) bool {
-		return s.ID == id && s.Open() && s.AskedBy == commandID && s.Binding.Ref == Ref{}
-	})
+// RemoveTerminal undoes AddTerminal.
+func (s *Session) RemoveTerminal(id string) {
+	s.Terminals = slices.DeleteFunc(s.Terminals, func(t string) bool { return t == id })
 }

@@ -1,10 +1,8 @@
 package state
 
 import (
-	"cmp"
 	"slices"
 
-	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/meter"
 	"github.com/sandmeter/sandmeter/internal/providers"
 )
@@ -134,86 +132,16 @@ func (t Change) add(ref Ref, role Role, from Time) *Sandbox {
 	return box
 }
 
-// Discover records a sandbox that bears our mark: the result of a create that we
-// remember, or else a Stray, which is metered as far back as the provider shows.
-func (t Change) Discover(provider string, s Observation) *Sandbox {
-	ref := Ref{provider, s.ID}
-	if box := t.Sandbox(ref); box != nil {
-		return box
-	}
-	if c := t.Create(s.Mark.Token); c != nil && c.Provider == provider {
-		return t.CompleteCreate(c.Token, s)
-	}
-	box := t.add(ref, Stray, min(s.At, cmp.Or(meter.At(s.FirstStarted), meter.At(s.RunStarted), s.At)))
-	box.Run.Span = meter.Span{From: box.Seen, To: box.Seen}
-	s.Generation, s.Swept = box.Generation, 0
-	t.Observe(box, s)
-	return box
-}
-
-// Adopt makes a sandbox that was made elsewhere the user's current one, charged from now.
-func (t Change) Adopt(provider string, s Observation) error {
-	ref := Ref{provider, s.ID}
-	box := t.Sandbox(ref)
-	switch {
-	case box == nil:
-		box = t.add(ref, Retired, s.At)
-		box.Counter = Counter{Adopted: true, TimeUnknown: true, CostUnknown: true}
-		box.Run.Span = meter.Span{From: s.At, To: s.At}
-		s.Generation = box.Generation
-		t.Observe(box, s)
-		t.oweCost(box)
-	case box.Dead():
-		return events.Errorf(events.CodeNotFound, "sandbox %s is broken or being destroyed", ref)
-	case box.Role == Current:
-		return nil
-	}
-	if old := t.Current(provider); old != nil {
-		old.retire()
-	}
-	box.Role, box.IdleFrom, box.RenewAt = Current, t.Now, t.Now
-	t.LastWorked = cmp.Or(t.LastWorked, ref)
-	return nil
-}
-
-// Terminate dooms one sandbox or, given the zero Ref, all, and closes the
-// sessions that held them. The same command dooms nothing a second time.
-func (t Change) Terminate(commandID string, only Ref) {
-	if slices.Contains(t.Terminates, commandID) {
+// Missing records a look that did not find a create's sandbox. Only a provider
+// that answered can end the search.
+func (t Change) Missing(token string, answered bool) {
+	c := t.Create(token)
+	if c == nil {
 		return
 	}
-	const kept = 8
-	t.Terminates = lastN(append(t.Terminates, commandID), kept)
-	all := only == Ref{}
-	for _, box := range t.Sandboxes {
-		if all || box.Ref == only {
-			t.MarkForDestroy(box, commandID)
-		}
+	c.Abandoned = true
+	c.fail(t.Now, lateEvidence)
+	if answered && t.Now > c.At.Add(lookFor) {
+		t.Abandon(token, true)
 	}
-	for _, s := range t.Sessions {
-		if s.Open() && (all || s.Binding.Ref == only) {
-			t.Close(s, Terminated, t.Now)
-		}
-	}
-	if all || t.LastWorked == only {
-		t.LastWorked = Ref{}
-		if left := find(t.Sandboxes, func(b *Sandbox) bool { return b.Role == Current && !b.Dead() && !b.Fresh }); left != nil {
-			t.LastWorked = left.Ref
-		}
-	}
-	for _, c := range t.Creates {
-		if all {
-			t.Abandon(c.Token, false)
-		}
-	}
-}
-
-// MarkForDestroy marks a sandbox for destruction by a terminate command, unless an earlier one has accounted for it.
-func (t Change) MarkForDestroy(box *Sandbox, commandID string) {
-	if box.State == providers.Gone && (box.Killed || box.DoomedBy != "") {
-		return
-	}
-	box.Role, box.DoomedBy = Doomed, commandID
-	// The command destroys it at once, and background work only steps in if that fails.
-	*box.wait(Destroy) = Wait{Until: t.Now.Add(t.Policy.ClaimFor(Destroy)), Held: true}
 }
