@@ -89,7 +89,7 @@ func (s *Session) Metrics(ctx context.Context) (*Sample, error) {
 
 // Usage gives the cost so far, without renewing the session.
 func (s *Session) Usage(ctx context.Context) (Cost, error) {
-	return costOf(s.client.do(ctx, &events.Usage{InSession: s.inSession()}))
+	return costOf(s.client.do(ctx, &events.Usage{Header: s.inSession().Header, SessionID: s.inSession().SessionID}))
 }
 
 // Release cancels the session's commands, closes it, and gives its cost. Files stay.

@@ -75,7 +75,7 @@ func newDocument() *document {
 		Channels: map[string]channel{}, Operations: map[string]operation{},
 	}
 	for _, c := range events.Commands() {
-		d.receives(commandName(c.Op()), events.CommandSubject(c.Op()), ops[c.Op()], "result", asJSON(commandName(c.Op())))
+		d.receives(commandName(c.Op()), events.CommandSubject(c.Op()), c.Op().Summary(), "result", asJSON(commandName(c.Op())))
 	}
 	const digest = "Identifies the command that this belongs to, among those sent under one ID."
 	result := asJSON("result")

@@ -9,22 +9,6 @@ import (
 	"github.com/sandmeter/sandmeter/internal/events"
 )
 
-var ops = map[events.Op]string{
-	events.OpAcquire:    "Opens a session on the user's sandbox, or renews it.",
-	events.OpExec:       "Runs a command line in a bash login shell.",
-	events.OpCancel:     "Ends an exec or terminal of the same user.",
-	events.OpUsage:      "Gives a session's cost so far.",
-	events.OpRelease:    "Cancels a session's commands, closes it, and gives its cost. Files stay.",
-	events.OpTerminate:  "Destroys sandboxes, and closes the sessions that held them.",
-	events.OpFileWrite:  "Writes up to 512 KiB, making parent folders.",
-	events.OpFileRead:   "Reads up to 512 KiB.",
-	events.OpFileList:   "Lists a folder.",
-	events.OpFileRemove: "Removes a file, or a folder with all that is in it.",
-	events.OpMetrics:    "Samples the sandbox's CPU, memory and disk.",
-	events.OpTerminal:   "Opens an interactive shell. Its result comes when it ends.",
-	events.OpAdopt:      "Takes over a sandbox made elsewhere, charging only from now.",
-}
-
 type limit func(*jsonschema.Schema)
 
 type field struct {
@@ -49,6 +33,10 @@ func long(least, most int) limit {
 }
 
 func oneOf(values ...any) limit { return func(s *jsonschema.Schema) { s.Enum = values } }
+
+func items(most int, limits ...limit) limit {
+	return func(s *jsonschema.Schema) { s.MaxItems, s.Items = &most, text(limits...) }
+}
 
 func keys(limits ...limit) limit {
 	return func(s *jsonschema.Schema) { s.PropertyNames = text(limits...) }
@@ -81,7 +69,21 @@ var fields = map[string]*field{
 	"user_id":              is("Whose sandbox it is, and who pays. At most 256 bytes.", long(1, events.MaxUserIDBytes), plain),
 	"session_id":           is("The session, unique within its user.", anID),
 	"Cancel.session_id":    is("Only echoed in the result.", anID),
-	"Terminate.session_id": is("Picks that session's sandbox. Without it, all of the user's are destroyed.", anID),
+	"Terminate.session_id": is("Picks that session's sandbox. Without it or workspace, all of the user's are destroyed.", anID),
+	"Terminate.workspace":  is("Picks the sandboxes of that workspace. Beside session_id it has no effect.", anID),
+	"Usage.session_id":     is("The session. Without it, the result has the user's cost for this month.", anID),
+	"GetStatus.session_id": is("Only echoed in the result.", anID),
+	"GetStatus.target_id":  is("The ID of the command that is asked about.", anID),
+	"wait_ms":              is("How long to wait for the command's end; by default not at all.", from(0), upTo(events.MaxStatusWait.Milliseconds())),
+	"Acquire.workspace":    is("The set of the user's files to work on, which is fixed at opening. Without it, the one named default.", anID),
+	"fresh":                is("Asks for a new sandbox of today's template, with the same files. The old one is paused and kept."),
+	"lease_ms":             is("How long the session stays open without a command; by default the deployment's lease.", from(events.MinLease.Milliseconds()), upTo(events.MaxLease.Milliseconds())),
+	"Acquire.tools":        is("More programs to look for, for capabilities.tools.", items(events.MaxTools, long(1, events.MaxToolNameBytes), like(`^[A-Za-z0-9_][A-Za-z0-9_.+-]*$`))),
+	"stdin_base64":         is("Up to 512 KiB of standard input, which then ends, in padded standard base64.", long(0, base64.StdEncoding.EncodedLen(events.MaxStdinBytes))),
+	"excerpt_bytes":        is("A lower cap on each of the result's stdout and stderr.", from(events.MinExcerptBytes), upTo(events.MaxInlineOutput)),
+	"mode":                 is("The file's permissions as octal text, such as 755.", like(`^[0-7]{1,4}$`)),
+	"Port.port":            is("The TCP port in the sandbox.", from(1), upTo(events.MaxPort)),
+	"monthly_micros":       is("The limit in millionths of a US dollar, or null for the deployment's default.", from(0)),
 	"start_within_ms":      is("How long the command may wait in the queue; 5 minutes by default.", from(1), upTo(events.Retention.Milliseconds())),
 	"expect_sandbox":       is("Nothing runs unless this is the sandbox's identity.", long(1, 2*events.MaxIDLength), noNUL),
 	"Acquire.provider":     is("Overrides the rollout.", provider),
@@ -166,6 +168,38 @@ var fields = map[string]*field{
 	"by_sandbox":                  is("The session's share of each sandbox."),
 	"running_ms":                  is("Running time. A correction's may be negative."),
 	"amount_micros":               is("In millionths of a US dollar; negative for a credit."),
+	"workspace":                   is("The name of the set of the user's files."),
+	"restored":                    is("Present if the sandbox's files were brought up to date from a checkpoint."),
+	"Restored.from":               is("The identity of the sandbox that the checkpoint was taken of."),
+	"checkpoint_at":               is("When the checkpoint was taken."),
+	"complete":                    is("True if none of those files can have changed since."),
+	"conflicts":                   is("The paths, from home, of the versions that were set aside."),
+	"rolled_back_to":              is("Present if the provider lost the sandbox's latest run. Its files are as they were at this time, its last pause."),
+	"checkpoint_error":            is("Why checkpoints are failing, for as long as they are."),
+	"checkpoint":                  is("The outcome of a checkpoint."),
+	"at":                          is("When the checkpoint was taken."),
+	"CheckpointResult.files":      is("How many files it holds.", from(0)),
+	"bytes":                       is("The size of those files.", from(0)),
+	"stored_bytes":                is("What this checkpoint added to the store.", from(0)),
+	"Result.status":               is("The outcome of a status. Once its target has ended, exec is the target's."),
+	"CommandStatus.state":         is("How far the command has come. One that is not_started may still start."),
+	"CommandStatus.error":         is("The command's failure, if it ended with one."),
+	"list":                        is("The outcome of a list."),
+	"sandboxes":                   is("The user's sandboxes."),
+	"ListedSandbox.id":            is("The provider's ID for the sandbox."),
+	"ListedSandbox.state":         is("A word such as running or paused."),
+	"sessions":                    is("The user's open sessions."),
+	"commands":                    is("The user's running commands, background ones too. One begun in the last 2 seconds may be missing."),
+	"started_at":                  is("When the command began."),
+	"Result.port":                 is("The outcome of a port."),
+	"url":                         is("Where the port can be reached."),
+	"headers":                     is("Headers that every request needs."),
+	"public":                      is("True if anybody can reach the port."),
+	"expires_at":                  is("When the URL or the headers stop working, if they do."),
+	"user_cost":                   is("What the user has spent in this month over all workspaces, with idle time and without finance's adjustments."),
+	"month":                       is("The UTC month, such as 2026-12.", like(`^[0-9]{4}-[0-9]{2}$`)),
+	"UserCost.total_micros":       is("In millionths of a US dollar."),
+	"limit_micros":                is("The user's monthly limit, or null if there is none.", from(0)),
 
 	// The usage stream.
 	"specversion":          is("The version of CloudEvents.", oneOf("1.0")),

@@ -55,7 +55,7 @@ func messages() []message {
 		{"terminal_reply", "The answer to a terminal's input or resize.", reflect.TypeFor[events.TerminalReply](), false},
 	}
 	for _, c := range events.Commands() {
-		all = append(all, message{commandName(c.Op()), ops[c.Op()], reflect.TypeOf(c).Elem(), true})
+		all = append(all, message{commandName(c.Op()), c.Op().Summary(), reflect.TypeOf(c).Elem(), true})
 	}
 	return all
 }

@@ -74,6 +74,13 @@ func useEveryOp(t *testing.T, r *rig.Rig, s rig.Session) {
 	} {
 		r.OK(c)
 	}
+	user := events.Header{UserID: s.UserID}
+	for _, c := range []events.Command{
+		&events.GetStatus{Header: user, TargetID: background.ID}, &events.List{Header: user}, &events.Port{InSandbox: s.Box(), Port: 8080},
+		&events.Checkpoint{InSandbox: s.Box()}, &events.SetLimit{Header: user},
+	} {
+		r.Do(c)
+	}
 }
 
 // useTerminal gives the replies, which do not pass under "sandbox.".

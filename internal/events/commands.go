@@ -1,30 +1,13 @@
 package events
 
-import "time"
-
-// Op is the kind of a command: the last token of its subject.
-type Op string
-
-// The ops.
-const (
-	OpAcquire    Op = "acquire"
-	OpExec       Op = "exec"
-	OpCancel     Op = "cancel"
-	OpUsage      Op = "usage"
-	OpRelease    Op = "release"
-	OpTerminate  Op = "terminate"
-	OpFileWrite  Op = "file_write"
-	OpFileRead   Op = "file_read"
-	OpFileList   Op = "file_list"
-	OpFileRemove Op = "file_remove"
-	OpMetrics    Op = "metrics"
-	OpTerminal   Op = "terminal"
-	OpAdopt      Op = "adopt"
+import (
+	"cmp"
+	"strconv"
+	"time"
 )
 
-// Urgent reports whether the op stops work. Such commands never expire and
-// never wait behind others.
-func (op Op) Urgent() bool { return op == OpCancel || op == OpRelease || op == OpTerminate }
+// DefaultWorkspace is the workspace of a session that names none.
+const DefaultWorkspace = "default"
 
 // Limits and defaults of commands.
 const (
@@ -42,7 +25,16 @@ const (
 	MaxOpenSessions   = 256
 	MaxTerminals      = 10
 	MaxTerminalSide   = 10000
+	MaxWorkspaces     = 100
+	MaxTools          = 32
+	MaxToolNameBytes  = 64
+	MaxStdinBytes     = 512 << 10
+	MinExcerptBytes   = 256
+	MaxPort           = 65535
 
+	MinLease               = time.Second
+	MaxLease               = 24 * time.Hour
+	MaxStatusWait          = time.Minute
 	MaxTimeout             = 24 * time.Hour
 	DefaultExecTimeout     = 10 * time.Minute
 	DefaultTerminalTimeout = time.Hour
@@ -53,6 +45,9 @@ const (
 )
 
 // Command is a pointer to one of the command types in this package.
+//
+// A command is told from another under the same ID by the [Digest] of its JSON, also
+// across an upgrade. So a field that is added later must be left out when it is not set.
 type Command interface {
 	Op() Op
 	// Head gives the fields that all commands share.
@@ -60,14 +55,6 @@ type Command interface {
 	// Session is the session that the command names, or "".
 	Session() string
 	check(p *problems)
-}
-
-// Commands returns an empty command of every op.
-func Commands() []Command {
-	return []Command{
-		&Acquire{}, &Exec{}, &Cancel{}, &Usage{}, &Release{}, &Terminate{}, &FileWrite{},
-		&FileRead{}, &FileList{}, &FileRemove{}, &Metrics{}, &Terminal{}, &Adopt{},
-	}
 }
 
 // Header holds the fields of every command.
@@ -100,7 +87,7 @@ func (s *InSession) Session() string { return s.SessionID }
 type InSandbox struct {
 	InSession
 	// ExpectSandbox refuses the command unless it equals the sandbox's identity.
-	ExpectSandbox string `json:"expect_sandbox,omitempty"`
+	ExpectSandbox string `json:"expect_sandbox,omitempty" refuse:"empty"`
 }
 
 // Target gives the fields that pick the command's sandbox.
@@ -136,7 +123,21 @@ type Acquire struct {
 	Labels Labels `json:"labels,omitempty"`
 	// FlagProperties are person properties for the rollout flag.
 	FlagProperties FlagProperties `json:"flag_properties,omitempty"`
+	// Workspace names the set of the user's files to work on, and is fixed at opening.
+	Workspace string `json:"workspace,omitempty" refuse:"empty"`
+	// Fresh asks for a new sandbox of today's template, with the same files.
+	Fresh bool `json:"fresh,omitempty"`
+	// LeaseMS is this session's lease, from 1 second to 24 hours.
+	LeaseMS *int64 `json:"lease_ms,omitempty"`
+	// Tools names more programs to look for, for [Capabilities].
+	Tools []string `json:"tools,omitempty"`
 }
+
+// WorkspaceName is Workspace, or its default.
+func (a *Acquire) WorkspaceName() string { return cmp.Or(a.Workspace, DefaultWorkspace) }
+
+// Lease is LeaseMS, or else the given default.
+func (a *Acquire) Lease(byDefault time.Duration) time.Duration { return millis(a.LeaseMS, byDefault) }
 
 // Process holds what an exec and a terminal share.
 type Process struct {
@@ -158,6 +159,18 @@ type Exec struct {
 	Process
 	// Background answers as soon as the command has started.
 	Background bool `json:"background,omitempty"`
+	// Stdin is up to 512 KiB of standard input, which then ends.
+	Stdin []byte `json:"stdin_base64,omitempty"`
+	// ExcerptBytes lowers the cap on each of the result's stdout and stderr, to 256 at the least.
+	ExcerptBytes *int64 `json:"excerpt_bytes,omitempty"`
+}
+
+// Excerpt is ExcerptBytes, or its default.
+func (e *Exec) Excerpt() int {
+	if e.ExcerptBytes == nil {
+		return MaxInlineOutput
+	}
+	return int(*e.ExcerptBytes)
 }
 
 // Timeout is TimeoutMS, or its default.
@@ -206,8 +219,15 @@ type Cancel struct {
 // Session implements [Command].
 func (c *Cancel) Session() string { return c.SessionID }
 
-// Usage asks for a session's cost so far.
-type Usage struct{ InSession }
+// Usage asks for a session's cost so far, or for the user's in this month.
+type Usage struct {
+	Header
+	// SessionID picks the session. Without it, the answer is the user's [UserCost].
+	SessionID string `json:"session_id,omitempty" refuse:"empty"`
+}
+
+// Session implements [Command].
+func (u *Usage) Session() string { return u.SessionID }
 
 // Release cancels a session's commands and closes it. Files stay.
 type Release struct{ InSession }
@@ -215,8 +235,10 @@ type Release struct{ InSession }
 // Terminate destroys sandboxes and closes the sessions that held them.
 type Terminate struct {
 	Header
-	// SessionID picks that session's sandbox. Without it, all of the user's are destroyed.
-	SessionID *string `json:"session_id,omitempty"`
+	// SessionID picks that session's sandbox. Without it or Workspace, all of the user's are destroyed.
+	SessionID *string `json:"session_id,omitempty" refuse:"null"`
+	// Workspace picks the sandboxes of that workspace. Beside SessionID, which is narrower, it has no effect.
+	Workspace string `json:"workspace,omitempty" refuse:"null,empty"`
 }
 
 // Session implements [Command].
@@ -241,6 +263,14 @@ type FileWrite struct {
 	Content []byte `json:"content_base64"`
 	// Offset writes into the file there. Without it the file is replaced.
 	Offset *int64 `json:"offset,omitempty"`
+	// Mode is the file's permissions as octal text, such as "755".
+	Mode string `json:"mode,omitempty" refuse:"empty"`
+}
+
+// Permissions is Mode as chmod's bits. It reports false if there is no valid mode.
+func (w *FileWrite) Permissions() (bits uint32, ok bool) {
+	n, err := strconv.ParseUint(w.Mode, 8, 12)
+	return uint32(n), err == nil && len(w.Mode) <= 4
 }
 
 // FileRead reads up to 512 KiB.
@@ -273,19 +303,48 @@ type Adopt struct {
 // Session implements [Command].
 func (*Adopt) Session() string { return "" }
 
-func (*Acquire) Op() Op    { return OpAcquire }
-func (*Exec) Op() Op       { return OpExec }
-func (*Cancel) Op() Op     { return OpCancel }
-func (*Usage) Op() Op      { return OpUsage }
-func (*Release) Op() Op    { return OpRelease }
-func (*Terminate) Op() Op  { return OpTerminate }
-func (*FileWrite) Op() Op  { return OpFileWrite }
-func (*FileRead) Op() Op   { return OpFileRead }
-func (*FileList) Op() Op   { return OpFileList }
-func (*FileRemove) Op() Op { return OpFileRemove }
-func (*Metrics) Op() Op    { return OpMetrics }
-func (*Terminal) Op() Op   { return OpTerminal }
-func (*Adopt) Op() Op      { return OpAdopt }
+// GetStatus asks how another command of the same user stands.
+type GetStatus struct {
+	Header
+	// TargetID is the ID of that command.
+	TargetID string `json:"target_id"`
+	// WaitMS is how long to wait for its end: at most 60 seconds, and by default not at all.
+	WaitMS *int64 `json:"wait_ms,omitempty"`
+	// SessionID is only echoed in the result.
+	SessionID string `json:"session_id,omitempty"`
+}
+
+// Session implements [Command].
+func (s *GetStatus) Session() string { return s.SessionID }
+
+// Wait is WaitMS, or zero.
+func (s *GetStatus) Wait() time.Duration { return millis(s.WaitMS, 0) }
+
+// List asks for the user's sandboxes, open sessions and running commands.
+type List struct{ Header }
+
+// Session implements [Command].
+func (*List) Session() string { return "" }
+
+// Port asks for a URL that reaches a port in the sandbox.
+type Port struct {
+	InSandbox
+	// Port is the TCP port's number.
+	Port int `json:"port"`
+}
+
+// Checkpoint stores the files of the session's workspace outside its sandbox.
+type Checkpoint struct{ InSandbox }
+
+// SetLimit sets the most that the user may spend in a UTC month.
+type SetLimit struct {
+	Header
+	// MonthlyMicros is null to go back to the deployment's default.
+	MonthlyMicros *Micros `json:"monthly_micros" refuse:"absent"`
+}
+
+// Session implements [Command].
+func (*SetLimit) Session() string { return "" }
 
 func millis(ms *int64, byDefault time.Duration) time.Duration {
 	if ms == nil {

@@ -17,33 +17,26 @@ type Origin struct {
 	ID, UserID, SessionID string
 }
 
-// shape is one op's type, and where each JSON name lives in it.
-type shape struct {
-	typ    reflect.Type
-	names  []string
-	fields map[string][]int
+// field is one JSON field of a command.
+type field struct {
+	name  string
+	index []int
+	// refused comes from the tag "refuse", and holds any of "absent", "null" and "empty". It is for fields where
+	// a caller's unset variable would otherwise lift a guard, or widen a terminate to all that the user has.
+	refused []string
 }
 
-var shapes = func() map[Op]shape {
-	all := map[Op]shape{}
-	for _, c := range Commands() {
-		s := shape{typ: reflect.TypeOf(c).Elem(), fields: map[string][]int{}}
-		for _, f := range reflect.VisibleFields(s.typ) {
+var fieldsOf = func() map[Op][]field {
+	all := map[Op][]field{}
+	for _, row := range ops {
+		for _, f := range reflect.VisibleFields(reflect.TypeOf(row.command).Elem()) {
 			if name, _, _ := strings.Cut(f.Tag.Get("json"), ","); name != "" {
-				s.names = append(s.names, name)
-				s.fields[name] = f.Index
+				all[row.op] = append(all[row.op], field{name: name, index: f.Index, refused: strings.Split(f.Tag.Get("refuse"), ",")})
 			}
 		}
-		all[c.Op()] = s
 	}
 	return all
 }()
-
-// Known reports whether the op exists.
-func (op Op) Known() bool {
-	_, ok := shapes[op]
-	return ok
-}
 
 // DecodeCommand reads and validates a command. Its error is an *[Error] that
 // names each field at fault.
@@ -57,50 +50,67 @@ func DecodeCommand(op Op, body []byte) (Command, Origin, error) {
 		return nil, Origin{}, Errorf(CodeInvalidCommand, "the command must be one JSON object: %v", err)
 	}
 	origin := originOf(members)
-	s, ok := shapes[op]
-	if !ok {
-		var ops []string
-		for _, c := range Commands() {
-			ops = append(ops, string(c.Op()))
-		}
-		return nil, origin, Errorf(CodeInvalidCommand, "unknown op %.40q; the ops are %s", op, strings.Join(ops, ", "))
+	if !op.Known() {
+		known := join(ops, func(r opRow) string { return string(r.op) })
+		return nil, origin, Errorf(CodeInvalidCommand, "unknown op %.40q; the ops are %s", op, known)
 	}
-
-	var p problems
-	value := reflect.New(s.typ)
-	seen := make([]string, 0, len(s.names))
-	for _, m := range members {
-		index, known := s.fields[m.name]
-		switch {
-		case !known:
-			p.addf("unknown field %.40q; %s takes %s", m.name, op, strings.Join(s.names, ", "))
-		case slices.Contains(seen, m.name):
-			p.addf("%s is given twice", m.name)
-		case !m.isText():
-			p.addf("%s is not valid UTF-8", m.name)
-		case op == OpTerminate && m.name == "session_id" && string(m.value) == "null":
-			// A caller's unset variable must not widen a terminate to everything the user has.
-			p.addf("session_id must be a session's ID, or be left out to destroy all the user's sandboxes")
-		case m.name == "expect_sandbox" && string(m.value) == `""`:
-			// Nor may it lift the guard.
-			p.addf("expect_sandbox must be a sandbox's identity, or be left out")
-		default:
-			seen = append(seen, m.name)
-			field := value.Elem().FieldByIndex(index)
-			// No field is an array, but encoding/json takes one of numbers for bytes.
-			if m.value[0] == '[' || json.Unmarshal(m.value, field.Addr().Interface()) != nil {
-				p.addf("%s must be %s", m.name, describe(field.Type()))
-			}
-		}
-	}
-	if err := p.err(); err != nil {
+	command := op.row().newCommand()
+	if err := fill(command, members); err != nil {
 		return nil, origin, err
 	}
-	command, _ := reflect.TypeAssert[Command](value)
 	if err := Validate(command); err != nil {
 		return nil, origin, err
 	}
 	return command, origin, nil
+}
+
+// fill sets a command's fields from the members of its JSON object.
+func fill(command Command, members []member) error {
+	var p problems
+	fields := fieldsOf[command.Op()]
+	seen := make([]bool, len(fields))
+	for _, m := range members {
+		i := slices.IndexFunc(fields, func(f field) bool { return f.name == m.name })
+		switch {
+		case i < 0:
+			p.addf("unknown field %.40q; %s takes %s", m.name, command.Op(), join(fields, func(f field) string { return f.name }))
+		case seen[i]:
+			p.addf("%s is given twice", m.name)
+		default:
+			seen[i] = true
+			fields[i].set(reflect.ValueOf(command).Elem(), m, &p)
+		}
+	}
+	for i, f := range fields {
+		if !seen[i] && slices.Contains(f.refused, "absent") {
+			p.addf("%s is required; it may be null", f.name)
+		}
+	}
+	return p.err()
+}
+
+func (f field) set(command reflect.Value, m member, p *problems) {
+	target := command.FieldByIndex(f.index)
+	// encoding/json would take an array of numbers for bytes.
+	arrayForBytes := m.value[0] == '[' && target.Type() == reflect.TypeFor[[]byte]()
+	switch {
+	case !m.isText():
+		p.addf("%s is not valid UTF-8", f.name)
+	case string(m.value) == "null" && slices.Contains(f.refused, "null"):
+		p.addf("%s must be given a value or be left out, and not be null", f.name)
+	case string(m.value) == `""` && slices.Contains(f.refused, "empty"):
+		p.addf("%s must be given a value or be left out, and not be empty", f.name)
+	case arrayForBytes || json.Unmarshal(m.value, target.Addr().Interface()) != nil:
+		p.addf("%s must be %s", f.name, describe(target.Type()))
+	}
+}
+
+func join[T any](items []T, name func(T) string) string {
+	names := make([]string, len(items))
+	for i, item := range items {
+		names[i] = name(item)
+	}
+	return strings.Join(names, ", ")
 }
 
 type member struct {
@@ -159,6 +169,9 @@ func describe(t reflect.Type) string {
 	case reflect.Bool:
 		return "true or false"
 	case reflect.Slice:
+		if t.Elem().Kind() == reflect.String {
+			return "an array of strings"
+		}
 		return "a string of padded standard base64"
 	case reflect.Map:
 		if t.Elem().Kind() == reflect.String {

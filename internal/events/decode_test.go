@@ -37,6 +37,17 @@ var acceptedCommands = []commandCase{
 	{op: events.OpMetrics, body: inSession(``)},
 	{op: events.OpTerminal, body: inSession(`,"cols":1,"rows":10000`)},
 	{op: events.OpAdopt, body: `{"id":"c","user_id":"u","provider":"miosa","sandbox_id":"a-b"}`},
+	{op: events.OpAcquire, body: inSession(`,"workspace":"task-7","fresh":true,"lease_ms":1000,"tools":["g++","python3.12"]`)},
+	{op: events.OpExec, body: inSession(`,"command":"cat","stdin_base64":"AP8=","excerpt_bytes":256`)},
+	{op: events.OpFileWrite, body: inSession(`,"path":"a","content_base64":"","mode":"4755"`)},
+	{op: events.OpUsage, body: `{"id":"c","user_id":"u"}`},
+	{op: events.OpTerminate, body: `{"id":"c","user_id":"u","workspace":"w"}`},
+	{op: events.OpStatus, body: `{"id":"c","user_id":"u","target_id":"d","wait_ms":0}`},
+	{op: events.OpList, body: `{"id":"c","user_id":"u"}`},
+	{op: events.OpPort, body: inSession(`,"port":3000`)},
+	{op: events.OpCheckpoint, body: inSession(``)},
+	{op: events.OpSetLimit, body: `{"id":"c","user_id":"u","monthly_micros":null}`},
+	{op: events.OpSetLimit, body: `{"id":"c","user_id":"u","monthly_micros":0}`},
 }
 
 var refusedCommands = []commandCase{
@@ -52,7 +63,26 @@ var refusedCommands = []commandCase{
 	{events.OpUsage, `{"id":"c","user_id":"a\nb","session_id":"s"}`, "user_id must be"},
 	{events.OpUsage, "{\"id\":\"c\",\"user_id\":\"\xff\",\"session_id\":\"s\"}", "user_id is not valid UTF-8"},
 	{events.OpUsage, `{"id":"c","user_id":"\ud800","session_id":"s"}`, "user_id is not valid UTF-8"},
-	{events.OpUsage, `{"id":"c","user_id":"u"}`, "session_id must be"},
+	{events.OpRelease, `{"id":"c","user_id":"u"}`, "session_id must be"},
+	{events.OpUsage, `{"id":"c","user_id":"u","session_id":""}`, "session_id must be"},
+	{events.OpAcquire, inSession(`,"workspace":"a/b"`), "workspace must be"},
+	{events.OpAcquire, inSession(`,"workspace":""`), "workspace must be"},
+	{events.OpAcquire, inSession(`,"fresh":true,"keep_workspace":true`), "fresh asks for a new sandbox"},
+	{events.OpAcquire, inSession(`,"lease_ms":86400001`), "lease_ms must be 1000 to 86400000"},
+	{events.OpAcquire, inSession(`,"tools":"git"`), "tools must be an array of strings"},
+	{events.OpAcquire, inSession(`,"tools":["a; b"]`), "tools must be program names"},
+	{events.OpAcquire, inSession(`,"tools":[` + strings.Repeat(`"a",`, events.MaxTools) + `"a"]`), "tools must have at most 32"},
+	{events.OpExec, inSession(`,"command":"a","stdin_base64":"` + strings.Repeat("AAAA", events.MaxStdinBytes/3+1) + `"`), "stdin_base64 must hold at most"},
+	{events.OpExec, inSession(`,"command":"a","excerpt_bytes":0`), "excerpt_bytes must be 256 to 65536"},
+	{events.OpFileWrite, inSession(`,"path":"a","content_base64":"","mode":755`), "mode must be a string"},
+	{events.OpFileWrite, inSession(`,"path":"a","content_base64":"","mode":"u+x"`), "mode must be up to four octal digits"},
+	{events.OpTerminate, `{"id":"c","user_id":"u","workspace":null}`, "workspace must be"},
+	{events.OpTerminate, `{"id":"c","user_id":"u","workspace":""}`, "workspace must be"},
+	{events.OpStatus, `{"id":"c","user_id":"u"}`, "target_id must be"},
+	{events.OpStatus, `{"id":"c","user_id":"u","target_id":"d","wait_ms":-1}`, "wait_ms must be 0 to 60000"},
+	{events.OpPort, inSession(``), "port must be 1 to 65535"},
+	{events.OpSetLimit, `{"id":"c","user_id":"u"}`, "monthly_micros is required"},
+	{events.OpSetLimit, `{"id":"c","user_id":"u","monthly_micros":-1}`, "monthly_micros must be 0 or more"},
 	{events.OpAcquire, inSession(`,"budget_micros":1.5`), "budget_micros must be a whole number"},
 	{events.OpAcquire, inSession(`,"budget_micros":9223372036854775808`), "budget_micros must be a whole number"},
 	{events.OpAcquire, inSession(`,"budget_micros":-1`), "budget_micros must be 0 or more"},
@@ -98,6 +128,29 @@ func TestRefusedCommandKeepsWhatIsUsableOfItsOrigin(t *testing.T) {
 	_, origin, _ := events.DecodeCommand("reboot", []byte(`{"id":"c","user_id":"\ud800","session_id":"a b"}`))
 	if origin != (events.Origin{ID: "c"}) {
 		t.Errorf("got %+v", origin)
+	}
+}
+
+// The journal holds digests of these forms, so a change to one would make a repeat look like another command.
+func TestCanonicalFormsOfTheFirstReleaseStay(t *testing.T) {
+	for op, body := range map[events.Op]string{
+		events.OpAcquire:   inSession(`,"provider":"e2b","keep_workspace":true,"budget_micros":0,"env":{"A":"b"},"labels":{"a":"b"},"flag_properties":{"a":1}`),
+		events.OpExec:      inSession(`,"expect_sandbox":"e2b:a","command":"a","cwd":"b","env":{"A":"b"},"timeout_ms":1,"run_as":"root","background":true`),
+		events.OpUsage:     `{"id":"c","user_id":"u","start_within_ms":1,"session_id":"s"}`,
+		events.OpTerminate: inSession(``),
+		events.OpFileWrite: inSession(`,"path":"a","content_base64":"","offset":0`),
+	} {
+		command, _, err := events.DecodeCommand(op, []byte(body))
+		if got, _ := events.Marshal(command); err != nil || string(got) != body {
+			t.Errorf("%s became %s, %v", body, got, err)
+		}
+	}
+}
+
+func TestEmptyCollectionsAreNotNull(t *testing.T) {
+	got, err := events.Marshal(events.Result{List: &events.Listing{}, Port: &events.PortResult{}, Sandbox: &events.Sandbox{Restored: &events.Restored{}}})
+	if err != nil || bytes.Contains(got, []byte("null")) {
+		t.Errorf("got %s, %v", got, err)
 	}
 }
 

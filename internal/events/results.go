@@ -26,6 +26,12 @@ type Result struct {
 	// Metrics is null if sampling failed.
 	Metrics Sampled `json:"metrics,omitzero"`
 	Cost    *Cost   `json:"cost,omitempty"`
+	// Status answers a status command. Once its target has ended, Exec is the target's.
+	Status     *CommandStatus    `json:"status,omitempty"`
+	List       *Listing          `json:"list,omitempty"`
+	Port       *PortResult       `json:"port,omitempty"`
+	Checkpoint *CheckpointResult `json:"checkpoint,omitempty"`
+	UserCost   *UserCost         `json:"user_cost,omitempty"`
 }
 
 // Code says why a command failed.
@@ -42,6 +48,7 @@ const (
 	CodeWorkspaceUnavailable Code = "workspace_unavailable"
 	CodeSandboxChanged       Code = "sandbox_changed"
 	CodeBudgetExceeded       Code = "budget_exceeded"
+	CodeUserLimitExceeded    Code = "user_limit_exceeded"
 	CodeLimitExceeded        Code = "limit_exceeded"
 	CodeTerminateIncomplete  Code = "terminate_incomplete"
 	CodeOutcomeUnknown       Code = "outcome_unknown"
@@ -114,6 +121,36 @@ type Sandbox struct {
 	LeftBehind string `json:"left_behind,omitempty"`
 	// Capabilities is on the result of an acquire.
 	Capabilities *Capabilities `json:"capabilities,omitempty"`
+	// Workspace is the name of the set of files that the sandbox holds.
+	Workspace string `json:"workspace,omitempty"`
+	// Restored is set if the sandbox's files were brought up to date from a checkpoint.
+	Restored *Restored `json:"restored,omitempty"`
+	// CheckpointError says why checkpoints are failing, for as long as they are.
+	CheckpointError string `json:"checkpoint_error,omitempty"`
+	// RolledBackTo is set if the provider lost the sandbox's latest run. Its files are as they were at this time, its last pause.
+	RolledBackTo time.Time `json:"rolled_back_to,omitzero"`
+}
+
+// Restored describes the checkpoint that a sandbox's files came from.
+type Restored struct {
+	// From is the identity of the sandbox that the checkpoint was taken of.
+	From         string    `json:"from"`
+	CheckpointAt time.Time `json:"checkpoint_at"`
+	// Complete means that none of those files can have changed since.
+	Complete bool `json:"complete"`
+	// Conflicts has the paths, from home, of the versions that were set aside.
+	Conflicts Array[string] `json:"conflicts"`
+}
+
+// Array is a slice that is written as [] and never as null, so that a reader need not look for both.
+type Array[T any] []T
+
+// MarshalJSON implements json.Marshaler.
+func (a Array[T]) MarshalJSON() ([]byte, error) {
+	if a == nil {
+		return []byte("[]"), nil
+	}
+	return Marshal([]T(a))
 }
 
 // Capabilities is what was found in a sandbox.
@@ -230,6 +267,99 @@ type SandboxCost struct {
 	SandboxID    string `json:"sandbox_id"`
 	RunningMS    int64  `json:"running_ms"`
 	AmountMicros Micros `json:"amount_micros"`
+}
+
+// UserCost is what a user has spent in a UTC month, over all workspaces. It
+// counts idle time, and leaves out finance's adjustments.
+type UserCost struct {
+	// Month is written like "2026-12".
+	Month       string `json:"month"`
+	TotalMicros Micros `json:"total_micros"`
+	// LimitMicros is null if the user has no limit.
+	LimitMicros *Micros `json:"limit_micros"`
+}
+
+// CommandState is how far a command has come.
+type CommandState string
+
+// CommandNotStarted is for an ID that no consumer has begun. It may still start.
+const (
+	CommandNotStarted CommandState = "not_started"
+	CommandRunning    CommandState = "running"
+	CommandEnded      CommandState = "ended"
+)
+
+// CommandStatus is the outcome of a status command.
+type CommandStatus struct {
+	State CommandState `json:"state"`
+	// Error is the target's failure, if it ended with one.
+	Error *Error `json:"error,omitempty"`
+}
+
+// Listing is the outcome of a list.
+type Listing struct {
+	Sandboxes Array[ListedSandbox] `json:"sandboxes"`
+	Sessions  Array[ListedSession] `json:"sessions"`
+	// Commands may lack one that began in the last 2 seconds.
+	Commands Array[ListedCommand] `json:"commands"`
+}
+
+// ListedSandbox is one of a user's sandboxes.
+type ListedSandbox struct {
+	Provider  string `json:"provider"`
+	ID        string `json:"id"`
+	Workspace string `json:"workspace"`
+	// State is a word such as "running" or "paused".
+	State    string `json:"state"`
+	Template string `json:"template"`
+}
+
+// ListedSession is an open session.
+type ListedSession struct {
+	SessionID string `json:"session_id"`
+	Workspace string `json:"workspace"`
+	Labels    Object `json:"labels"`
+	Cost      Cost   `json:"cost"`
+}
+
+// ListedCommand is a running command, which may be a background one.
+type ListedCommand struct {
+	ID        string    `json:"id"`
+	Op        Op        `json:"op"`
+	SessionID string    `json:"session_id"`
+	StartedAt time.Time `json:"started_at"`
+}
+
+// Object is a map that is written as {} and never as null.
+type Object map[string]string
+
+// MarshalJSON implements json.Marshaler.
+func (o Object) MarshalJSON() ([]byte, error) {
+	if o == nil {
+		return []byte("{}"), nil
+	}
+	return Marshal(map[string]string(o))
+}
+
+// PortResult is how to reach a port in a sandbox.
+type PortResult struct {
+	URL string `json:"url"`
+	// Headers must go with every request.
+	Headers Object `json:"headers"`
+	// Public means that anybody can reach the port.
+	Public bool `json:"public"`
+	// ExpiresAt is when the URL or the headers stop working, if they do.
+	ExpiresAt time.Time `json:"expires_at,omitzero"`
+}
+
+// CheckpointResult describes a stored checkpoint.
+type CheckpointResult struct {
+	At time.Time `json:"at"`
+	// Files and Bytes measure all that the checkpoint holds.
+	Files int   `json:"files"`
+	Bytes int64 `json:"bytes"`
+	// StoredBytes is what this checkpoint added to the store.
+	StoredBytes int64 `json:"stored_bytes"`
 }
 
 // TerminalReply answers a terminal's input or resize request.

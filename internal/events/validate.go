@@ -68,6 +68,34 @@ func (p *problems) id(field, value string) {
 	}
 }
 
+func (p *problems) optionalID(field, value string) {
+	if value != "" {
+		p.id(field, value)
+	}
+}
+
+// target checks the ID of the command that another is about.
+func (p *problems) target(own, target string) {
+	p.id("target_id", target)
+	if target == own && own != "" {
+		p.addf("target_id must be the id of another command")
+	}
+}
+
+// tools allows only names that are safe in a shell line, and that are neither a path nor an option.
+func (p *problems) tools(names []string) {
+	if len(names) > MaxTools {
+		p.addf("tools must have at most %d names, got %d", MaxTools, len(names))
+		return
+	}
+	odd := func(r rune) bool { return !isWordChar(r) && !strings.ContainsRune(".+-", r) }
+	for _, name := range names {
+		if name == "" || len(name) > MaxToolNameBytes || !isWordChar(rune(name[0])) || strings.ContainsFunc(name, odd) {
+			p.addf("tools must be program names of 1 to %d of A-Z, a-z, 0-9, _ and, after the first, . + and -; got %.40q", MaxToolNameBytes, name)
+		}
+	}
+}
+
 func (p *problems) between(field string, value *int64, low, high int64) {
 	switch {
 	case value == nil || low <= *value && *value <= high:
@@ -171,6 +199,12 @@ func (a *Acquire) check(p *problems) {
 	a.Env.check(p)
 	a.Labels.check(p)
 	a.FlagProperties.check(p)
+	p.optionalID("workspace", a.Workspace)
+	if a.Fresh && a.KeepWorkspace {
+		p.addf("fresh asks for a new sandbox and keep_workspace for the same one; give only one of them")
+	}
+	p.between("lease_ms", a.LeaseMS, MinLease.Milliseconds(), MaxLease.Milliseconds())
+	p.tools(a.Tools)
 }
 
 func (pr *Process) checkProcess(p *problems) {
@@ -186,6 +220,10 @@ func (e *Exec) check(p *problems) {
 	e.InSandbox.check(p)
 	p.text("command", e.Command, true, MaxCommandBytes)
 	e.checkProcess(p)
+	if len(e.Stdin) > MaxStdinBytes {
+		p.addf("stdin_base64 must hold at most %d bytes, got %d; write more to a file, and redirect from that", MaxStdinBytes, len(e.Stdin))
+	}
+	p.between("excerpt_bytes", e.ExcerptBytes, MinExcerptBytes, MaxInlineOutput)
 }
 
 func (t *Terminal) check(p *problems) {
@@ -201,13 +239,30 @@ func (s TerminalSize) check(p *problems) {
 
 func (c *Cancel) check(p *problems) {
 	c.Header.check(p)
-	p.id("target_id", c.TargetID)
-	if c.TargetID == c.ID && c.ID != "" {
-		p.addf("target_id must be the id of another command")
-	}
-	if c.SessionID != "" {
-		p.id("session_id", c.SessionID)
-	}
+	p.target(c.ID, c.TargetID)
+	p.optionalID("session_id", c.SessionID)
+}
+
+func (s *GetStatus) check(p *problems) {
+	s.Header.check(p)
+	p.target(s.ID, s.TargetID)
+	p.between("wait_ms", s.WaitMS, 0, MaxStatusWait.Milliseconds())
+	p.optionalID("session_id", s.SessionID)
+}
+
+func (u *Usage) check(p *problems) {
+	u.Header.check(p)
+	p.optionalID("session_id", u.SessionID)
+}
+
+func (o *Port) check(p *problems) {
+	o.InSandbox.check(p)
+	p.between("port", new(int64(o.Port)), 1, MaxPort)
+}
+
+func (s *SetLimit) check(p *problems) {
+	s.Header.check(p)
+	p.between("monthly_micros", (*int64)(s.MonthlyMicros), 0, math.MaxInt64)
 }
 
 // An empty session_id is refused: taken as absent, it would destroy everything the user has.
@@ -216,6 +271,7 @@ func (t *Terminate) check(p *problems) {
 	if t.SessionID != nil {
 		p.id("session_id", *t.SessionID)
 	}
+	p.optionalID("workspace", t.Workspace)
 }
 
 func (a *AtPath) check(p *problems) {
@@ -232,6 +288,9 @@ func (w *FileWrite) check(p *problems) {
 		p.addf("content_base64 must hold at most %d bytes, got %d; send a larger file in pieces, with offset", MaxFileChunk, len(w.Content))
 	}
 	p.between("offset", w.Offset, 0, math.MaxInt64)
+	if _, ok := w.Permissions(); !ok && w.Mode != "" {
+		p.addf(`mode must be up to four octal digits, such as "755", got %.40q`, w.Mode)
+	}
 }
 
 func (r *FileRead) check(p *problems) {

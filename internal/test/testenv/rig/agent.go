@@ -157,7 +157,7 @@ func (s Session) Cancel(targetID string) *events.Cancel {
 	return &events.Cancel{Header: events.Header{UserID: s.UserID}, TargetID: targetID}
 }
 
-func (s Session) Usage() *events.Usage     { return &events.Usage{InSession: s.In()} }
+func (s Session) Usage() *events.Usage     { return &events.Usage{Header: s.In().Header, SessionID: s.ID} }
 func (s Session) Release() *events.Release { return &events.Release{InSession: s.In()} }
 
 // TerminateAll destroys all the user's sandboxes.
