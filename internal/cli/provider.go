@@ -12,7 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/sandmeter/sandmeter/internal/consumer/sandboxes"
+	"github.com/sandmeter/sandmeter/internal/consumer/store"
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/streams"
 )
@@ -47,7 +47,7 @@ func (p *providerVerb) set(ctx context.Context, name string, drained bool) error
 		return exit{exitUsage, fmt.Errorf("the provider must be miosa or e2b, got %q", name)}
 	}
 	return p.with(ctx, func(ctx context.Context, js jetstream.JetStream) error {
-		if err := sandboxes.SetDrained(ctx, js, name, drained); err != nil {
+		if err := store.OpenSwitches(js).SetDrained(ctx, name, drained); err != nil {
 			return err
 		}
 		switch {
@@ -97,7 +97,7 @@ func (p *providerVerb) with(ctx context.Context, use func(context.Context, jetst
 
 func printSwitches(ctx context.Context, js jetstream.JetStream) error {
 	for _, name := range []string{events.MIOSA, events.E2B} {
-		sw, err := sandboxes.ReadSwitch(ctx, js, name)
+		sw, err := store.OpenSwitches(js).Read(ctx, name)
 		if err != nil {
 			return err
 		}

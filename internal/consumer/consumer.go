@@ -15,9 +15,15 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sandmeter/sandmeter/internal/consumer/commands"
+	"github.com/sandmeter/sandmeter/internal/consumer/reconcile"
 	"github.com/sandmeter/sandmeter/internal/consumer/rollout"
 	"github.com/sandmeter/sandmeter/internal/consumer/sandboxes"
+	"github.com/sandmeter/sandmeter/internal/consumer/sessions"
+	"github.com/sandmeter/sandmeter/internal/consumer/state"
+	"github.com/sandmeter/sandmeter/internal/consumer/store"
+	"github.com/sandmeter/sandmeter/internal/meter"
 	"github.com/sandmeter/sandmeter/internal/ops"
+	"github.com/sandmeter/sandmeter/internal/providers"
 	"github.com/sandmeter/sandmeter/internal/streams"
 	"github.com/sandmeter/sandmeter/internal/wait"
 )
@@ -36,6 +42,10 @@ func Run(ctx context.Context, cfg Config, log *slog.Logger) error {
 	if err := errors.Join(policyErr, backendErr, rolloutErr); err != nil {
 		return err
 	}
+	policy.Traits = map[string]providers.Traits{}
+	for _, b := range backends {
+		policy.Traits[b.Name()] = b.Traits()
+	}
 	nc, err := streams.Connect(cfg.NATS, streams.RoleConsumer, log, nats.RetryOnFailedConnect(true))
 	if err != nil {
 		return err
@@ -47,11 +57,16 @@ func Run(ctx context.Context, cfg Config, log *slog.Logger) error {
 	}
 
 	reg := ops.NewRegistry()
-	service := sandboxes.New(sandboxes.Options{
-		JetStream: js, Backends: backends, Rollout: flags, Policy: policy, Deployment: cfg.Deployment, Log: log, Metrics: reg,
+	stored := store.New(js, &policy, func() state.Time { return meter.At(time.Now()) })
+	pools := sandboxes.New(sandboxes.Options{
+		Backends: backends, Records: stored.Records, Policy: &policy, Deployment: cfg.Deployment, Log: log, Metrics: reg,
+	})
+	reconciler := reconcile.New(reconcile.Options{JetStream: js, Store: stored, Pools: pools, Policy: &policy, Log: log, Metrics: reg})
+	service := sessions.New(sessions.Options{
+		Store: stored, Pools: pools, Rollout: flags, Policy: &policy, UsageBackedUp: reconciler.UsageBackedUp, Log: log, Metrics: reg,
 	})
 	runner := commands.New(commands.Options{
-		JetStream: js, Sandboxes: service, AckWait: cfg.AckWait, AcquireTimeout: cfg.AcquireTimeout, MaxRunning: cfg.MaxRunning, Log: log, Metrics: reg,
+		JetStream: js, Sessions: service, AckWait: cfg.AckWait, AcquireTimeout: cfg.AcquireTimeout, MaxRunning: cfg.MaxRunning, Log: log, Metrics: reg,
 	})
 	upkeep := &streamKeeper{js: js, replicas: cfg.NATS.Replicas, log: log, exist: make(chan struct{})}
 
@@ -69,7 +84,7 @@ func Run(ctx context.Context, cfg Config, log *slog.Logger) error {
 			if err := streams.Connected(nc); err != nil {
 				return err
 			}
-			return errors.Join(upkeep.ready(), service.Ready(), runner.Ready())
+			return errors.Join(upkeep.ready(), reconciler.Ready(), runner.Ready())
 		})
 		wg.Go(func() {
 			if err := ops.Serve(background, ln, handler); err != nil {
@@ -84,7 +99,7 @@ func Run(ctx context.Context, cfg Config, log *slog.Logger) error {
 	case <-ctx.Done():
 		return nil
 	}
-	wg.Go(func() { service.Run(background) })
+	wg.Go(func() { reconciler.Run(background) })
 	runner.Run(ctx)
 	_ = nc.FlushTimeout(time.Second) // what is not handed over now is taken over after ACK_WAIT
 	log.Info("consumer stopped")

@@ -11,7 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/sandmeter/sandmeter/internal/consumer/sandboxes"
+	"github.com/sandmeter/sandmeter/internal/consumer/store"
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/streams"
 )
@@ -109,7 +109,7 @@ func checkConsumers(found map[string]*jetstream.StreamInfo) line {
 
 func checkSwitches(ctx context.Context, js jetstream.JetStream) (lines []line) {
 	for _, provider := range []string{events.MIOSA, events.E2B} {
-		switch sw, err := sandboxes.ReadSwitch(ctx, js, provider); {
+		switch sw, err := store.OpenSwitches(js).Read(ctx, provider); {
 		case err != nil:
 			lines = append(lines, line{failed, "switches", err.Error(), "Set the switch afresh with `sandmeter provider enable " + provider + "`."})
 		case sw.Drained:

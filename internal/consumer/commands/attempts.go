@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/sandmeter/sandmeter/internal/consumer/sandboxes"
+	"github.com/sandmeter/sandmeter/internal/consumer/sessions"
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/guest"
 	"github.com/sandmeter/sandmeter/internal/providers"
@@ -18,11 +18,11 @@ const maxStarts = 5
 // attempts runs a command that must run at most once. run gets a seat if it is
 // to send the start, and nil if that was somebody else's to send. While run
 // proves that nothing started, a sandbox is made sure of and it is tried again.
-func (h *handler) attempts(ctx context.Context, c *events.InSandbox, root bool, run func(start, *sandboxes.Route) error) error {
-	defer h.Sandboxes.Keep(ctx, c.UserID, c.SessionID)()
+func (h *handler) attempts(ctx context.Context, c *events.InSandbox, root bool, run func(start, *sessions.Route) error) error {
+	defer h.Sessions.Keep(ctx, c.UserID, c.SessionID)()
 	var runErr error
 	for tries := 1; ; tries++ {
-		var seat *sandboxes.Route
+		var seat *sessions.Route
 		if h.entry().Phase == waiting {
 			next, err := h.seat(ctx, c, tries, runErr)
 			if err != nil {
@@ -37,11 +37,11 @@ func (h *handler) attempts(ctx context.Context, c *events.InSandbox, root bool, 
 			}
 		}
 		attempt := h.entry().Start
-		left := h.Sandboxes.RunsIn(c.UserID, c.SessionID, attempt.Sandbox.Ref)
+		left := h.Sessions.RunsIn(c.UserID, c.SessionID, attempt.Sandbox.Ref)
 		runErr = run(attempt, seat)
 		left()
 		if runErr == nil && (seat == nil || seat.Elsewhere) {
-			if err := h.Sandboxes.NoteWork(h.life.finishing, c.UserID, attempt.Sandbox.Ref); err != nil {
+			if err := h.Sessions.NoteWork(h.life.finishing, c.UserID, attempt.Sandbox.Ref); err != nil {
 				h.log().Warn("could not record where the user last worked", "error", err)
 			}
 		}
@@ -61,16 +61,16 @@ func (h *handler) attempts(ctx context.Context, c *events.InSandbox, root bool, 
 }
 
 // seat finds where a command runs, once it is its turn. failed is why the try before did not work, if there was one.
-func (h *handler) seat(ctx context.Context, c *events.InSandbox, tries int, failed error) (*sandboxes.Route, error) {
+func (h *handler) seat(ctx context.Context, c *events.InSandbox, tries int, failed error) (*sessions.Route, error) {
 	wanted := func() bool { return h.stillStartable(ctx) == nil }
-	if h.Sandboxes.AwaitTurn(ctx, c, h.storedAt().Add(c.StartWithin()+time.Millisecond), wanted) {
+	if h.Sessions.AwaitTurn(ctx, c, h.storedAt().Add(c.StartWithin()+time.Millisecond), wanted) {
 		if err := h.stillStartable(ctx); err != nil {
 			return nil, err
 		}
 	}
 	// A rate limit says nothing about the sandbox, and a probe for each command would only add to it.
 	throttled := errors.Is(failed, providers.ErrRateLimited) && tries < maxStarts
-	return h.Sandboxes.Route(ctx, c, failed != nil && !throttled)
+	return h.Sessions.Route(ctx, c, failed != nil && !throttled)
 }
 
 // stillStartable is startable, for an entry that may have changed since it was read.

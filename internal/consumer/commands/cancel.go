@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sandmeter/sandmeter/internal/consumer/sandboxes"
+	"github.com/sandmeter/sandmeter/internal/consumer/sessions"
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/guest"
 	"github.com/sandmeter/sandmeter/internal/streams"
@@ -32,12 +32,12 @@ func (h *handler) cancel(ctx context.Context, c *events.Cancel) (*events.CancelR
 		}
 		delay := retryDelay(tries, err)
 		limit, stop := context.WithTimeout(ctx, max(h.AcquireTimeout, 2*time.Second))
-		fate, err := h.Sandboxes.Recover(ctx, limit, c.UserID, target.Value.SessionID, target.Value.Start.Sandbox.Ref)
+		fate, err := h.Sessions.Recover(ctx, limit, c.UserID, target.Value.SessionID, target.Value.Start.Sandbox.Ref)
 		stop()
 		if err != nil {
 			return nil, err
 		}
-		if fate != sandboxes.Unclear {
+		if fate != sessions.Unclear {
 			return &events.CancelResult{Status: events.CancelAlreadyEnded}, nil
 		}
 		wait.For(ctx, delay)
@@ -69,10 +69,10 @@ func (h *handler) kill(ctx context.Context, c *events.Cancel, target *entry) (ev
 	}
 	attempt := target.Start
 	// Asking a sandbox about a session that is long over could wake it, and cost money.
-	if _, ended, err := h.Sandboxes.Stopped(ctx, c.UserID, target.SessionID, attempt.Tag, attempt.Sandbox.Ref); err != nil || ended && target.Phase == done {
+	if _, ended, err := h.Sessions.Stopped(ctx, c.UserID, target.SessionID, attempt.Tag, attempt.Sandbox.Ref); err != nil || ended && target.Phase == done {
 		return events.CancelAlreadyEnded, err
 	}
-	box, err := h.Sandboxes.Box(attempt.Sandbox.Ref)
+	box, err := h.Sessions.Box(attempt.Sandbox.Ref)
 	if err != nil {
 		return "", errors.Join(guest.ErrLost, err)
 	}

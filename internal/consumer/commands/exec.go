@@ -6,7 +6,7 @@ import (
 	"maps"
 	"time"
 
-	"github.com/sandmeter/sandmeter/internal/consumer/sandboxes"
+	"github.com/sandmeter/sandmeter/internal/consumer/sessions"
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/guest"
 	"github.com/sandmeter/sandmeter/internal/providers"
@@ -17,7 +17,7 @@ import (
 const overtime = 3 * time.Second
 
 // job is the command as the sandbox gets it.
-func (h *handler) job(attempt start, seat *sandboxes.Route, p events.Process, timeout time.Duration) guest.Job {
+func (h *handler) job(attempt start, seat *sessions.Route, p events.Process, timeout time.Duration) guest.Job {
 	env := seat.Env
 	if len(p.Env) > 0 {
 		env = events.Env{}
@@ -29,9 +29,9 @@ func (h *handler) job(attempt start, seat *sandboxes.Route, p events.Process, ti
 
 func (h *handler) exec(ctx context.Context, c *events.Exec) (result events.Result, err error) {
 	out := h.newOutput(ctx)
-	err = h.attempts(ctx, c.Target(), c.RunAs == events.AsRoot, func(attempt start, seat *sandboxes.Route) (err error) {
+	err = h.attempts(ctx, c.Target(), c.RunAs == events.AsRoot, func(attempt start, seat *sessions.Route) (err error) {
 		f := &follower{handler: h, exec: c, attempt: attempt, out: out}
-		if f.box, err = h.Sandboxes.Box(attempt.Sandbox.Ref); err != nil {
+		if f.box, err = h.Sessions.Box(attempt.Sandbox.Ref); err != nil {
 			return unknown("the command may have started, and %v", err)
 		}
 		end, err := f.run(ctx, seat)
@@ -52,7 +52,7 @@ type follower struct {
 	out     *output
 }
 
-func (f *follower) run(ctx context.Context, seat *sandboxes.Route) (guest.End, error) {
+func (f *follower) run(ctx context.Context, seat *sessions.Route) (guest.End, error) {
 	var lostAt time.Time
 	for failures := 0; ; failures++ {
 		began, contacts, offsets := time.Now(), f.out.contacts, f.out.offsets()
@@ -89,12 +89,12 @@ func (f *follower) run(ctx context.Context, seat *sandboxes.Route) (guest.End, e
 func (f *follower) overdue() time.Time { return f.attempt.At.Add(f.exec.Timeout() + overtime) }
 
 // attach starts the command if there is a seat, and otherwise joins it.
-func (f *follower) attach(ctx context.Context, seat *sandboxes.Route) (guest.End, error) {
+func (f *follower) attach(ctx context.Context, seat *sessions.Route) (guest.End, error) {
 	c, ref := f.exec, f.attempt.ref(f.from.ID)
 	overdue := f.overdue()
 	if seat != nil {
 		if c.Background {
-			if err := f.Sandboxes.NoteBackground(ctx, c.UserID, c.SessionID); err != nil {
+			if err := f.Sessions.NoteBackground(ctx, c.UserID, c.SessionID); err != nil {
 				return guest.End{}, errors.Join(guest.ErrNotStarted, err)
 			}
 		}
@@ -135,15 +135,15 @@ func (f *follower) attach(ctx context.Context, seat *sandboxes.Route) (guest.End
 func (f *follower) inquire(ctx context.Context, cause error, last bool) (end guest.End, over bool, err error) {
 	limit, cancel := context.WithTimeout(ctx, max(f.AcquireTimeout, 2*time.Second))
 	defer cancel()
-	fate, err := f.Sandboxes.Recover(ctx, limit, f.from.UserID, f.from.SessionID, f.attempt.Sandbox.Ref)
+	fate, err := f.Sessions.Recover(ctx, limit, f.from.UserID, f.from.SessionID, f.attempt.Sandbox.Ref)
 	switch {
 	case err != nil:
 		return end, true, err
 	case f.entry().Phase == done:
 		return end, true, errAnswered
-	case fate == sandboxes.Terminated:
+	case fate == sessions.Terminated:
 		return guest.End{Status: events.StatusCancelled, Duration: time.Since(f.attempt.At)}, true, nil
-	case fate == sandboxes.Lost:
+	case fate == sessions.Lost:
 		return end, true, unknown("sandbox %s was lost while the command may have been running", f.attempt.Sandbox)
 	case last:
 		return end, true, unknown("the command may have run, but its end cannot be learnt: %v", cause)
@@ -154,7 +154,7 @@ func (f *follower) inquire(ctx context.Context, cause error, last bool) (end gue
 
 // abandon tries once to end a process that nobody is going to follow. Its result does not claim that this worked.
 func (h *handler) abandon(ctx context.Context, attempt start) {
-	box, err := h.Sandboxes.Box(attempt.Sandbox.Ref)
+	box, err := h.Sessions.Box(attempt.Sandbox.Ref)
 	if err != nil || !cancellable(h.op) {
 		return
 	}

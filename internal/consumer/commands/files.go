@@ -5,14 +5,14 @@ import (
 	"errors"
 	"time"
 
-	"github.com/sandmeter/sandmeter/internal/consumer/sandboxes"
+	"github.com/sandmeter/sandmeter/internal/consumer/sessions"
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/guest"
 )
 
 // alter changes files, at most once.
 func (h *handler) alter(ctx context.Context, c *events.InSandbox, change func(guest.Box) error) error {
-	return h.attempts(ctx, c, false, func(_ start, seat *sandboxes.Route) error {
+	return h.attempts(ctx, c, false, func(_ start, seat *sessions.Route) error {
 		if seat == nil {
 			return unknown("the consumer that was carrying out this %s stopped; send it again under a new id if that is safe", h.op)
 		}
@@ -26,7 +26,7 @@ func (h *handler) alter(ctx context.Context, c *events.InSandbox, change func(gu
 
 // inspect reads from the sandbox, which is safe to try again. It gives the sandbox that answered.
 func (h *handler) inspect(ctx context.Context, c *events.InSandbox, read func(guest.Box) error) (*events.Sandbox, error) {
-	defer h.Sandboxes.Keep(ctx, c.UserID, c.SessionID)()
+	defer h.Sessions.Keep(ctx, c.UserID, c.SessionID)()
 	var failed error
 	for tries := 1; ; tries++ {
 		seat, err := h.seat(ctx, c, tries, failed)
@@ -94,8 +94,8 @@ const sampleTimeout = 5 * time.Second
 
 // sample answers with null metrics whatever the sandbox or its provider does.
 func (h *handler) sample(ctx context.Context, c *events.Metrics) (result events.Result, err error) {
-	defer h.Sandboxes.Keep(ctx, c.UserID, c.SessionID)()
-	seat, err := h.Sandboxes.Route(ctx, c.Target(), false)
+	defer h.Sessions.Keep(ctx, c.UserID, c.SessionID)()
+	seat, err := h.Sessions.Route(ctx, c.Target(), false)
 	if refusal, ok := errors.AsType[*events.Error](err); err != nil && (!ok || !refusal.Retryable) {
 		return result, err
 	}

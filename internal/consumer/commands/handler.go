@@ -212,7 +212,7 @@ func (h *handler) dispatch(ctx context.Context) (result events.Result, err error
 	case *events.Metrics:
 		return h.sample(ctx, c)
 	case *events.Usage:
-		result.Sandbox, result.Cost, err = h.Sandboxes.Usage(ctx, c.UserID, c.SessionID)
+		result.Sandbox, result.Cost, err = h.Sessions.Usage(ctx, c.UserID, c.SessionID)
 		return result, err
 	}
 
@@ -222,15 +222,15 @@ func (h *handler) dispatch(ctx context.Context) (result events.Result, err error
 	}
 	switch c := h.command.(type) {
 	case *events.Acquire:
-		result.Sandbox, err = h.Sandboxes.Acquire(ctx, c, h.storedAt())
+		result.Sandbox, err = h.Sessions.Acquire(ctx, c, h.storedAt())
 	case *events.Release:
-		err = h.Sandboxes.Release(ctx, c.UserID, c.SessionID)
+		err = h.Sessions.Release(ctx, c.UserID, c.SessionID)
 	case *events.Terminate:
-		if result.Terminated, err = h.Sandboxes.Terminate(ctx, c); err == nil && len(result.Terminated.Failed) > 0 {
+		if result.Terminated, err = h.Sessions.Terminate(ctx, c); err == nil && len(result.Terminated.Failed) > 0 {
 			err = events.Errorf(events.CodeTerminateIncomplete, "not everything is known to be destroyed; see terminated.failed. What is left is still metered, and is tried again")
 		}
 	case *events.Adopt:
-		result.Sandbox, err = h.Sandboxes.Adopt(ctx, c)
+		result.Sandbox, err = h.Sessions.Adopt(ctx, c)
 	case *events.Cancel:
 		result.Cancel, err = h.cancel(ctx, c)
 	}

@@ -47,7 +47,7 @@ func (h *handler) finish(ctx context.Context, result events.Result, outcome erro
 	lost := failure != nil && failure.Code == events.CodeOutcomeUnknown
 	if lost && cancellable(h.op) {
 		// It may live on, so the session's end has to kill it, even if that is a lapse.
-		if err := h.Sandboxes.NoteBackground(ctx, h.from.UserID, h.from.SessionID); err != nil {
+		if err := h.Sessions.NoteBackground(ctx, h.from.UserID, h.from.SessionID); err != nil {
 			return err
 		}
 	}
@@ -88,7 +88,7 @@ func (h *handler) describeSession(ctx context.Context, result *events.Result) er
 	if h.command == nil || h.command.Session() == "" || result.Cost != nil {
 		return nil
 	}
-	sandbox, cost, err := h.Sandboxes.Usage(ctx, h.from.UserID, h.from.SessionID)
+	sandbox, cost, err := h.Sessions.Usage(ctx, h.from.UserID, h.from.SessionID)
 	if err != nil {
 		return ctx.Err()
 	}

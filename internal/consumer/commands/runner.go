@@ -21,7 +21,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/semaphore"
 
-	"github.com/sandmeter/sandmeter/internal/consumer/sandboxes"
+	"github.com/sandmeter/sandmeter/internal/consumer/sessions"
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/streams"
 )
@@ -40,7 +40,7 @@ const (
 // Options is what a Runner is made of.
 type Options struct {
 	JetStream jetstream.JetStream
-	Sandboxes *sandboxes.Service
+	Sessions  *sessions.Service
 	// AckWait is how long a silent consumer keeps a command.
 	AckWait time.Duration
 	// AcquireTimeout is how long a command that may have started is sought before its outcome is called unknown.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/sandmeter/sandmeter/internal/consumer/sandboxes"
+	"github.com/sandmeter/sandmeter/internal/consumer/sessions"
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/guest"
 	"github.com/sandmeter/sandmeter/internal/providers"
@@ -24,11 +24,11 @@ var errTimedOut = errors.New("timed out")
 // pick one up without losing output, so it ends with the consumer that opened it.
 func (h *handler) terminal(ctx context.Context, c *events.Terminal) (result events.Result, err error) {
 	if h.entry().Phase == waiting {
-		if err := h.Sandboxes.AddTerminal(ctx, c); err != nil {
+		if err := h.Sessions.AddTerminal(ctx, c); err != nil {
 			return result, err
 		}
 	}
-	err = h.attempts(ctx, c.Target(), c.RunAs == events.AsRoot, func(attempt start, seat *sandboxes.Route) (err error) {
+	err = h.attempts(ctx, c.Target(), c.RunAs == events.AsRoot, func(attempt start, seat *sessions.Route) (err error) {
 		if seat == nil {
 			h.abandon(ctx, attempt)
 			return unknown("the consumer that held this terminal stopped, so the terminal was closed")
@@ -39,10 +39,10 @@ func (h *handler) terminal(ctx context.Context, c *events.Terminal) (result even
 	if errors.Is(err, errSuperseded) || errors.Is(err, errRepeat) || errors.Is(err, errDifferent) {
 		return result, err
 	}
-	return result, errors.Join(err, h.Sandboxes.RemoveTerminal(ctx, c))
+	return result, errors.Join(err, h.Sessions.RemoveTerminal(ctx, c))
 }
 
-func (h *handler) runTerminal(ctx context.Context, c *events.Terminal, attempt start, seat *sandboxes.Route) (*events.ExecResult, error) {
+func (h *handler) runTerminal(ctx context.Context, c *events.Terminal, attempt start, seat *sessions.Route) (*events.ExecResult, error) {
 	opening, cancel := context.WithTimeout(ctx, max(h.AcquireTimeout, terminalCall))
 	defer cancel()
 	term, err := seat.Box.OpenTerminal(opening, h.job(attempt, seat, c.Process, c.Timeout()), c.Size())
@@ -63,7 +63,7 @@ func (h *handler) runTerminal(ctx context.Context, c *events.Terminal, attempt s
 	defer cancel()
 	closeErr := term.Close(closing)
 	// The code cannot say who ended the shell: one that is killed while it starts may exit with any.
-	why, confirmed, err := h.Sandboxes.Stopped(ctx, c.UserID, c.SessionID, attempt.Tag, attempt.Sandbox.Ref)
+	why, confirmed, err := h.Sessions.Stopped(ctx, c.UserID, c.SessionID, attempt.Tag, attempt.Sandbox.Ref)
 	if err := errors.Join(err, h.refresh(ctx)); err != nil {
 		return nil, err
 	}
@@ -87,8 +87,8 @@ func (h *handler) runTerminal(ctx context.Context, c *events.Terminal, attempt s
 func (h *handler) terminated(ctx context.Context, attempt start) bool {
 	limit, cancel := context.WithTimeout(ctx, terminalCall)
 	defer cancel()
-	fate, _ := h.Sandboxes.Recover(ctx, limit, h.from.UserID, h.from.SessionID, attempt.Sandbox.Ref)
-	return fate == sandboxes.Terminated
+	fate, _ := h.Sessions.Recover(ctx, limit, h.from.UserID, h.from.SessionID, attempt.Sandbox.Ref)
+	return fate == sessions.Terminated
 }
 
 // serveTerminal carries input one way and output the other until the shell ends.

@@ -1,34 +1,32 @@
-package sandboxes
+package reconcile
 
 import (
 	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
+	"log/slog"
 	"slices"
-	"time"
+	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sandmeter/sandmeter/internal/consumer/state"
+	"github.com/sandmeter/sandmeter/internal/consumer/store"
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/streams"
 )
 
-// stall is an unbroken run of failures to send readings.
-type stall struct {
-	since, latest time.Time
-	err           error
+// outbox moves readings from the records to the usage stream.
+type outbox struct {
+	records *store.Records
+	labels  *store.Labels
+	usage   *streams.Stream
+	log     *slog.Logger
+	// stalled is why the usage stream takes no readings, or nil.
+	stalled atomic.Pointer[stall]
 }
-
-// ongoing is false once failures have stopped, even if it was another consumer that then sent the readings.
-func (s *stall) ongoing() bool {
-	return s != nil && time.Since(s.latest) < streams.CallTimeout+3*retryDelay
-}
-
-func (s *stall) backedUp() bool { return s.ongoing() && s.latest.Sub(s.since) > state.BackedUpAfter }
 
 // sent is how far one sandbox's readings got.
 type sent struct {
@@ -44,14 +42,14 @@ type sent struct {
 }
 
 // storedRoutine finds the routine readings that the stream already has, as it nearly always does.
-func (s *Service) storedRoutine(ctx context.Context, record *state.Record) (stored []sent) {
+func (o *outbox) storedRoutine(ctx context.Context, record *state.Record) (stored []sent) {
 	for _, u := range record.Outbox {
 		if !u.Routine {
 			continue
 		}
 		// If either fails, flush finds out the long way.
-		body, _ := s.encode(ctx, record.UserID, u)
-		if msg, _ := s.usage.Last(ctx, events.UsageSubject(u.Sandbox.Provider, u.Sandbox.ID)); msg != nil && bytes.Equal(msg.Data, body) {
+		body, _ := o.encode(ctx, record.UserID, u)
+		if msg, _ := o.usage.Last(ctx, events.UsageSubject(u.Sandbox.Provider, u.Sandbox.ID)); msg != nil && bytes.Equal(msg.Data, body) {
 			stored = append(stored, sent{ref: u.Sandbox, seq: u.Reading.Seq, streamSeq: msg.Sequence})
 		}
 	}
@@ -59,13 +57,13 @@ func (s *Service) storedRoutine(ctx context.Context, record *state.Record) (stor
 }
 
 // flush sends a record's outbox to the usage stream, and drops what the stream has.
-func (s *Service) flush(ctx context.Context, record *state.Record) error {
+func (o *outbox) flush(ctx context.Context, record *state.Record) error {
 	var done []sent
 	var errs []error
 	for _, box := range record.Sandboxes {
 		readings := slices.DeleteFunc(slices.Clone(record.Outbox), func(u state.Unsent) bool { return u.Sandbox != box.Ref })
 		if len(readings) > 0 {
-			progress, err := s.send(ctx, record.UserID, box, readings)
+			progress, err := o.send(ctx, record.UserID, box, readings)
 			done, errs = append(done, progress), append(errs, err)
 		}
 	}
@@ -73,57 +71,41 @@ func (s *Service) flush(ctx context.Context, record *state.Record) error {
 		return ctx.Err()
 	}
 	sendErr := errors.Join(errs...)
-	s.noteStall(sendErr)
+	o.noteStall(sendErr)
 	if sendErr == nil && record.Pressing() == 0 && len(record.Outbox) == len(done) && !slices.ContainsFunc(done, func(d sent) bool { return !d.plain }) {
 		return nil
 	}
-	_, err := s.records.change(ctx, record.UserID, func(tx state.Change) error {
+	_, err := o.records.Change(ctx, record.UserID, func(rec state.Change) error {
 		for _, d := range done {
-			box := tx.Sandbox(d.ref)
+			box := rec.Sandbox(d.ref)
 			// What looks missed may be readings that another consumer sent while this one was slow.
-			if d.missed != nil && tx.Awaits(d.ref, d.missed.Last) {
+			if d.missed != nil && rec.Awaits(d.ref, d.missed.Last) {
 				d.seq, d.missed = d.missed.Last.Seq, nil
 			}
 			behind := d.missed != nil && box != nil && box.StreamSeq == d.from
-			tx.Sent(d.ref, d.seq, d.streamSeq)
+			rec.Sent(d.ref, d.seq, d.streamSeq)
 			if behind {
-				s.logFor(d.ref).Warn("the usage stream is ahead of this sandbox's record; catching up", "seq", d.missed.Last.Seq)
-				tx.CatchUp(box, *d.missed)
+				o.log.Warn("the usage stream is ahead of this sandbox's record; catching up", "provider", d.ref.Provider, "sandbox_id", d.ref.ID, "seq", d.missed.Last.Seq)
+				rec.CatchUp(box, *d.missed)
 			}
 		}
-		for i := range tx.Outbox {
-			tx.Outbox[i].Routine = tx.Outbox[i].Routine && sendErr == nil
+		for i := range rec.Outbox {
+			rec.Outbox[i].Routine = rec.Outbox[i].Routine && sendErr == nil
 		}
 		return nil
 	})
 	return errors.Join(sendErr, err)
 }
 
-func (s *Service) noteStall(err error) {
-	if err == nil {
-		if s.stalled.Swap(nil) != nil {
-			s.log.Info("usage readings are being sent again")
-		}
-		return
-	}
-	next := &stall{time.Now(), time.Now(), fmt.Errorf("usage readings cannot be sent: %w", err)}
-	if was := s.stalled.Load(); was.ongoing() {
-		next.since = was.since
-	} else {
-		s.log.Error("usage readings cannot be sent; they are kept, and no charge is lost", "error", err)
-	}
-	s.stalled.Store(next)
-}
-
 // send appends one sandbox's readings in order. Each append expects the subject
 // to end with our last reading, so a reading is stored once, and a stream that
 // knows more than the record is noticed before a number is used twice.
-func (s *Service) send(ctx context.Context, userID string, box *state.Sandbox, readings []state.Unsent) (sent, error) {
+func (o *outbox) send(ctx context.Context, userID string, box *state.Sandbox, readings []state.Unsent) (sent, error) {
 	progress := sent{ref: box.Ref, streamSeq: box.StreamSeq, from: box.StreamSeq, plain: true}
 	subject := events.UsageSubject(box.Provider, box.ID)
 	bodies := make(map[int64][]byte, len(readings))
 	for _, u := range readings {
-		body, err := s.encode(ctx, userID, u)
+		body, err := o.encode(ctx, userID, u)
 		if err != nil {
 			return progress, err
 		}
@@ -131,7 +113,7 @@ func (s *Service) send(ctx context.Context, userID string, box *state.Sandbox, r
 	}
 	progress.seq = readings[0].Reading.Seq - 1
 	for conflicts := 0; bodies[progress.seq+1] != nil; {
-		streamSeq, err := s.usage.Append(ctx, &nats.Msg{Subject: subject, Data: bodies[progress.seq+1]}, progress.streamSeq)
+		streamSeq, err := o.usage.Append(ctx, &nats.Msg{Subject: subject, Data: bodies[progress.seq+1]}, progress.streamSeq)
 		if err == nil {
 			progress.seq, progress.streamSeq = progress.seq+1, streamSeq
 			continue
@@ -139,7 +121,7 @@ func (s *Service) send(ctx context.Context, userID string, box *state.Sandbox, r
 		if conflicts++; !errors.Is(err, streams.ErrConflict) || conflicts > len(readings)+2 {
 			return progress, err
 		}
-		if err := s.resync(ctx, subject, bodies, &progress); err != nil || progress.missed != nil {
+		if err := o.resync(ctx, subject, bodies, &progress); err != nil || progress.missed != nil {
 			return progress, err
 		}
 	}
@@ -147,12 +129,12 @@ func (s *Service) send(ctx context.Context, userID string, box *state.Sandbox, r
 }
 
 // resync reads what the subject holds beyond what progress knows.
-func (s *Service) resync(ctx context.Context, subject string, bodies map[int64][]byte, progress *sent) error {
+func (o *outbox) resync(ctx context.Context, subject string, bodies map[int64][]byte, progress *sent) error {
 	after := progress.streamSeq
 	progress.plain = false
 	if after > 0 {
 		// If our last reading is not where we left it, this is another stream, and all of it is news.
-		msg, err := s.usage.Next(ctx, subject, after-1)
+		msg, err := o.usage.Next(ctx, subject, after-1)
 		if err != nil {
 			return err
 		}
@@ -162,7 +144,7 @@ func (s *Service) resync(ctx context.Context, subject string, bodies map[int64][
 	}
 	var missed state.Missed
 	for {
-		msg, err := s.usage.Next(ctx, subject, after)
+		msg, err := o.usage.Next(ctx, subject, after)
 		if err != nil {
 			return err
 		}
@@ -185,10 +167,10 @@ func (s *Service) resync(ctx context.Context, subject string, bodies map[int64][
 	return nil
 }
 
-func (s *Service) encode(ctx context.Context, userID string, u state.Unsent) ([]byte, error) {
+func (o *outbox) encode(ctx context.Context, userID string, u state.Unsent) ([]byte, error) {
 	labels := map[string]events.Labels{}
 	for _, e := range u.Entries {
-		set, err := s.shelf.labels(ctx, e.Labels)
+		set, err := o.labels.Load(ctx, e.Labels)
 		if err != nil {
 			return nil, err
 		}

@@ -1,4 +1,4 @@
-package sandboxes
+package reconcile
 
 import (
 	"context"

@@ -1,4 +1,4 @@
-package sandboxes
+package reconcile
 
 import (
 	"math/rand/v2"
@@ -6,29 +6,31 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sandmeter/sandmeter/internal/consumer/sandboxes"
 	"github.com/sandmeter/sandmeter/internal/consumer/state"
 	"github.com/sandmeter/sandmeter/internal/meter"
 )
 
-// agenda is this consumer's view of what falls due when. It holds only the
+// scheduler is this consumer's view of what falls due when. It holds only the
 // records that wait for something, and it is only ever a hint: whether work is
 // due is decided again when it is claimed.
-type agenda struct {
+type scheduler struct {
 	policy *state.Policy
+	now    func() state.Time
 	// loaded means that every stored record has been seen, and upSince is since when.
 	loaded  atomic.Bool
 	upSince atomic.Int64
 
-	ticks  *queue
-	chores map[lineKey]*queue
+	ticks *queue
+	tasks map[laneKey]*queue
 
 	mu      sync.Mutex
 	entries map[string]*entry
 }
 
-type lineKey struct {
+type laneKey struct {
 	provider string
-	chore    state.TaskKind
+	kind     state.TaskKind
 }
 
 type entry struct {
@@ -48,135 +50,135 @@ type item struct {
 // headStart is how long the consumer that wrote a record has to do what is due before others try.
 const headStart = 250 * time.Millisecond
 
-func newAgenda(policy *state.Policy, backends map[string]*backend) *agenda {
-	a := &agenda{policy: policy, ticks: newQueue(), chores: map[lineKey]*queue{}, entries: map[string]*entry{}}
-	for name := range backends {
-		for _, chore := range state.TaskKinds() {
-			a.chores[lineKey{name, chore}] = newQueue()
+func newScheduler(policy *state.Policy, pools sandboxes.Pools, now func() state.Time) *scheduler {
+	s := &scheduler{policy: policy, now: now, ticks: newQueue(), tasks: map[laneKey]*queue{}, entries: map[string]*entry{}}
+	for name := range pools {
+		for _, kind := range state.TaskKinds() {
+			s.tasks[laneKey{name, kind}] = newQueue()
 		}
 	}
-	return a
+	return s
 }
 
-func (a *agenda) up() state.Time {
-	if !a.loaded.Load() {
-		return now()
+func (s *scheduler) up() state.Time {
+	if !s.loaded.Load() {
+		return s.now()
 	}
-	return state.Time(a.upSince.Load())
+	return state.Time(s.upSince.Load())
 }
 
 // has reports whether this revision of a record, or a later one, is known.
-func (a *agenda) has(key string, revision uint64) bool {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	e := a.entries[key]
+func (s *scheduler) has(key string, revision uint64) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	e := s.entries[key]
 	return e != nil && e.revision >= revision
 }
 
 // note takes a record's latest state. A nil record is an idle one.
-func (a *agenda) note(key string, record *state.Record, revision uint64, ours bool) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	e := a.entries[key]
+func (s *scheduler) note(key string, record *state.Record, revision uint64, ours bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	e := s.entries[key]
 	switch {
 	case e != nil && e.revision >= revision:
 		return
 	case record == nil || record.Idle || record.UserID == "":
 		if e != nil {
 			e.timer.Stop()
-			delete(a.entries, key)
+			delete(s.entries, key)
 		}
 		return
 	case e == nil:
 		e = &entry{queued: map[state.Task]bool{}}
-		e.timer = time.AfterFunc(time.Hour, func() { a.review(key, 0) })
-		a.entries[key] = e
+		e.timer = time.AfterFunc(time.Hour, func() { s.review(key, 0) })
+		s.entries[key] = e
 	}
 	e.record, e.revision = record, revision
 	var delay time.Duration
 	if !ours {
 		delay = headStart + rand.N(headStart)
 	}
-	a.plan(key, e, delay)
+	s.plan(key, e, delay)
 }
 
-func (a *agenda) review(key string, delay time.Duration) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if e := a.entries[key]; e != nil {
-		a.plan(key, e, delay)
+func (s *scheduler) review(key string, delay time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if e := s.entries[key]; e != nil {
+		s.plan(key, e, delay)
 	}
 }
 
 // plan queues what is due and sets the timer for what comes next, all of it put off by delay.
-func (a *agenda) plan(key string, e *entry, delay time.Duration) {
-	tx := state.Change{Record: e.record, Policy: a.policy, Now: now()}
-	plan, next := tx.Plan(a.up()), meter.Forever
+func (s *scheduler) plan(key string, e *entry, delay time.Duration) {
+	rec := state.Change{Record: e.record, Policy: s.policy, Now: s.now()}
+	plan, next := rec.Plan(s.up()), meter.Forever
 	plan.Tasks[state.Task{}] = plan.Tick
 	for task, due := range plan.Tasks {
-		q := a.ticks
+		q := s.ticks
 		if task != (state.Task{}) {
-			q = a.chores[lineKey{task.Provider, task.TaskKind}]
+			q = s.tasks[laneKey{task.Provider, task.TaskKind}]
 		}
 		switch {
 		case q == nil || e.queued[task]:
-		case due <= tx.Now && delay == 0:
+		case due <= rec.Now && delay == 0:
 			e.queued[task] = true
-			q.push(item{key, e.record.UserID, task})
+			q.push(item{key: key, userID: e.record.UserID, task: task})
 		default:
 			next = min(next, due)
 		}
 	}
 	// A timer stands still while the machine sleeps, so it is never trusted for long.
-	e.timer.Reset(next.Clamp(tx.Now, tx.Now.Add(10*time.Minute)).Sub(tx.Now) + delay + time.Millisecond)
+	e.timer.Reset(next.Clamp(rec.Now, rec.Now.Add(10*time.Minute)).Sub(rec.Now) + delay + time.Millisecond)
 }
 
 // due gives the record if queued work still seems due, and otherwise nil. Most
 // that another consumer has done is caught here, without a request.
-func (a *agenda) due(it item) *state.Record {
-	a.mu.Lock()
-	e := a.entries[it.key]
+func (s *scheduler) due(it item) *state.Record {
+	s.mu.Lock()
+	e := s.entries[it.key]
 	if e == nil {
-		a.mu.Unlock()
+		s.mu.Unlock()
 		return nil
 	}
-	tx := state.Change{Record: e.record, Policy: a.policy, Now: now()}
-	a.mu.Unlock()
-	plan := tx.Plan(a.up())
+	rec := state.Change{Record: e.record, Policy: s.policy, Now: s.now()}
+	s.mu.Unlock()
+	plan := rec.Plan(s.up())
 	plan.Tasks[state.Task{}] = plan.Tick
-	if at, ok := plan.Tasks[it.task]; !ok || at > tx.Now {
+	if at, ok := plan.Tasks[it.task]; !ok || at > rec.Now {
 		return nil
 	}
-	return tx.Record
+	return rec.Record
 }
 
 // done lets the work be queued again, after delay.
-func (a *agenda) done(it item, delay time.Duration) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if e := a.entries[it.key]; e != nil {
+func (s *scheduler) done(it item, delay time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if e := s.entries[it.key]; e != nil {
 		delete(e.queued, it.task)
-		a.plan(it.key, e, delay)
+		s.plan(it.key, e, delay)
 	}
 }
 
-func (a *agenda) clear() {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	for _, e := range a.entries {
+func (s *scheduler) clear() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, e := range s.entries {
 		e.timer.Stop()
 	}
-	clear(a.entries)
+	clear(s.entries)
 }
 
 // each visits every record that waits for something. visit must not change it.
-func (a *agenda) each(visit func(*state.Record)) {
-	a.mu.Lock()
-	records := make([]*state.Record, 0, len(a.entries))
-	for _, e := range a.entries {
+func (s *scheduler) each(visit func(*state.Record)) {
+	s.mu.Lock()
+	records := make([]*state.Record, 0, len(s.entries))
+	for _, e := range s.entries {
 		records = append(records, e.record)
 	}
-	a.mu.Unlock()
+	s.mu.Unlock()
 	for _, record := range records {
 		visit(record)
 	}
@@ -188,12 +190,12 @@ type userBox struct {
 }
 
 // awake gives, by ID, a provider's sandboxes that are believed to be running or starting.
-func (a *agenda) awake(provider string) map[string]userBox {
+func (s *scheduler) awake(provider string) map[string]userBox {
 	boxes := map[string]userBox{}
-	a.each(func(record *state.Record) {
+	s.each(func(record *state.Record) {
 		for _, box := range record.Sandboxes {
 			if box.Provider == provider && box.Awake() {
-				boxes[box.ID] = userBox{record.UserID, box}
+				boxes[box.ID] = userBox{userID: record.UserID, box: box}
 			}
 		}
 	})
@@ -201,8 +203,8 @@ func (a *agenda) awake(provider string) map[string]userBox {
 }
 
 // count gives the number of a provider's awake sandboxes that match.
-func (a *agenda) count(provider string, match func(*state.Sandbox) bool) (n int) {
-	a.each(func(record *state.Record) {
+func (s *scheduler) count(provider string, match func(*state.Sandbox) bool) (n int) {
+	s.each(func(record *state.Record) {
 		for _, box := range record.Sandboxes {
 			if box.Provider == provider && box.Awake() && match(box) {
 				n++

@@ -1,30 +1,23 @@
-// Package sandboxes is the I/O around package state: it acquires, falls back,
-// releases and terminates for commands, and in the background it meters,
-// pauses and reconciles.
+// Package sandboxes takes one sandbox through its life at its provider: it
+// creates, wakes, observes, pauses and destroys it, and records each outcome in
+// its user's record. It also keeps what this consumer knows of a provider's health.
 //
-// Every consumer runs the same loops over the same records, and work is claimed
-// by compare-and-set. What a Service keeps in memory only says when to look at
-// a record; a crash loses nothing.
+// Many functions take two contexts. Calls to the provider end with callCtx, and
+// changes to the record only with ctx, so that running out of time never leaves
+// anything unrecorded.
 package sandboxes
 
 import (
-	"context"
-	"errors"
 	"log/slog"
-	"sync"
-	"sync/atomic"
 	"time"
 
-	"github.com/nats-io/nats.go/jetstream"
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/sandmeter/sandmeter/internal/consumer/rollout"
 	"github.com/sandmeter/sandmeter/internal/consumer/state"
+	"github.com/sandmeter/sandmeter/internal/consumer/store"
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/guest"
-	"github.com/sandmeter/sandmeter/internal/meter"
 	"github.com/sandmeter/sandmeter/internal/providers"
-	"github.com/sandmeter/sandmeter/internal/streams"
 )
 
 // Backend is a provider, and the pacer that its requests go through.
@@ -33,94 +26,72 @@ type Backend struct {
 	Pacer *providers.Pacer
 }
 
-// Options is what a Service is made of.
+// Options is what Pools are made of.
 type Options struct {
-	JetStream jetstream.JetStream
-	Backends  []Backend
-	Rollout   *rollout.Rollout
-	// Policy's Traits are filled in from Backends.
-	Policy     state.Policy
+	Backends   []Backend
+	Records    *store.Records
+	Policy     *state.Policy
 	Deployment string
 	Log        *slog.Logger
 	Metrics    prometheus.Registerer
 }
 
-// Service is safe for concurrent use.
-type Service struct {
-	js         jetstream.JetStream
+// Pool is this deployment's sandboxes at one provider. It is safe for concurrent use.
+type Pool struct {
+	Provider providers.Provider
+	Pacer    *providers.Pacer
+	Health   *Health
+
+	records    *store.Records
 	policy     *state.Policy
 	deployment string
 	log        *slog.Logger
-	rollout    *rollout.Rollout
-	backends   map[string]*backend
-
-	records *records
-	shelf   *shelf
-	usage   *streams.Stream
-	agenda  *agenda
-	leases  leases
-	metrics *metrics
-
-	// stalled is why the usage stream takes no readings, or nil.
-	stalled atomic.Pointer[stall]
+	metrics    *metrics
 }
 
-// New does no I/O. Nothing is metered until Run is called.
-func New(o Options) *Service {
-	s := &Service{
-		js: o.JetStream, policy: &o.Policy, deployment: o.Deployment, log: o.Log, rollout: o.Rollout,
-		backends: map[string]*backend{}, shelf: newShelf(o.JetStream), usage: streams.Open(o.JetStream, events.StreamUsage),
-	}
-	s.policy.Traits = map[string]providers.Traits{}
+// Pools has a Pool for each provider that has a key, by name.
+type Pools map[string]*Pool
+
+// New does no I/O.
+func New(o Options) Pools {
+	pools, m := Pools{}, newMetrics(o.Metrics)
 	for _, b := range o.Backends {
-		s.backends[b.Name()] = newBackend(b, o.Log)
-		s.policy.Traits[b.Name()] = b.Traits()
-	}
-	s.agenda = newAgenda(s.policy, s.backends)
-	s.records = newRecords(o.JetStream, s.policy, s.agenda)
-	s.metrics = newMetrics(o.Metrics, s)
-	return s
-}
-
-// Run does the background work until ctx ends.
-func (s *Service) Run(ctx context.Context) {
-	var wg sync.WaitGroup
-	defer s.agenda.clear()
-	defer wg.Wait()
-	wg.Go(func() { s.watch(ctx) })
-	wg.Go(func() { s.announce(ctx) })
-	wg.Go(func() { s.dispatchTicks(ctx) })
-	for _, b := range s.backends {
-		wg.Go(func() { s.tend(ctx, b) })
-		wg.Go(func() { s.sweepWhenDue(ctx, b) })
-		for _, chore := range state.TaskKinds() {
-			wg.Go(func() { s.dispatchChores(ctx, b, chore) })
+		log := o.Log.With("provider", b.Name())
+		pools[b.Name()] = &Pool{
+			Provider: b.Provider, Pacer: b.Pacer, Health: newHealth(log),
+			records: o.Records, policy: o.Policy, deployment: o.Deployment, log: log, metrics: m,
 		}
+		m.register(o.Metrics, pools[b.Name()])
 	}
-}
-
-// Ready says why sessions cannot be served or metered, or gives nil.
-func (s *Service) Ready() error {
-	if !s.agenda.loaded.Load() {
-		return errors.New("still reading the user records")
-	}
-	if stall := s.stalled.Load(); stall.ongoing() {
-		return stall.err
-	}
-	return nil
+	return pools
 }
 
 // Box gives the way into a sandbox.
-func (s *Service) Box(ref state.Ref) (guest.Box, error) {
-	b, ok := s.backends[ref.Provider]
+func (ps Pools) Box(ref state.Ref) (guest.Box, error) {
+	p, ok := ps[ref.Provider]
 	if !ok {
 		return guest.Box{}, events.Errorf(events.CodeProviderUnavailable, "this consumer has no key for %s", ref.Provider)
 	}
-	return guest.Box{Provider: b.Provider, ID: ref.ID, Silence: max(s.policy.AckWait, 3*time.Second)}, nil
+	return p.Box(ref.ID), nil
 }
 
-func now() state.Time { return meter.At(time.Now()) }
+// Name is the provider's name.
+func (p *Pool) Name() string { return p.Provider.Name() }
 
-func (s *Service) logFor(ref state.Ref) *slog.Logger {
-	return s.log.With("provider", ref.Provider, "sandbox_id", ref.ID)
+// Ref names one of the pool's sandboxes.
+func (p *Pool) Ref(id string) state.Ref { return state.Ref{Provider: p.Name(), ID: id} }
+
+// Box gives the way into one of the pool's sandboxes.
+func (p *Pool) Box(id string) guest.Box {
+	return guest.Box{Provider: p.Provider, ID: id, Silence: max(p.policy.AckWait, 3*time.Second)}
+}
+
+func (p *Pool) now() state.Time { return p.records.Now() }
+
+// ttl is how far ahead the provider's own deadline is kept: long enough to stay
+// out of the way of our pausing, and for renewals to take a third of the background share at most.
+func (p *Pool) ttl() time.Duration {
+	const renewalsPerTTL, shares = 2, 3
+	affordable := time.Duration(float64(p.Health.Running()) * renewalsPerTTL * shares / p.Pacer.BackgroundRate() * float64(time.Second))
+	return min(max(2*(p.policy.SessionLease+p.policy.IdlePauseAfter), 15*time.Minute, affordable), p.Provider.Traits().MaxTTL).Truncate(time.Second)
 }

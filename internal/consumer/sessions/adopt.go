@@ -1,4 +1,4 @@
-package sandboxes
+package sessions
 
 import (
 	"context"
@@ -12,13 +12,13 @@ import (
 // Adopt makes a sandbox that was made elsewhere the user's current one at its provider, charged from now.
 func (s *Service) Adopt(ctx context.Context, c *events.Adopt) (*events.Sandbox, error) {
 	ref := state.Ref{Provider: c.Provider, ID: c.SandboxID}
-	if _, err := s.Box(ref); err != nil {
+	if _, err := s.pools.Box(ref); err != nil {
 		return nil, err
 	}
-	b := s.backends[c.Provider]
-	limit, cancel := context.WithTimeout(ctx, s.policy.AcquireTimeout)
+	pool := s.pools[c.Provider]
+	callCtx, cancel := context.WithTimeout(ctx, s.policy.AcquireTimeout)
 	defer cancel()
-	seen, err := providers.Retry(limit, func(limit context.Context) (providers.Sandbox, error) { return b.Get(limit, ref.ID) })
+	seen, err := providers.Retry(callCtx, func(callCtx context.Context) (providers.Sandbox, error) { return pool.Provider.Get(callCtx, ref.ID) })
 	switch {
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
@@ -32,18 +32,18 @@ func (s *Service) Adopt(ctx context.Context, c *events.Adopt) (*events.Sandbox, 
 		// Another spelling of the same ID would be metered a second time.
 		return nil, events.Errorf(events.CodeInvalidCommand, "sandbox_id must be written as %s does: %s", c.Provider, seen.ID)
 	}
-	sighting := s.sighting(b, seen, 0, false)
+	observation := pool.Observation(seen, 0, false)
 
-	has := s.markedUser(seen)
+	has := pool.MarkedUser(seen)
 	if has == "" {
-		if has, err = s.shelf.own(ctx, ref, c.UserID); err != nil {
+		if has, err = s.store.Owners.Claim(ctx, ref, c.UserID); err != nil {
 			return nil, err
 		}
 	}
 	if has != c.UserID {
 		return nil, events.Errorf(events.CodeInvalidCommand, "sandbox_id %s belongs to another user", c.SandboxID)
 	}
-	_, err = s.records.change(ctx, c.UserID, func(tx state.Change) error { return tx.Adopt(c.Provider, sighting) })
+	_, err = s.records.Change(ctx, c.UserID, func(rec state.Change) error { return rec.Adopt(c.Provider, observation) })
 	if err != nil {
 		return nil, err
 	}

@@ -1,13 +1,16 @@
-package sandboxes
+package sessions
 
 import (
 	"context"
 	"errors"
 
+	"github.com/sandmeter/sandmeter/internal/consumer/sandboxes"
 	"github.com/sandmeter/sandmeter/internal/consumer/state"
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/providers"
 )
+
+var errUnconfigured = errors.New("no key is set for it")
 
 // failure is a provider's failure to deliver a working sandbox.
 type failure struct {
@@ -20,14 +23,15 @@ type failure struct {
 }
 
 func (f *failure) Error() string { return f.provider + " gave no working sandbox: " + f.cause.Error() }
+
 func (f *failure) Unwrap() error { return f.cause }
 
 // providersFault reports whether the next user would be likely to meet the same failure.
 func (f *failure) providersFault() bool {
-	if errors.Is(f.cause, errUnusable) {
+	if errors.Is(f.cause, sandboxes.ErrUnusable) {
 		return f.made
 	}
-	for _, not := range []error{errUnconfigured, errDrained, errBreakerOpen, providers.ErrInvalid} {
+	for _, not := range []error{errUnconfigured, sandboxes.ErrDrained, sandboxes.ErrBreakerOpen, providers.ErrInvalid} {
 		if errors.Is(f.cause, not) {
 			return false
 		}
@@ -57,10 +61,10 @@ func errorCode(err error) string {
 		err  error
 		code string
 	}{
-		{errDrained, "drained"}, {errBreakerOpen, "breaker_open"}, {errUnconfigured, "not_configured"},
+		{sandboxes.ErrDrained, "drained"}, {sandboxes.ErrBreakerOpen, "breaker_open"}, {errUnconfigured, "not_configured"},
 		{context.DeadlineExceeded, "timeout"}, {providers.ErrAuth, "unauthorized"}, {providers.ErrQuota, "quota"},
 		{providers.ErrRateLimited, "rate_limited"}, {providers.ErrInvalid, "invalid_request"},
-		{providers.ErrUnrestorable, "unrestorable"}, {providers.ErrBroken, "sandbox_broken"}, {errUnusable, "sandbox_broken"},
+		{providers.ErrUnrestorable, "unrestorable"}, {providers.ErrBroken, "sandbox_broken"}, {sandboxes.ErrUnusable, "sandbox_broken"},
 		{providers.ErrNotRunning, "sandbox_unreachable"},
 	} {
 		if errors.Is(err, known.err) {

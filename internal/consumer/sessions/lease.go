@@ -1,4 +1,4 @@
-package sandboxes
+package sessions
 
 import (
 	"context"
@@ -104,11 +104,11 @@ func (s *Service) drop(ctx context.Context, key sessionKey, l *lease) {
 
 // markBusy may fail: the next renewal comes well before the lease ends, and a session left marked only lapses a little later.
 func (s *Service) markBusy(ctx context.Context, key sessionKey, busy bool, inUse ...state.Ref) {
-	err := s.records.changeSession(ctx, key.userID, key.sessionID, func(tx state.Change, session *state.Session) {
+	err := s.records.ChangeSession(ctx, key.userID, key.sessionID, func(rec state.Change, session *state.Session) {
 		session.Busy = busy
-		tx.Renew(session)
+		rec.Renew(session)
 		for _, ref := range inUse {
-			tx.StillUses(session, ref)
+			rec.StillUses(session, ref)
 		}
 	})
 	if err != nil {

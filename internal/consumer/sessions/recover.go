@@ -1,10 +1,11 @@
-package sandboxes
+package sessions
 
 import (
 	"context"
 	"errors"
 	"slices"
 
+	"github.com/sandmeter/sandmeter/internal/consumer/sandboxes"
 	"github.com/sandmeter/sandmeter/internal/consumer/state"
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/providers"
@@ -13,18 +14,18 @@ import (
 // Stopped says why the commands with a session's tag were told to end, or gives
 // "" if they were not. confirmed means that none of them is left in the sandbox.
 func (s *Service) Stopped(ctx context.Context, userID, sessionID, tag string, ref state.Ref) (why events.Status, confirmed bool, err error) {
-	tx, err := s.records.read(ctx, userID)
+	rec, err := s.records.Read(ctx, userID)
 	if err != nil {
 		return "", false, err
 	}
-	box := tx.Sandbox(ref)
+	box := rec.Sandbox(ref)
 	if box != nil {
 		if i := slices.IndexFunc(box.Stops, func(stop state.Stop) bool { return stop.Tag == tag }); i >= 0 {
 			return box.Stops[i].Reason, false, nil
 		}
 	}
 	confirmed = box == nil || box.Role != state.Doomed || box.State == providers.Gone
-	switch session := tx.Session(sessionID, tx.Now); {
+	switch session := rec.Session(sessionID, rec.Now); {
 	case session != nil && (session.Exhausted || session.Tag != tag):
 		return events.StatusBudgetExceeded, confirmed, nil
 	case session == nil || !session.Open():
@@ -46,14 +47,14 @@ const (
 )
 
 // Recover finds out why a command lost touch with its sandbox, and resumes the sandbox if its session still holds it.
-func (s *Service) Recover(ctx, limit context.Context, userID, sessionID string, ref state.Ref) (Fate, error) {
-	box, err := s.records.changeBox(ctx, userID, ref, func(_ state.Change, box *state.Sandbox) { box.NeedsProbe = !box.Dead() })
-	b := s.backends[ref.Provider]
-	if err != nil || b == nil {
+func (s *Service) Recover(ctx, callCtx context.Context, userID, sessionID string, ref state.Ref) (Fate, error) {
+	box, err := s.records.ChangeSandbox(ctx, userID, ref, func(_ state.Change, box *state.Sandbox) { box.NeedsProbe = !box.Dead() })
+	pool := s.pools[ref.Provider]
+	if err != nil || pool == nil {
 		return Unclear, err
 	}
 	if box != nil && box.State != providers.Gone {
-		if box, err = s.observe(ctx, limit, b, userID, box); err != nil {
+		if box, err = pool.Observe(ctx, callCtx, userID, box); err != nil {
 			return Unclear, ctx.Err()
 		}
 	}
@@ -67,14 +68,14 @@ func (s *Service) Recover(ctx, limit context.Context, userID, sessionID string, 
 	}
 
 	held := false
-	box, err = s.records.changeBox(ctx, userID, ref, func(tx state.Change, box *state.Sandbox) {
-		session := tx.Session(sessionID, tx.Now)
-		held = session != nil && tx.Held(session) == box && tx.Reserve(box)
+	box, err = s.records.ChangeSandbox(ctx, userID, ref, func(rec state.Change, box *state.Sandbox) {
+		session := rec.Session(sessionID, rec.Now)
+		held = session != nil && rec.Held(session) == box && rec.Reserve(box)
 	})
 	if err != nil || box == nil || !held {
 		return Unclear, err
 	}
-	if _, err := (attempt{s, b, userID, limit}).wake(ctx, box); errors.Is(err, errUnusable) {
+	if _, err := pool.Wake(ctx, callCtx, userID, box); errors.Is(err, sandboxes.ErrUnusable) {
 		return Lost, nil
 	}
 	return Unclear, ctx.Err()

@@ -1,4 +1,4 @@
-package sandboxes
+package sessions
 
 import (
 	"context"
@@ -15,16 +15,16 @@ const killWait = 3 * time.Second
 func (s *Service) Release(ctx context.Context, userID, sessionID string) error {
 	var held *state.Sandbox
 	listed := false
-	_, err := s.records.change(ctx, userID, func(tx state.Change) error {
-		session := tx.Session(sessionID, tx.Now)
+	_, err := s.records.Change(ctx, userID, func(rec state.Change) error {
+		session := rec.Session(sessionID, rec.Now)
 		if held, listed = nil, session != nil; !listed {
 			return nil
 		}
-		box := tx.Held(session)
-		tx.Close(session, state.Released, tx.Now)
-		if box != nil && len(box.Stops) > 0 && box.Running(tx.Now) && s.backends[box.Provider] != nil {
+		box := rec.Held(session)
+		rec.Close(session, state.Released, rec.Now)
+		if box != nil && len(box.Stops) > 0 && box.Running(rec.Now) && s.pools[box.Provider] != nil {
 			held = box
-			tx.Take(box, state.Kill)
+			rec.Take(box, state.Kill)
 		}
 		return nil
 	})
@@ -36,10 +36,10 @@ func (s *Service) Release(ctx context.Context, userID, sessionID string) error {
 	case held == nil:
 		return nil
 	}
-	limit, cancel := context.WithTimeout(ctx, killWait)
+	callCtx, cancel := context.WithTimeout(ctx, killWait)
 	defer cancel()
 	// Its own stop is the newest; any before it are other releases' to wait for.
-	return job{s, s.backends[held.Provider], userID, held, limit}.kill(ctx, held.Stops[len(held.Stops)-1:])
+	return s.pools[held.Provider].Kill(ctx, callCtx, userID, held, held.Stops[len(held.Stops)-1:])
 }
 
 // releaseArchived keeps a session that lapsed from being reopened.
@@ -50,5 +50,5 @@ func (s *Service) releaseArchived(ctx context.Context, userID, sessionID string)
 	}
 	released := *session
 	released.Ending = state.Released
-	return s.shelf.archive(ctx, userID, &released)
+	return s.store.ClosedSessions.Archive(ctx, userID, &released)
 }

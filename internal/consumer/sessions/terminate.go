@@ -1,4 +1,4 @@
-package sandboxes
+package sessions
 
 import (
 	"cmp"
@@ -9,7 +9,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sandmeter/sandmeter/internal/consumer/sandboxes"
 	"github.com/sandmeter/sandmeter/internal/consumer/state"
+	"github.com/sandmeter/sandmeter/internal/consumer/store"
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/providers"
 )
@@ -34,9 +36,9 @@ func (s *Service) Terminate(ctx context.Context, c *events.Terminate) (*events.T
 		}
 	}
 	repeat := false
-	tx, err := s.records.change(ctx, c.UserID, func(tx state.Change) error {
-		repeat = slices.Contains(tx.Terminates, c.ID)
-		tx.Terminate(c.ID, only)
+	rec, err := s.records.Change(ctx, c.UserID, func(rec state.Change) error {
+		repeat = slices.Contains(rec.Terminates, c.ID)
+		rec.Terminate(c.ID, only)
 		return nil
 	})
 	if err != nil {
@@ -44,23 +46,25 @@ func (s *Service) Terminate(ctx context.Context, c *events.Terminate) (*events.T
 	}
 
 	// Each provider is dealt with on its own, so that one's failure or slowness skips nothing at the other.
-	t := &termination{Service: s, command: c, failures: map[state.Ref]error{}}
+	t := &termination{records: s.records, pools: s.pools, policy: s.policy, command: c, failures: map[state.Ref]error{}}
 	var wg sync.WaitGroup
-	for _, b := range s.backends {
-		wg.Go(func() { t.destroyAll(ctx, b, tx.Record, nil) })
+	for _, pool := range s.pools {
+		wg.Go(func() { t.destroyAll(ctx, pool, rec.Record, nil) })
 		if c.SessionID == nil && !repeat {
-			wg.Go(func() { t.destroyUnrecorded(ctx, b, tx.Record) })
+			wg.Go(func() { t.destroyUnrecorded(ctx, pool, rec.Record) })
 		}
 	}
 	wg.Wait()
-	if tx, err = s.records.read(ctx, c.UserID); err != nil {
+	if rec, err = s.records.Read(ctx, c.UserID); err != nil {
 		return nil, err
 	}
-	return t.tally(tx.Record, only), nil
+	return t.tally(rec.Record, only), nil
 }
 
 type termination struct {
-	*Service
+	records *store.Records
+	pools   sandboxes.Pools
+	policy  *state.Policy
 	command *events.Terminate
 
 	mu sync.Mutex
@@ -75,17 +79,15 @@ func (t *termination) fail(ref state.Ref, err error) {
 }
 
 // destroyAll destroys what the command has doomed at one provider, apart from what done already had.
-func (t *termination) destroyAll(ctx context.Context, b *backend, record, done *state.Record) {
+func (t *termination) destroyAll(ctx context.Context, pool *sandboxes.Pool, record, done *state.Record) {
 	var group errgroup.Group
 	group.SetLimit(8)
 	for _, box := range record.Sandboxes {
-		if box.Provider != b.Name() || box.DoomedBy != t.command.ID || box.State == providers.Gone || done != nil && done.Sandbox(box.Ref) != nil {
+		if box.Provider != pool.Name() || box.DoomedBy != t.command.ID || box.State == providers.Gone || done != nil && done.Sandbox(box.Ref) != nil {
 			continue
 		}
 		group.Go(func() error {
-			limit, cancel := context.WithTimeout(ctx, t.policy.ClaimFor(state.Destroy))
-			defer cancel()
-			if err := (job{t.Service, b, t.command.UserID, box, limit}).destroy(ctx); err != nil {
+			if err := pool.Destroy(ctx, t.command.UserID, box); err != nil {
 				t.fail(box.Ref, err)
 			}
 			return nil
@@ -97,33 +99,33 @@ func (t *termination) destroyAll(ctx context.Context, b *backend, record, done *
 // destroyUnrecorded finds what bears this user's mark and was not in the record:
 // a create that landed late, or a sandbox whose record was lost. It is recorded
 // and metered first. Only here, on the user's explicit word, is such a one destroyed.
-func (t *termination) destroyUnrecorded(ctx context.Context, b *backend, before *state.Record) {
-	limit, cancel := context.WithTimeout(ctx, t.policy.ClaimFor(state.Destroy))
+func (t *termination) destroyUnrecorded(ctx context.Context, pool *sandboxes.Pool, before *state.Record) {
+	callCtx, cancel := context.WithTimeout(ctx, t.policy.ClaimFor(state.Destroy))
 	defer cancel()
 	userID := t.command.UserID
 	var found []state.Observation
-	err := listAll(limit, b, providers.Filter{Deployment: t.deployment, UserID: userID}, nil, func(seen providers.Sandbox) {
-		if t.markedUser(seen) == userID && before.Sandbox(state.Ref{Provider: b.Name(), ID: seen.ID}) == nil {
-			found = append(found, t.sighting(b, seen, 0, false))
+	err := pool.ListUser(callCtx, userID, func(seen providers.Sandbox) {
+		if before.Sandbox(pool.Ref(seen.ID)) == nil {
+			found = append(found, pool.Observation(seen, 0, false))
 		}
 	})
 	if err != nil {
-		t.fail(state.Ref{Provider: b.Name()}, err)
+		t.fail(state.Ref{Provider: pool.Name()}, err)
 	}
 	if found == nil {
 		return
 	}
-	tx, err := t.records.change(ctx, userID, func(tx state.Change) error {
-		for _, sighting := range found {
+	rec, err := t.records.Change(ctx, userID, func(rec state.Change) error {
+		for _, observation := range found {
 			// One that has become current belongs to a session that opened after the terminate.
-			if box := tx.Discover(b.Name(), sighting); box.Role == state.Stray || box.Role == state.Doomed {
-				tx.MarkForDestroy(box, t.command.ID)
+			if box := rec.Discover(pool.Name(), observation); box.Role == state.Stray || box.Role == state.Doomed {
+				rec.MarkForDestroy(box, t.command.ID)
 			}
 		}
 		return nil
 	})
 	if err == nil {
-		t.destroyAll(ctx, b, tx.Record, before)
+		t.destroyAll(ctx, pool, rec.Record, before)
 	}
 }
 
@@ -137,7 +139,7 @@ func (t *termination) tally(record *state.Record, only state.Ref) *events.Termin
 		out.Total++
 		switch {
 		case box.State != providers.Gone:
-			if t.backends[box.Provider] == nil {
+			if t.pools[box.Provider] == nil {
 				failure = errUnconfigured
 			}
 			failure = cmp.Or(failure, errors.New("it is still being destroyed"))

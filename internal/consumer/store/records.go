@@ -1,11 +1,10 @@
-package sandboxes
+package store
 
 import (
 	"bytes"
 	"context"
 	"encoding/base64"
 	"fmt"
-	"hash/maphash"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/nats-io/nats.go/jetstream"
@@ -14,43 +13,43 @@ import (
 	"github.com/sandmeter/sandmeter/internal/streams"
 )
 
-// records reads and changes user records.
-type records struct {
-	bucket *streams.Bucket
-	policy *state.Policy
-	agenda *agenda
+// Records reads and changes user records.
+type Records struct {
+	js      jetstream.JetStream
+	bucket  *streams.Bucket
+	policy  *state.Policy
+	now     func() state.Time
+	changed func(key string, record *state.Record, revision uint64)
 	// decoded saves decoding a record that has not changed. It never saves the read.
 	decoded *lru.Cache[string, streams.Stored[state.Record]]
-	// turns lets this consumer's changes to one user queue up, instead of colliding.
-	turns [1024]chan struct{}
-	seed  maphash.Seed
+	// locks lets this consumer's changes to one user queue up, instead of colliding.
+	locks userLocks
 }
 
-func newRecords(js jetstream.JetStream, policy *state.Policy, agenda *agenda) *records {
-	r := &records{
-		bucket: streams.OpenBucket(js, streams.BucketUsers), policy: policy, agenda: agenda,
-		decoded: newCache[streams.Stored[state.Record]](1024), seed: maphash.MakeSeed(),
+func newRecords(js jetstream.JetStream, policy *state.Policy, now func() state.Time) *Records {
+	return &Records{
+		js: js, bucket: streams.OpenBucket(js, streams.BucketUsers), policy: policy, now: now,
+		changed: func(string, *state.Record, uint64) {}, decoded: newCache[streams.Stored[state.Record]](1024),
 	}
-	for i := range r.turns {
-		r.turns[i] = make(chan struct{}, 1)
-	}
-	return r
 }
 
-func newCache[V any](size int) *lru.Cache[string, V] {
-	cache, _ := lru.New[string, V](size) // fails only for a size below 1
-	return cache
+// OnChange names the function that hears of each change made through r. It is set before any is made.
+func (r *Records) OnChange(changed func(key string, record *state.Record, revision uint64)) {
+	r.changed = changed
 }
+
+// Now is the time on the clock that records are kept by.
+func (r *Records) Now() state.Time { return r.now() }
 
 // userKey makes any user ID a valid key.
 func userKey(userID string) string { return base64.RawURLEncoding.EncodeToString([]byte(userID)) }
 
-func (r *records) tx(record *state.Record) state.Change {
-	return state.Change{Record: record, Policy: r.policy, Now: now()}
+func (r *Records) atNow(record *state.Record) state.Change {
+	return state.Change{Record: record, Policy: r.policy, Now: r.now()}
 }
 
-// read gives the stored record, which the caller must not change.
-func (r *records) read(ctx context.Context, userID string) (state.Change, error) {
+// Read gives the stored record, which the caller must not change.
+func (r *Records) Read(ctx context.Context, userID string) (state.Change, error) {
 	record, err := streams.RetryForever(ctx, func() (*state.Record, error) {
 		raw, _, err := r.bucket.Get(ctx, userKey(userID))
 		if err != nil || len(raw) == 0 {
@@ -66,28 +65,26 @@ func (r *records) read(ctx context.Context, userID string) (state.Change, error)
 		r.decoded.Add(userID, streams.Stored[state.Record]{Value: record, Raw: raw})
 		return record, nil
 	})
-	return r.tx(record), err
+	return r.atNow(record), err
 }
 
-// change applies edit by compare-and-set and gives the outcome, which the caller
+// Change applies edit by compare-and-set and gives the outcome, which the caller
 // must not change. edit may run more than once, so it must set everything that
 // it passes out, each time.
-func (r *records) change(ctx context.Context, userID string, edit func(state.Change) error) (state.Change, error) {
-	turn := r.turns[maphash.String(r.seed, userID)%uint64(len(r.turns))]
-	select {
-	case turn <- struct{}{}:
-		defer func() { <-turn }()
-	case <-ctx.Done():
-		return state.Change{}, ctx.Err()
+func (r *Records) Change(ctx context.Context, userID string, edit func(state.Change) error) (state.Change, error) {
+	unlock, lockErr := r.locks.lock(ctx, userID)
+	if lockErr != nil {
+		return state.Change{}, lockErr
 	}
+	defer unlock()
 	stored, err := streams.Change(ctx, r.bucket, userKey(userID), func(record *state.Record) error {
-		tx := r.tx(record)
-		if err := edit(tx); err != nil {
+		rec := r.atNow(record)
+		if err := edit(rec); err != nil {
 			return err
 		}
 		// A user who has never had anything gets no record.
 		if record.UserID != "" || len(record.Sessions)+len(record.Sandboxes)+len(record.Terminates) > 0 {
-			record.UserID, record.Idle = userID, tx.Plan(0).Idle()
+			record.UserID, record.Idle = userID, rec.Plan(0).Idle()
 		}
 		return nil
 	})
@@ -95,29 +92,29 @@ func (r *records) change(ctx context.Context, userID string, edit func(state.Cha
 		return state.Change{}, err
 	}
 	r.decoded.Add(userID, stored)
-	r.agenda.note(userKey(userID), stored.Value, stored.Revision, true)
-	return r.tx(stored.Value), nil
+	r.changed(userKey(userID), stored.Value, stored.Revision)
+	return r.atNow(stored.Value), nil
 }
 
-// changeBox is change for one sandbox. If the record no longer has it, edit is not called and the result is nil.
-func (r *records) changeBox(ctx context.Context, userID string, ref state.Ref, edit func(state.Change, *state.Sandbox)) (*state.Sandbox, error) {
-	tx, err := r.change(ctx, userID, func(tx state.Change) error {
-		if box := tx.Sandbox(ref); box != nil {
-			edit(tx, box)
+// ChangeSandbox is Change for one sandbox. If the record no longer has it, edit is not called and the result is nil.
+func (r *Records) ChangeSandbox(ctx context.Context, userID string, ref state.Ref, edit func(state.Change, *state.Sandbox)) (*state.Sandbox, error) {
+	rec, err := r.Change(ctx, userID, func(rec state.Change) error {
+		if box := rec.Sandbox(ref); box != nil {
+			edit(rec, box)
 		}
 		return nil
 	})
 	if err != nil {
 		return nil, err
 	}
-	return tx.Sandbox(ref), nil
+	return rec.Sandbox(ref), nil
 }
 
-// changeSession is change for one session that is open. It does nothing to any other.
-func (r *records) changeSession(ctx context.Context, userID, sessionID string, edit func(state.Change, *state.Session)) error {
-	_, err := r.change(ctx, userID, func(tx state.Change) error {
-		if session := tx.Session(sessionID, tx.Now); session != nil && session.Open() {
-			edit(tx, session)
+// ChangeSession is Change for one session that is open. It does nothing to any other.
+func (r *Records) ChangeSession(ctx context.Context, userID, sessionID string, edit func(state.Change, *state.Session)) error {
+	_, err := r.Change(ctx, userID, func(rec state.Change) error {
+		if session := rec.Session(sessionID, rec.Now); session != nil && session.Open() {
+			edit(rec, session)
 		}
 		return nil
 	})

@@ -1,4 +1,4 @@
-package sandboxes
+package store
 
 import (
 	"bytes"
@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -18,23 +19,23 @@ import (
 // idlePrefix starts the stored form of every record that waits for nothing.
 var idlePrefix = fmt.Appendf(nil, `{"v":%d,"data":{"idle":true,`, streams.Format)
 
-// watch keeps the agenda in step with the user records.
-func (s *Service) watch(ctx context.Context) {
-	for ok := true; ok; ok = wait.For(ctx, 250*time.Millisecond) {
-		err := s.watchOnce(ctx)
-		if s.agenda.loaded.Swap(false) && ctx.Err() == nil {
-			s.log.Info("reading the user records again", "reason", err)
-		}
-	}
+// Watcher is what [Records.Watch] calls, one call at a time.
+type Watcher struct {
+	// Begin comes before the first record, and CaughtUp once every stored record has been seen.
+	Begin, CaughtUp func()
+	// Knows reports whether a revision need not be decoded.
+	Knows func(key string, revision uint64) bool
+	// Record gets nil for a record that waits for nothing, or with the reason why it cannot be read.
+	Record func(key string, record *state.Record, revision uint64, err error)
 }
 
-// watchOnce reads every record and then every change. It ends whenever NATS may
+// Watch reads every record and then every change. It ends whenever NATS may
 // have been replaced or restored, since revisions then mean nothing any more.
-func (s *Service) watchOnce(ctx context.Context) error {
+func (r *Records) Watch(ctx context.Context, w Watcher) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	name, reconnects := streams.BucketStream(streams.BucketUsers), s.js.Conn().Stats().Reconnects
-	stream, err := s.js.Stream(ctx, name)
+	name, reconnects := streams.BucketStream(streams.BucketUsers), r.js.Conn().Stats().Reconnects
+	stream, err := r.js.Stream(ctx, name)
 	if err != nil {
 		return err
 	}
@@ -43,25 +44,25 @@ func (s *Service) watchOnce(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.agenda.clear()
+	w.Begin()
 	messages, err := consumer.Messages(jetstream.PullMaxBytes(4<<20), jetstream.PullExpiry(4*time.Second))
 	if err != nil {
 		return err
 	}
 	defer messages.Stop()
 	defer wait.Every(ctx, time.Second, func(ctx context.Context) {
-		if s.js.Conn().Stats().Reconnects != reconnects || !s.js.Conn().IsConnected() {
+		if r.js.Conn().Stats().Reconnects != reconnects || !r.js.Conn().IsConnected() {
 			cancel(errors.New("the connection to NATS broke"))
-		} else if same, err := s.js.Stream(ctx, name); errors.Is(err, jetstream.ErrStreamNotFound) ||
+		} else if same, err := r.js.Stream(ctx, name); errors.Is(err, jetstream.ErrStreamNotFound) ||
 			err == nil && (!same.CachedInfo().Created.Equal(info.Created) || same.CachedInfo().State.LastSeq < info.State.LastSeq) {
 			cancel(fmt.Errorf("%s was replaced", name))
 		}
 	})()
 
+	report := sync.OnceFunc(w.CaughtUp)
 	for caughtUp := info.State.Msgs == 0; ; {
-		if caughtUp && !s.agenda.loaded.Load() {
-			s.agenda.upSince.Store(int64(now()))
-			s.agenda.loaded.Store(true)
+		if caughtUp {
+			report()
 		}
 		msg, err := messages.Next(jetstream.NextContext(ctx))
 		if err != nil {
@@ -71,18 +72,17 @@ func (s *Service) watchOnce(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		s.take(strings.TrimPrefix(msg.Subject(), streams.BucketPrefix(streams.BucketUsers)), msg.Data(), meta.Sequence.Stream)
+		w.deliver(strings.TrimPrefix(msg.Subject(), streams.BucketPrefix(streams.BucketUsers)), msg.Data(), meta.Sequence.Stream)
 		caughtUp = caughtUp || meta.NumPending == 0 || meta.Sequence.Stream >= info.State.LastSeq
 	}
 }
 
-func (s *Service) take(key string, raw []byte, revision uint64) {
-	var record *state.Record
-	if !bytes.HasPrefix(raw, idlePrefix) && !s.agenda.has(key, revision) {
-		var err error
-		if record, err = streams.Decode[state.Record](raw); err != nil {
-			s.log.Error("cannot read a user record, so its sandboxes are not metered here", "key", key, "error", err)
-		}
+func (w Watcher) deliver(key string, raw []byte, revision uint64) {
+	switch {
+	case bytes.HasPrefix(raw, idlePrefix):
+		w.Record(key, nil, revision, nil)
+	case !w.Knows(key, revision):
+		record, err := streams.Decode[state.Record](raw)
+		w.Record(key, record, revision, err)
 	}
-	s.agenda.note(key, record, revision, false)
 }

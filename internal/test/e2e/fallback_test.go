@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sandmeter/sandmeter/internal/consumer/sandboxes"
+	"github.com/sandmeter/sandmeter/internal/consumer/store"
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/stack/standin"
 	"github.com/sandmeter/sandmeter/internal/test/testenv"
@@ -211,7 +211,7 @@ func TestBreakerSkipsAFailingProviderUntilItIsEnabled(t *testing.T) {
 		skipped  float64
 		provider string
 	}{{false, 0, events.MIOSA}, {true, 1, events.E2B}} {
-		w.must(sandboxes.SetDrained(t.Context(), w.JS, events.MIOSA, c.drained))
+		w.must(store.OpenSwitches(w.JS).SetDrained(t.Context(), events.MIOSA, c.drained))
 		testenv.Eventually(t, "the switch to be seen", func() bool { return w.consumer.Metric(skipped) == c.skipped })
 		equal(t, "the provider", acquire().Provider, c.provider)
 	}

@@ -13,7 +13,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/sandmeter/sandmeter/internal/consumer/sandboxes"
+	"github.com/sandmeter/sandmeter/internal/consumer/store"
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/streams"
 	"github.com/sandmeter/sandmeter/internal/test/testenv"
@@ -116,7 +116,7 @@ func (w *world) enableProviders() {
 	ctx, stop := context.WithTimeout(context.Background(), time.Second)
 	defer stop()
 	for _, c := range w.clouds {
-		_ = sandboxes.SetDrained(ctx, w.JS, c.name, false)
+		_ = store.OpenSwitches(w.JS).SetDrained(ctx, c.name, false)
 	}
 }
 
