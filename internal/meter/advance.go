@@ -67,11 +67,11 @@ func (m *Meter) step(rates Rates, until Time) []Reading {
 	run, ok := m.Runs.From(m.Cursor)
 	switch {
 	case !ok && m.owesState():
-		return []Reading{m.rest(rates, m.Cursor)}
+		return []Reading{m.emptyReading(rates, m.Cursor)}
 	case !ok || run.From > until:
 		return nil
 	case run.From > m.Cursor && m.Seq > 0:
-		return []Reading{m.rest(rates, run.From)}
+		return []Reading{m.emptyReading(rates, run.From)}
 	}
 	piece := m.firstPiece(rates, run.Within(Span{m.Cursor, until}))
 	if piece.MS() == 0 {
@@ -86,9 +86,9 @@ func (m *Meter) step(rates Rates, until Time) []Reading {
 	return readings
 }
 
-// rest makes an empty reading of time that did not run. Whole days of it are
+// emptyReading makes a reading of time that did not run. Whole days of it are
 // skipped, or a sandbox paused for a year would owe 365 readings.
-func (m *Meter) rest(rates Rates, to Time) Reading {
+func (m *Meter) emptyReading(rates Rates, to Time) Reading {
 	span := Span{max(m.Cursor, to.startOfDay()), to}
 	m.Cursor, m.State = to, m.stateAt(to)
 	return m.reading(rates, span, nil)
@@ -110,7 +110,7 @@ func (m *Meter) correct(rates Rates) []Reading {
 	m.Billed = m.Billed.With(piece)
 	before := m.Total()
 	readings := m.charge(rates, piece, events.KindCorrection, 1)
-	return append(readings, m.useLifts(rates, piece, m.Total()-before)...)
+	return append(readings, m.offsetTrueUps(rates, piece, m.Total()-before)...)
 }
 
 // firstPiece cuts span where anything changes that a reading must not straddle.
@@ -128,8 +128,8 @@ func (m *Meter) firstPiece(rates Rates, span Span) Span {
 		cut(hold.From)
 		cut(hold.To)
 	}
-	for _, lift := range m.Lifts {
-		cut(lift.At)
+	for _, trueUp := range m.TrueUps {
+		cut(trueUp.At)
 	}
 	return span
 }
@@ -147,7 +147,7 @@ func (m *Meter) charge(rates Rates, piece Span, kind events.Kind, sign int64) []
 		}
 		shares = []Share{{Kind: kind, Holder: m.lastHold(piece.From).Holder, Idle: true}}
 	}
-	for i, ms := range split(piece.MS(), len(shares), &m.TimeTurn) {
+	for i, ms := range split(piece.MS(), len(shares), &m.NextExtraMS) {
 		shares[i].RunningMS = sign * ms
 	}
 
@@ -164,7 +164,7 @@ func (m *Meter) charge(rates Rates, piece Span, kind events.Kind, sign int64) []
 		before := m.Total()
 		m.RunningMS += sign * part.MS()
 		m.Accrued = m.Accrued.Plus(m.PerHour(rates, part.From), sign*part.MS())
-		for i, amount := range split(int64(m.Total()-before), len(group), &m.MoneyTurn) {
+		for i, amount := range split(int64(m.Total()-before), len(group), &m.NextExtraMicro) {
 			group[i].Amount = Micros(amount)
 		}
 		readings = append(readings, m.reading(rates, part, group))
@@ -173,7 +173,7 @@ func (m *Meter) charge(rates Rates, piece Span, kind events.Kind, sign int64) []
 }
 
 // split divides a signed total into n parts. The remainder goes round the parts in turn.
-func split(total int64, n int, turn *int) []int64 {
+func split(total int64, n int, next *int) []int64 {
 	parts := make([]int64, n)
 	each, remainder, one := total/int64(n), total%int64(n), int64(1)
 	if total < 0 {
@@ -183,8 +183,8 @@ func split(total int64, n int, turn *int) []int64 {
 		parts[i] = each
 	}
 	for range remainder {
-		parts[*turn%n] += one
-		*turn++
+		parts[*next%n] += one
+		*next++
 	}
 	return parts
 }

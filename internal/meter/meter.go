@@ -39,14 +39,14 @@ type Meter struct {
 	State     events.State `json:"state,omitempty"`
 	RunningMS int64        `json:"running_ms"`
 	Accrued   Accrued      `json:"accrued"`
-	// Lifted is the sum of all true-ups, and Lifts those that time found later can still use up.
-	Lifted   Micros        `json:"lifted,omitempty"`
-	Lifts    []TrueUpShare `json:"lifts,omitempty"`
-	Reported *Micros       `json:"reported,omitempty"`
+	// TrueUpTotal is the sum of all true-ups, and TrueUps those that time found later can still use up.
+	TrueUpTotal Micros        `json:"lifted,omitempty"`
+	TrueUps     []TrueUpShare `json:"lifts,omitempty"`
+	Reported    *Micros       `json:"reported,omitempty"`
 
-	// TimeTurn and MoneyTurn say who gets the next remainder of a split.
-	TimeTurn  int `json:"time_turn,omitempty"`
-	MoneyTurn int `json:"money_turn,omitempty"`
+	// NextExtraMS and NextExtraMicro say who gets the next remainder of a split.
+	NextExtraMS    int `json:"time_turn,omitempty"`
+	NextExtraMicro int `json:"money_turn,omitempty"`
 }
 
 // Reading is a usage event whose sessions are still numbers.
@@ -81,12 +81,12 @@ func New(provider string, vcpus, memoryMB int, from Time) Meter {
 // Clone gives a copy that can be advanced without changing m.
 func (m *Meter) Clone() *Meter {
 	c := *m
-	c.Holds, c.Lifts = slices.Clone(m.Holds), slices.Clone(m.Lifts)
+	c.Holds, c.TrueUps = slices.Clone(m.Holds), slices.Clone(m.TrueUps)
 	return &c
 }
 
 // Total is all that has been charged.
-func (m *Meter) Total() Micros { return m.Accrued.Micros() + m.Lifted }
+func (m *Meter) Total() Micros { return m.Accrued.Micros() + m.TrueUpTotal }
 
 // RanUntil is the running time up to t as now believed, charged yet or not.
 func (m *Meter) RanUntil(t Time) int64 {
@@ -127,7 +127,7 @@ func (m *Meter) Holders() []Holder { return m.holdersAt(Forever - 1) }
 // Mentions reports whether a future reading could name h.
 func (m *Meter) Mentions(h Holder) bool {
 	return slices.ContainsFunc(m.Holds, func(hold Hold) bool { return hold.Holder == h }) ||
-		slices.ContainsFunc(m.Lifts, func(l TrueUpShare) bool { return l.Holder == h })
+		slices.ContainsFunc(m.TrueUps, func(l TrueUpShare) bool { return l.Holder == h })
 }
 
 func (m *Meter) holdersAt(t Time) (holders []Holder) {
@@ -161,14 +161,14 @@ func (m *Meter) Forget(t Time) {
 	m.Runs, m.Billed = m.Runs.Within(rest), m.Billed.Within(rest)
 	last := m.lastHold(t)
 	m.Holds = slices.DeleteFunc(m.Holds, func(h Hold) bool { return h.To <= t && h != last })
-	m.Lifts = slices.DeleteFunc(m.Lifts, func(l TrueUpShare) bool { return l.At <= t })
+	m.TrueUps = slices.DeleteFunc(m.TrueUps, func(l TrueUpShare) bool { return l.At <= t })
 }
 
 // Rebase continues from readings that this meter knows nothing of: the stream
 // is ahead of the record that holds it. until is where those readings end.
 func (m *Meter) Rebase(last events.Reading, until Time) {
 	m.Seq, m.State, m.RunningMS, m.Reported = last.Seq, last.State, last.TotalRunningMS, last.ReportedMicros
-	m.Accrued, m.Lifted, m.Lifts = Accrued{}, last.TotalMicros, nil
+	m.Accrued, m.TrueUpTotal, m.TrueUps = Accrued{}, last.TotalMicros, nil
 	m.Horizon, m.Cursor, m.Billed = until, until, nil
 	m.Runs = m.Runs.Within(Span{until, Forever})
 }

@@ -46,19 +46,19 @@ func (r *Record) Awaits(ref Ref, stored events.Reading) bool {
 
 // CatchUp takes back the sandbox's unsent readings, whose numbers are used, and
 // goes on from the missed ones. The time after those is read again.
-func (t Change) CatchUp(box *Sandbox, missed Missed) {
-	t.Outbox = slices.DeleteFunc(t.Outbox, func(u Unsent) bool {
+func (rec Change) CatchUp(box *Sandbox, missed Missed) {
+	rec.Outbox = slices.DeleteFunc(rec.Outbox, func(u Unsent) bool {
 		if u.Sandbox != box.Ref {
 			return false
 		}
 		for _, e := range u.Entries {
-			if s := t.Session(e.SessionID, t.Now); s != nil {
+			if s := rec.Session(e.SessionID, rec.Now); s != nil {
 				s.charge(box.Ref, -e.RunningMS, -e.Amount)
 			}
 		}
 		return true
 	})
-	for _, s := range t.Sessions {
+	for _, s := range rec.Sessions {
 		if c, ok := missed.BySession[s.ID]; ok {
 			s.charge(box.Ref, c.RunningMS, c.AmountMicros)
 		}
@@ -66,12 +66,12 @@ func (t Change) CatchUp(box *Sandbox, missed Missed) {
 	box.Meter.Rebase(missed.Last, missed.Until)
 	if missed.Last.State != events.StateRunning && box.Seen < missed.Until && box.Awake() {
 		// The stream saw it stop after the record last saw it run.
-		t.endRun(box, missed.Until, true)
-		t.become(box, pausedOrGone(missed.Last.State))
+		rec.endRun(box, missed.Until, true)
+		rec.setState(box, pausedOrGone(missed.Last.State))
 	}
-	box.StreamSeq, box.CheckAt = missed.StreamSeq, t.Now
-	t.doubt(box, missed.Until)
-	t.read(box)
+	box.StreamSeq, box.CheckAt = missed.StreamSeq, rec.Now
+	rec.markUnverified(box, missed.Until)
+	rec.takeReadings(box)
 }
 
 func pausedOrGone(state events.State) providers.State {

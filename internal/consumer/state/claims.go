@@ -7,100 +7,100 @@ import (
 	"github.com/sandmeter/sandmeter/internal/providers"
 )
 
-// Wait keeps a chore from being done before Until: it is claimed (Held), or it has failed Tries times.
+// Wait keeps a task from being done before Until: it is claimed (Held), or it has failed Tries times.
 type Wait struct {
 	Until Time `json:"until"`
 	Held  bool `json:"held,omitempty"`
 	Tries int  `json:"tries,omitempty"`
 }
 
-// Untried reports whether the chore has not failed since it last succeeded. w may be nil.
+// Untried reports whether the task has not failed since it last succeeded. w may be nil.
 func (w *Wait) Untried() bool { return w == nil || w.Tries == 0 }
 
-// turn is the chore whose claim this one uses: there is one read of the counters at a time.
-func (c TaskKind) turn() TaskKind {
+// claimKind is the task whose claim this one uses: there is one read of the counters at a time.
+func (c TaskKind) claimKind() TaskKind {
 	if c == Poll {
 		return Cost
 	}
 	return c
 }
 
-func (s *Sandbox) wait(chore TaskKind) *Wait {
+func (s *Sandbox) wait(kind TaskKind) *Wait {
 	if s.Waits == nil {
 		s.Waits = map[TaskKind]*Wait{}
 	}
-	if s.Waits[chore.turn()] == nil {
-		s.Waits[chore.turn()] = &Wait{}
+	if s.Waits[kind.claimKind()] == nil {
+		s.Waits[kind.claimKind()] = &Wait{}
 	}
-	return s.Waits[chore.turn()]
+	return s.Waits[kind.claimKind()]
 }
 
-// Claimed reports whether somebody is doing the chore.
-func (s *Sandbox) Claimed(chore TaskKind, now Time) bool {
-	w := s.Waits[chore.turn()]
+// Claimed reports whether somebody is doing the task.
+func (s *Sandbox) Claimed(kind TaskKind, now Time) bool {
+	w := s.Waits[kind.claimKind()]
 	return w != nil && w.Held && now < w.Until
 }
 
-func (t Change) pausing(box *Sandbox) bool { return box.Claimed(Pause, t.Now) }
+func (rec Change) pausing(box *Sandbox) bool { return box.Claimed(Pause, rec.Now) }
 
-// ClaimFor is how long a chore may take before another consumer does it again.
-func (p *Policy) ClaimFor(chore TaskKind) time.Duration {
-	if chore.turn() == Cost {
+// ClaimFor is how long a task may take before another consumer does it again.
+func (p *Policy) ClaimFor(kind TaskKind) time.Duration {
+	if kind.claimKind() == Cost {
 		return CostTimeout + time.Second
 	}
 	return max(p.AckWait, 3*CostTimeout)
 }
 
 // Claim takes a task if it is due. For a pause or a destroy this stores the intent.
-func (t Change) Claim(task Task) bool {
+func (rec Change) Claim(task Task) bool {
 	if task.TaskKind == Find {
-		c := t.Create(task.ID)
-		if c == nil || c.Until > t.Now {
+		c := rec.Create(task.ID)
+		if c == nil || c.Until > rec.Now {
 			return false
 		}
-		c.Until = t.Now.Add(t.Policy.ClaimFor(Find))
+		c.Until = rec.Now.Add(rec.Policy.ClaimFor(Find))
 		return true
 	}
-	box := t.Sandbox(task.Ref)
+	box := rec.Sandbox(task.Ref)
 	if box == nil {
 		return false
 	}
-	if due := t.due(box, task.TaskKind); due == 0 || due > t.Now {
+	if due := rec.due(box, task.TaskKind); due == 0 || due > rec.Now {
 		return false
 	}
-	t.Take(box, task.TaskKind)
+	rec.Take(box, task.TaskKind)
 	return true
 }
 
-// Take claims a chore whether it is due or not.
-func (t Change) Take(box *Sandbox, chore TaskKind) {
-	w := box.wait(chore)
-	if w.Held && w.Until <= t.Now {
+// Take claims a task whether it is due or not.
+func (rec Change) Take(box *Sandbox, kind TaskKind) {
+	w := box.wait(kind)
+	if w.Held && w.Until <= rec.Now {
 		w.Tries++ // its last claimant died, perhaps half way
 	}
-	w.Until, w.Held = t.Now.Add(t.Policy.ClaimFor(chore)), true
-	if chore == Destroy {
+	w.Until, w.Held = rec.Now.Add(rec.Policy.ClaimFor(kind)), true
+	if kind == Destroy {
 		box.Role = Doomed
 	}
-	if chore == Pause || chore == Destroy {
-		box.StopAsked = cmp.Or(box.StopAsked, t.Now)
+	if kind == Pause || kind == Destroy {
+		box.StopAsked = cmp.Or(box.StopAsked, rec.Now)
 	}
 }
 
-// Finish gives a claim back. A chore that failed is tried again, less and less often.
-func (t Change) Finish(box *Sandbox, chore TaskKind, ok bool) {
+// Finish gives a claim back. A task that failed is tried again, less and less often.
+func (rec Change) Finish(box *Sandbox, kind TaskKind, ok bool) {
 	if ok {
-		delete(box.Waits, chore.turn())
+		delete(box.Waits, kind.claimKind())
 		return
 	}
-	limit := min(t.Policy.MeterInterval, 30*time.Second)
-	if chore.turn() == Cost {
-		limit = pollEvery * t.Policy.MeterInterval
-		if box.State == providers.Gone && t.Now > box.Changed.Add(lookFor) {
+	limit := min(rec.Policy.MeterInterval, 30*time.Second)
+	if kind.claimKind() == Cost {
+		limit = pollEvery * rec.Policy.MeterInterval
+		if box.State == providers.Gone && rec.Now > box.Changed.Add(createWindow) {
 			box.CostOwed = 0
 		}
 	}
-	box.wait(chore).fail(t.Now, limit)
+	box.wait(kind).fail(rec.Now, limit)
 }
 
 func (w *Wait) fail(now Time, limit time.Duration) {

@@ -18,7 +18,7 @@ const (
 )
 
 // Close ends a session at the given time, and asks for its commands to be killed.
-func (t Change) Close(s *Session, why Ending, at Time) {
+func (rec Change) Close(s *Session, why Ending, at Time) {
 	if !s.Open() {
 		if s.Ending == Lapsed {
 			s.Ending = why
@@ -27,10 +27,10 @@ func (t Change) Close(s *Session, why Ending, at Time) {
 	}
 	// A session that lapses with no command to its name has nothing to kill.
 	if why != Lapsed || s.Busy || s.Background {
-		t.stop(s, events.StatusCancelled)
+		rec.stopCommands(s, events.StatusCancelled)
 	}
-	t.LetGo(s, at)
-	s.Ending, s.ClosedAt, s.Busy, s.Background, s.Terminals = why, t.Now, false, false, nil
+	rec.LetGo(s, at)
+	s.Ending, s.ClosedAt, s.Busy, s.Background, s.Terminals = why, rec.Now, false, false, nil
 }
 
 // Stop asks for the commands of one session to be killed.
@@ -39,10 +39,10 @@ type Stop struct {
 	Reason events.Status `json:"reason"`
 }
 
-// stop asks for the session's commands to be killed in every sandbox that it has used.
-func (t Change) stop(s *Session, reason events.Status) {
+// stopCommands asks for the session's commands to be killed in every sandbox that it has used.
+func (rec Change) stopCommands(s *Session, reason events.Status) {
 	for _, used := range s.Costs {
-		box := t.Sandbox(Ref{used.Provider, used.SandboxID})
+		box := rec.Sandbox(Ref{used.Provider, used.SandboxID})
 		if box == nil || box.State == providers.Gone || box.State == providers.Broken || slices.ContainsFunc(box.Stops, func(o Stop) bool { return o.Tag == s.Tag }) {
 			continue
 		}

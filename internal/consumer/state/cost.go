@@ -23,19 +23,19 @@ func (s *Session) charge(ref Ref, ms int64, amount events.Micros) {
 }
 
 // Cost is the session's cost up to now. It does not change the record.
-func (t Change) Cost(s *Session) *events.Cost { return t.costs([]*Session{s})[0] }
+func (rec Change) Cost(s *Session) *events.Cost { return rec.costs([]*Session{s})[0] }
 
 // costs adds to each session's charges what readings taken now would charge it.
-func (t Change) costs(sessions []*Session) []*events.Cost {
+func (rec Change) costs(sessions []*Session) []*events.Cost {
 	copies := make(map[meter.Holder]*Session, len(sessions))
 	for _, s := range sessions {
 		copies[s.Holder] = &Session{Costs: append([]events.SandboxCost{}, s.Costs...)}
 	}
-	for _, box := range t.Sandboxes {
+	for _, box := range rec.Sandboxes {
 		if !slices.ContainsFunc(sessions, func(s *Session) bool { return box.Meter.Mentions(s.Holder) }) {
 			continue
 		}
-		for _, r := range box.Meter.Clone().Advance(t.Policy.Rates, t.Now, meter.Unlimited) {
+		for _, r := range box.Meter.Clone().Advance(rec.Policy.Rates, rec.Now, meter.Unlimited) {
 			for _, share := range r.Shares {
 				if s := copies[share.Holder]; s != nil && !share.Idle {
 					s.charge(box.Ref, share.RunningMS, share.Amount)
@@ -53,30 +53,30 @@ func (t Change) costs(sessions []*Session) []*events.Cost {
 	return costs
 }
 
-func (t Change) overBudget(s *Session) bool {
-	return s.Budget != nil && t.Cost(s).TotalMicros >= *s.Budget
+func (rec Change) overBudget(s *Session) bool {
+	return s.Budget != nil && rec.Cost(s).TotalMicros >= *s.Budget
 }
 
 // budgeted lists the sessions that may yet reach a budget, with what each has left.
-func (t Change) budgeted() (sessions []*Session, left []events.Micros) {
-	for _, s := range t.Sessions {
+func (rec Change) budgeted() (sessions []*Session, left []events.Micros) {
+	for _, s := range rec.Sessions {
 		if s.Open() && s.Budget != nil && !s.Exhausted {
 			sessions = append(sessions, s)
 		}
 	}
-	for i, cost := range t.costs(sessions) {
+	for i, cost := range rec.costs(sessions) {
 		left = append(left, *sessions[i].Budget-max(0, cost.TotalMicros))
 	}
 	return sessions, left
 }
 
-func (t Change) enforceBudgets() {
-	sessions, left := t.budgeted()
+func (rec Change) enforceBudgets() {
+	sessions, left := rec.budgeted()
 	for i, s := range sessions {
 		if left[i] <= 0 {
 			s.Exhausted = true
-			t.stop(s, events.StatusBudgetExceeded)
-			t.LetGo(s, t.Now)
+			rec.stopCommands(s, events.StatusBudgetExceeded)
+			rec.LetGo(s, rec.Now)
 		}
 	}
 }

@@ -10,7 +10,7 @@ import (
 )
 
 // Providers count in whole seconds, so a smaller difference is no evidence.
-const grain Time = 1000
+const countResolution Time = 1000
 
 // Counter relates the provider's lifetime counters to our own figures.
 type Counter struct {
@@ -26,38 +26,38 @@ type Counter struct {
 	Prior events.Micros `json:"prior,omitempty"`
 }
 
-// doubt notes that the sandbox may have started or stopped unseen since from.
+// markUnverified notes that the sandbox may have started or stopped unseen since from.
 // The provider's count of running time settles it.
-func (t Change) doubt(box *Sandbox, from Time) {
-	if t.Policy.Traits[box.Provider].ReportsUsage {
-		box.UnverifiedSpan = meter.Span{From: min(from, cmp.Or(box.UnverifiedSpan.From, from)), To: t.Now}
-		t.oweCost(box)
+func (rec Change) markUnverified(box *Sandbox, from Time) {
+	if rec.Policy.Traits[box.Provider].ReportsUsage {
+		box.UnverifiedSpan = meter.Span{From: min(from, cmp.Or(box.UnverifiedSpan.From, from)), To: rec.Now}
+		rec.scheduleCostRead(box)
 	}
 }
 
-func (t Change) oweCost(box *Sandbox) {
-	if t.Policy.Traits[box.Provider].ReportsUsage {
-		box.CostOwed = t.Now
+func (rec Change) scheduleCostRead(box *Sandbox) {
+	if rec.Policy.Traits[box.Provider].ReportsUsage {
+		box.CostOwed = rec.Now
 	}
 }
 
 // applyRuntimeCount holds the provider's count of running time, read at the given time,
 // against ours. The count may stall, reset or include pauses, so it never does
 // more than settle a window in which we did not see what happened.
-func (t Change) applyRuntimeCount(box *Sandbox, runtime time.Duration, at Time) {
+func (rec Change) applyRuntimeCount(box *Sandbox, runtime time.Duration, at Time) {
 	c, m := &box.Counter, &box.Meter
 	theirs := runtime.Milliseconds()
 	window := box.UnverifiedSpan.Within(meter.Span{From: m.Horizon, To: at})
 	ran := m.Runs.Within(window)
 	// The window can only explain so much either way.
-	least, most := -ran.MS()-2*int64(grain), window.MS()-ran.MS()+2*int64(grain)
+	least, most := -ran.MS()-2*int64(countResolution), window.MS()-ran.MS()+2*int64(countResolution)
 
 	diff := theirs - c.TheirMS - (m.RanUntil(at) - c.OurMS)
 	if reset := theirs < c.TheirMS || diff < least; reset && box.Resumed {
 		diff = theirs - m.Runs.Within(meter.Span{From: box.Run.From, To: at}).MS()
 	}
 	stalled := theirs == c.TheirMS && (box.Awake() || theirs == 0 && !box.NeverRan)
-	ours, small := m.RanUntil(at), max(diff, -diff) <= int64(grain)
+	ours, small := m.RanUntil(at), max(diff, -diff) <= int64(countResolution)
 	switch {
 	case c.TimeUnknown:
 		diff = 0
@@ -86,12 +86,12 @@ func (t Change) applyRuntimeCount(box *Sandbox, runtime time.Duration, at Time) 
 
 // Report takes a read of the provider's counters, asked and answered at the given
 // times. It reports false if the read gave no cost, which is not a cost of zero.
-func (t Change) Report(box *Sandbox, usage providers.Usage, read meter.Span) bool {
+func (rec Change) Report(box *Sandbox, usage providers.Usage, read meter.Span) bool {
 	if usage.Runtime != nil && read.From >= box.UnverifiedSpan.To {
-		t.applyRuntimeCount(box, *usage.Runtime, read.To)
+		rec.applyRuntimeCount(box, *usage.Runtime, read.To)
 	}
-	t.read(box)
-	if usage.Cost == nil || box.Meter.Owes(t.Now) {
+	rec.takeReadings(box)
+	if usage.Cost == nil || box.Meter.Owes(rec.Now) {
 		return false
 	}
 	c, m := &box.Counter, &box.Meter
@@ -102,11 +102,11 @@ func (t Change) Report(box *Sandbox, usage providers.Usage, read meter.Span) boo
 		// The provider's counter has reset, and what came before adoption went with it.
 		c.Prior = -*m.Reported
 	}
-	t.post(box, m.Report(t.Policy.Rates, t.Now, *usage.Cost-c.Prior))
+	rec.enqueue(box, m.Report(rec.Policy.Rates, rec.Now, *usage.Cost-c.Prior))
 	box.CostRead = read.To
 	if read.From >= box.CostOwed {
 		box.CostOwed = 0
 	}
-	t.enforceBudgets()
+	rec.enforceBudgets()
 	return true
 }

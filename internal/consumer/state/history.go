@@ -9,33 +9,35 @@ import (
 )
 
 // ApplyHistory takes finished runs from the provider's history.
-func (t Change) ApplyHistory(box *Sandbox, runs []providers.Run) {
-	t.recallAll(box, runs)
+func (rec Change) ApplyHistory(box *Sandbox, runs []providers.Run) {
+	rec.recallAll(box, runs)
 	if box.Meter.Owes(box.Meter.Cursor) || !box.Awake() {
-		t.read(box)
+		rec.takeReadings(box)
 	}
 }
 
-func (t Change) recallAll(box *Sandbox, runs []providers.Run) {
+func (rec Change) recallAll(box *Sandbox, runs []providers.Run) {
 	for _, r := range runs {
-		t.recall(box, meter.Span{From: meter.At(r.From), To: min(meter.At(r.To), t.Now)})
+		rec.recall(box, meter.Span{From: meter.At(r.From), To: min(meter.At(r.To), rec.Now)})
 	}
 }
 
 // recallOvertaking ends the run that was just seen, if history has already told
 // of its end: in runs, which were read after the sighting, or before we knew of the run at all.
-func (t Change) recallOvertaking(box *Sandbox, runs []providers.Run) {
+func (rec Change) recallOvertaking(box *Sandbox, runs []providers.Run) {
 	key := box.Run.Key
-	same := func(r Run) bool { return r.Key == 0 && r.Exact && r.To > key && max(r.From-key, key-r.From) <= grain }
+	same := func(r Run) bool {
+		return r.Key == 0 && r.Exact && r.To > key && max(r.From-key, key-r.From) <= countResolution
+	}
 	if i := slices.IndexFunc(box.Ended, same); i >= 0 {
 		told := box.Ended[i].Span
 		box.Ended = slices.Delete(box.Ended, i, i+1)
-		t.recall(box, told)
+		rec.recall(box, told)
 	}
-	t.recallAll(box, runs)
+	rec.recallAll(box, runs)
 }
 
-func (t Change) recall(box *Sandbox, told meter.Span) {
+func (rec Change) recall(box *Sandbox, told meter.Span) {
 	if told.To <= box.Meter.Horizon {
 		return
 	}
@@ -44,7 +46,7 @@ func (t Change) recall(box *Sandbox, told meter.Span) {
 	case run == nil:
 		box.Meter.Runs = box.Meter.Runs.With(told)
 		box.Ended = lastN(append(box.Ended, Run{Span: told, Exact: true}), keptRuns)
-		box.CheckAt = cmp.Or(box.CheckAt, t.Now)
+		box.CheckAt = cmp.Or(box.CheckAt, rec.Now)
 	case run.Exact && told.To >= run.To:
 		// History times a pause after its snapshot, which is later than the billing stopped.
 		// An earlier end counts: ours may be the time of an answer that came late.
@@ -58,8 +60,8 @@ func (t Change) recall(box *Sandbox, told meter.Span) {
 		box.Meter.Runs = box.Meter.Runs.With(meter.Span{From: run.From, To: told.To}).Without(rest...)
 		run.To, run.Exact = max(run.From, told.To), true
 		if run == &box.Run && box.Awake() {
-			t.become(box, providers.Paused)
-			box.CheckAt = t.Now
+			rec.setState(box, providers.Paused)
+			box.CheckAt = rec.Now
 		}
 	}
 }
@@ -73,7 +75,7 @@ func (s *Sandbox) match(told meter.Span) *Run {
 	}
 	distance := func(r *Run) Time { d := cmp.Or(r.Key, r.From) - told.From; return max(d, -d) }
 	nearest := slices.MinFunc(known, func(a, b *Run) int { return cmp.Compare(distance(a), distance(b)) })
-	if distance(nearest) <= 2*grain && cmp.Or(nearest.Key, nearest.From) < told.To && nearest.To > told.From ||
+	if distance(nearest) <= 2*countResolution && cmp.Or(nearest.Key, nearest.From) < told.To && nearest.To > told.From ||
 		nearest.Key == 0 && told.Has(nearest.From) {
 		return nearest
 	}

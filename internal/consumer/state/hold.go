@@ -33,55 +33,55 @@ func (r *Record) Held(s *Session) *Sandbox {
 }
 
 // WorkedIn notes that the user's latest files are in a sandbox, unless that is beyond use by now.
-func (t Change) WorkedIn(box *Sandbox) {
+func (rec Change) WorkedIn(box *Sandbox) {
 	if !box.Dead() {
-		t.LastWorked = box.Ref
+		rec.LastWorked = box.Ref
 	}
 }
 
 // StillUses puts off the pause of a sandbox that an open session has moved from, with a command still running there.
-func (t Change) StillUses(s *Session, ref Ref) {
-	if box := t.Sandbox(ref); box != nil && ref != s.Binding.Ref && t.Held(s) != nil {
-		box.IdleFrom = max(box.IdleFrom, t.Now)
+func (rec Change) StillUses(s *Session, ref Ref) {
+	if box := rec.Sandbox(ref); box != nil && ref != s.Binding.Ref && rec.Held(s) != nil {
+		box.IdleFrom = max(box.IdleFrom, rec.Now)
 	}
 }
 
 // GaveUp reports whether the sandbox that the session last held was terminated or is long gone, and is not where the user last worked.
-func (t Change) GaveUp(s *Session) bool {
-	box := t.Sandbox(s.Binding.Ref)
-	return t.LastWorked != s.Binding.Ref && (box == nil || box.DoomedBy != "")
+func (rec Change) GaveUp(s *Session) bool {
+	box := rec.Sandbox(s.Binding.Ref)
+	return rec.LastWorked != s.Binding.Ref && (box == nil || box.DoomedBy != "")
 }
 
 // Bind makes the session hold a sandbox from the given time. It reports false
 // if the sandbox has stopped being usable since it was made ready.
-func (t Change) Bind(s *Session, b Binding, from Time) bool {
-	box := t.Sandbox(b.Ref)
-	if box == nil || box.Dead() || !box.Running(t.Now) || t.pausing(box) {
+func (rec Change) Bind(s *Session, b Binding, from Time) bool {
+	box := rec.Sandbox(b.Ref)
+	if box == nil || box.Dead() || !box.Running(rec.Now) || rec.pausing(box) {
 		return false
 	}
-	b.LeftBehind = t.leftBehind(s, b.Ref)
-	if t.Held(s) != box {
-		t.LetGo(s, t.Now)
+	b.LeftBehind = rec.leftBehind(s, b.Ref)
+	if rec.Held(s) != box {
+		rec.LetGo(s, rec.Now)
 		box.Meter.Join(s.Holder, from)
-		t.read(box)
+		rec.takeReadings(box)
 	}
-	s.Binding, s.CameFrom, t.LastWorked = b, Ref{}, b.Ref
+	s.Binding, s.CameFrom, rec.LastWorked = b, Ref{}, b.Ref
 	s.Binds++
 	s.cost(b.Ref)
 	box.Fresh, box.NeedsProbe, box.WokeUnready, box.WantedUntil, box.StopAsked = false, false, false, 0, 0
-	if box.Role == Retired && t.Current(box.Provider) == nil {
+	if box.Role == Retired && rec.Current(box.Provider) == nil {
 		box.Role = Current // it works after all, and nothing has taken its place
 	}
-	t.Renew(s)
+	rec.Renew(s)
 	return true
 }
 
 // leftBehind names the sandbox whose files the session will miss in next.
-func (t Change) leftBehind(s *Session, next Ref) Ref {
-	if s.Binding.Ref == next && t.Held(s) != nil {
+func (rec Change) leftBehind(s *Session, next Ref) Ref {
+	if s.Binding.Ref == next && rec.Held(s) != nil {
 		return s.Binding.LeftBehind
 	}
-	for _, earlier := range []Ref{s.Binding.Ref, s.CameFrom, t.LastWorked} {
+	for _, earlier := range []Ref{s.Binding.Ref, s.CameFrom, rec.LastWorked} {
 		if earlier != next && earlier != (Ref{}) {
 			return earlier
 		}
@@ -90,13 +90,13 @@ func (t Change) leftBehind(s *Session, next Ref) Ref {
 }
 
 // LetGo ends the session's hold on its sandbox, if it has one.
-func (t Change) LetGo(s *Session, at Time) {
-	box := t.Held(s)
+func (rec Change) LetGo(s *Session, at Time) {
+	box := rec.Held(s)
 	if box == nil {
 		return
 	}
 	box.Meter.Leave(s.Holder, at)
 	box.IdleFrom = max(box.IdleFrom, at)
-	t.oweCost(box)
-	t.read(box)
+	rec.scheduleCostRead(box)
+	rec.takeReadings(box)
 }

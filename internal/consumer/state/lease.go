@@ -13,14 +13,14 @@ func (p *Policy) KeepEvery() time.Duration { return p.SessionLease / 4 }
 func (p *Policy) TouchEvery() time.Duration { return min(p.KeepEvery(), p.IdlePauseAfter/2) }
 
 // NeedsRenewal reports whether the lease might end less than SessionLease after a command that runs now.
-func (t Change) NeedsRenewal(s *Session) bool {
-	return s.Expires < t.Now.Add(t.Policy.SessionLease+min(t.Policy.KeepEvery(), time.Second))
+func (rec Change) NeedsRenewal(s *Session) bool {
+	return s.Expires < rec.Now.Add(rec.Policy.SessionLease+min(rec.Policy.KeepEvery(), time.Second))
 }
 
 // Renew extends the lease by half as much again as is promised, so that most commands need not write it.
-func (t Change) Renew(s *Session) {
-	if t.NeedsRenewal(s) {
-		s.Expires = t.Now.Add(t.Policy.SessionLease * 3 / 2)
+func (rec Change) Renew(s *Session) {
+	if rec.NeedsRenewal(s) {
+		s.Expires = rec.Now.Add(rec.Policy.SessionLease * 3 / 2)
 	}
 }
 
@@ -28,9 +28,9 @@ func (t Change) Renew(s *Session) {
 func (p *Policy) TakeoverTime() time.Duration { return 2*p.AckWait + 2*time.Second }
 
 // lapseAt gives a session with a command running the time to be taken over after a crash or an outage.
-func (t Change) lapseAt(s *Session, upSince Time) Time {
+func (rec Change) lapseAt(s *Session, upSince Time) Time {
 	if s.Busy {
-		return max(s.Expires, upSince).Add(t.Policy.TakeoverTime())
+		return max(s.Expires, upSince).Add(rec.Policy.TakeoverTime())
 	}
 	return s.Expires
 }

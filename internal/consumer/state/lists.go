@@ -9,37 +9,37 @@ import (
 
 // Question asks for a check of a sandbox that a list begun at swept showed otherwise than it is believed to be.
 // before is when the list before that one began.
-func (t Change) Question(box *Sandbox, swept, before Time) {
+func (rec Change) Question(box *Sandbox, swept, before Time) {
 	if box.Changed >= swept {
 		return
 	}
 	if !box.Awake() {
-		box.Seen = t.asleepAt(box, before)
+		box.Seen = rec.lastKnownStopped(box, before)
 	}
 	box.ListMismatch = true
-	box.CheckAt = min(cmp.Or(box.CheckAt, t.Now), t.Now)
+	box.CheckAt = min(cmp.Or(box.CheckAt, rec.Now), rec.Now)
 }
 
-// asleepAt is the last time that a stopped sandbox is known not to have run, given when the latest complete list began.
-func (t Change) asleepAt(box *Sandbox, swept Time) Time {
+// lastKnownStopped is the last time that a stopped sandbox is known not to have run, given when the latest complete list began.
+func (rec Change) lastKnownStopped(box *Sandbox, swept Time) Time {
 	if box.ListMismatch {
 		swept = 0
 	}
 	// A list that shifts between its pages can miss a sandbox once.
-	return max(box.Seen, box.Run.To, swept.Add(-t.Policy.MeterInterval))
+	return max(box.Seen, box.Run.To, swept.Add(-rec.Policy.MeterInterval))
 }
 
 // Confirm records that a list begun at swept showed the sandbox as it is believed
 // to be. Whatever a list shows otherwise is marked for a check before the list counts.
-func (t Change) Confirm(box *Sandbox, swept Time) {
+func (rec Change) Confirm(box *Sandbox, swept Time) {
 	if box.State != providers.Running || box.CheckAt != 0 || swept <= max(box.Seen, box.Changed) {
 		return
 	}
-	if swept > box.Seen.Add(t.Policy.blindAfter()) {
-		t.doubt(box, box.Seen)
+	if swept > box.Seen.Add(rec.Policy.maxUnobserved()) {
+		rec.markUnverified(box, box.Seen)
 	}
 	box.Seen = swept
 }
 
-// blindAfter is how long a sandbox can go unseen before it may have been paused and woken meanwhile.
-func (p *Policy) blindAfter() time.Duration { return 2 * p.MeterInterval }
+// maxUnobserved is how long a sandbox can go unseen before it may have been paused and woken meanwhile.
+func (p *Policy) maxUnobserved() time.Duration { return 2 * p.MeterInterval }

@@ -27,22 +27,22 @@ type Observation struct {
 	Swept Time
 }
 
-// prompt is how soon a call must be answered for the answer's time to stand for the change's.
-const prompt = 250 * time.Millisecond
+// promptAnswer is how soon a call must be answered for the answer's time to stand for the change's.
+const promptAnswer = 250 * time.Millisecond
 
 // Observe brings the belief about a sandbox in line with a sighting. It reports
 // false, and changes nothing, if the sighting may be older than the belief.
 //
 // The provider's times are on the provider's clock, so each is clamped to the
 // window in which we know, by ours, that the change must have happened.
-func (t Change) Observe(box *Sandbox, s Observation) bool {
+func (rec Change) Observe(box *Sandbox, s Observation) bool {
 	key := meter.At(s.RunStarted)
 	const dying = 5 * time.Second // how long a sandbox that we destroyed may still be shown
 	if s.Generation != box.Generation || key != 0 && key < box.Run.Key ||
 		box.Killed && s.State != providers.Gone && (s.State != providers.Running || s.At < box.Changed.Add(dying)) {
 		return false
 	}
-	t.recallAll(box, s.Runs)
+	rec.recallAll(box, s.Runs)
 	box.Template = cmp.Or(s.Template, box.Template)
 	if s.VCPUs > 0 && s.MemoryMB > 0 {
 		box.Meter.VCPUs, box.Meter.MemoryMB = s.VCPUs, s.MemoryMB
@@ -50,31 +50,31 @@ func (t Change) Observe(box *Sandbox, s Observation) bool {
 	box.CheckAt = 0
 	switch s.State {
 	case providers.Starting:
-		box.CheckAt = t.Now.Add(t.Policy.MeterInterval)
+		box.CheckAt = rec.Now.Add(rec.Policy.MeterInterval)
 		return true
 	case providers.Running:
-		t.seenRunning(box, s)
-		t.recallOvertaking(box, s.Runs)
+		rec.seenRunning(box, s)
+		rec.recallOvertaking(box, s.Runs)
 	default:
-		t.seenStopped(box, s)
+		rec.seenStopped(box, s)
 	}
-	if s.Caused && s.Asked != 0 && s.At > s.Asked.Add(prompt) {
+	if s.Caused && s.Asked != 0 && s.At > s.Asked.Add(promptAnswer) {
 		// The call was repeated, or its sender was held up: the change came at some time since it was sent.
-		t.doubt(box, s.Asked)
+		rec.markUnverified(box, s.Asked)
 	}
 	box.Seen, box.ListMismatch = max(box.Seen, s.At), false
 	if s.Runtime != nil {
 		counted := s.At
 		if s.State == providers.Gone {
-			counted = max(s.At, t.Now) // the count is final, so it also covers what was charged after the answer came
+			counted = max(s.At, rec.Now) // the count is final, so it also covers what was charged after the answer came
 		}
-		t.applyRuntimeCount(box, *s.Runtime, counted)
+		rec.applyRuntimeCount(box, *s.Runtime, counted)
 	}
 	if s.Caused && s.State == providers.Running {
 		// The session that woke it is about to join, and pays for this time too.
-		box.ReadingAt = t.Now.Add(t.Policy.MeterInterval)
+		box.ReadingAt = rec.Now.Add(rec.Policy.MeterInterval)
 	} else {
-		t.read(box)
+		rec.takeReadings(box)
 	}
 	return true
 }
@@ -89,22 +89,22 @@ func (s *Sandbox) Surprises(seen providers.Sandbox, now Time) bool {
 	return seen.State != s.State || s.isNewRun(seen) || seen.State == providers.Running && !s.Running(now)
 }
 
-func (t Change) seenRunning(box *Sandbox, s Observation) {
+func (rec Change) seenRunning(box *Sandbox, s Observation) {
 	key := meter.At(s.RunStarted)
 	switch {
 	case box.Booting:
-		t.booted(box, s)
+		rec.booted(box, s)
 	case box.isNewRun(s.Sandbox):
-		t.startNewRun(box, s)
+		rec.startNewRun(box, s)
 	case box.Awake():
-		if box.ListMismatch || box.Run.To < s.At || s.At > box.Seen.Add(t.Policy.blindAfter()) {
-			t.doubt(box, box.Seen)
+		if box.ListMismatch || box.Run.To < s.At || s.At > box.Seen.Add(rec.Policy.maxUnobserved()) {
+			rec.markUnverified(box, box.Seen)
 		}
 	case key != 0 && key == box.Run.Key:
 		// It never stopped: the provider's earlier word was false.
-		box.Run.Exact, box.RenewAt = false, t.Now
+		box.Run.Exact, box.RenewAt = false, rec.Now
 	default:
-		t.woke(box, s)
+		rec.woke(box, s)
 	}
 	box.Run.Key, box.WakeAsked = cmp.Or(key, box.Run.Key), 0
 
@@ -115,19 +115,19 @@ func (t Change) seenRunning(box *Sandbox, s Observation) {
 	if deadline <= s.At {
 		deadline = s.At.Add(s.TTL)
 	}
-	t.runUntil(box, deadline)
+	rec.runUntil(box, deadline)
 	box.RenewAt = min(cmp.Or(box.RenewAt, meter.Forever), (s.At+deadline)/2)
 	if box.State != providers.Running {
 		box.IdleFrom = max(box.IdleFrom, box.Run.From)
-		t.become(box, providers.Running)
+		rec.setState(box, providers.Running)
 	}
 }
 
 // booted trims the time that a new sandbox spent starting, which no provider bills.
-func (t Change) booted(box *Sandbox, s Observation) {
+func (rec Change) booted(box *Sandbox, s Observation) {
 	started := cmp.Or(meter.At(s.RunStarted), meter.At(s.FirstStarted))
 	if started == 0 {
-		t.doubt(box, box.Run.From)
+		rec.markUnverified(box, box.Run.From)
 		return
 	}
 	started = started.Clamp(box.Run.From, s.At)
@@ -137,57 +137,57 @@ func (t Change) booted(box *Sandbox, s Observation) {
 
 // startNewRun closes the known run, if it is open, where the provider's latest
 // began. That may be too late; its history will say.
-func (t Change) startNewRun(box *Sandbox, s Observation) {
+func (rec Change) startNewRun(box *Sandbox, s Observation) {
 	started := meter.At(s.RunStarted).Clamp(box.Run.From, s.At)
 	if box.Awake() {
-		t.endRun(box, started, false)
+		rec.endRun(box, started, false)
 	}
-	t.beginRun(box, started)
+	rec.beginRun(box, started)
 	box.Run.Key = meter.At(s.RunStarted)
 }
 
 // woke starts a run that began at a time which the provider may not give.
-func (t Change) woke(box *Sandbox, s Observation) {
-	asleep := t.asleepAt(box, s.Swept)
+func (rec Change) woke(box *Sandbox, s Observation) {
+	asleep := rec.lastKnownStopped(box, s.Swept)
 	switch {
 	case !s.RunStarted.IsZero():
-		t.beginRun(box, meter.At(s.RunStarted).Clamp(box.Run.To, s.At))
+		rec.beginRun(box, meter.At(s.RunStarted).Clamp(box.Run.To, s.At))
 	case s.Caused:
-		t.beginRun(box, s.At)
+		rec.beginRun(box, s.At)
 	default:
 		// The latest time that fits: a true-up mends a charge that is too low, but nothing mends one too high.
-		t.beginRun(box, cmp.Or(box.WakeAsked, s.At).Clamp(asleep, s.At))
-		t.doubt(box, min(box.Run.From, asleep))
+		rec.beginRun(box, cmp.Or(box.WakeAsked, s.At).Clamp(asleep, s.At))
+		rec.markUnverified(box, min(box.Run.From, asleep))
 	}
 }
 
-func (t Change) seenStopped(box *Sandbox, s Observation) {
+func (rec Change) seenStopped(box *Sandbox, s Observation) {
 	ended := meter.At(s.RunEnded)
 	switch {
 	case box.isNewRun(s.Sandbox):
-		t.startNewRun(box, s)
-		t.endRun(box, cmp.Or(ended, s.At).Clamp(box.Run.From, s.At), ended != 0)
+		rec.startNewRun(box, s)
+		rec.endRun(box, cmp.Or(ended, s.At).Clamp(box.Run.From, s.At), ended != 0)
 	case !box.Awake():
 		if box.ListMismatch {
 			// A list showed it running, and it has stopped again.
-			t.doubt(box, box.Seen)
+			rec.markUnverified(box, box.Seen)
 		}
 		if box.WakeAsked != 0 && s.At >= box.WantedUntil {
 			// A resume was sent, and nobody saw what came of it.
-			t.doubt(box, box.WakeAsked)
+			rec.markUnverified(box, box.WakeAsked)
 			box.WakeAsked = 0
 		}
 	case ended != 0:
-		t.endRun(box, ended.Clamp(box.Run.From, s.At), true)
+		rec.endRun(box, ended.Clamp(box.Run.From, s.At), true)
 	case s.Caused && !box.Booting:
-		t.endRun(box, s.At, true)
+		rec.endRun(box, s.At, true)
 	default:
 		latest := min(s.At, box.Run.To, cmp.Or(meter.At(s.GoneAt), meter.Forever), cmp.Or(box.StopAsked, meter.Forever))
-		t.doubt(box, min(box.Seen, latest))
-		t.endRun(box, max(latest, box.Seen), false)
+		rec.markUnverified(box, min(box.Seen, latest))
+		rec.endRun(box, max(latest, box.Seen), false)
 	}
 	if box.State != s.State {
-		t.become(box, s.State)
+		rec.setState(box, s.State)
 	}
 	if box.WakeAsked != 0 {
 		box.CheckAt = box.WantedUntil
@@ -195,12 +195,12 @@ func (t Change) seenStopped(box *Sandbox, s Observation) {
 	box.StopAsked = 0
 }
 
-// become records a new state, and what follows from it.
-func (t Change) become(box *Sandbox, state providers.State) {
-	if box.State == providers.Gone && box.Role == Retired && t.Current(box.Provider) == nil {
+// setState records a new state, and what follows from it.
+func (rec Change) setState(box *Sandbox, state providers.State) {
+	if box.State == providers.Gone && box.Role == Retired && rec.Current(box.Provider) == nil {
 		box.Role = Current // the word that it was gone was false, and its files are still the user's
 	}
-	box.State, box.Changed, box.Meter.Destroyed = state, t.Now, state == providers.Gone
+	box.State, box.Changed, box.Meter.Destroyed = state, rec.Now, state == providers.Gone
 	box.NeverRan = box.Booting && state != providers.Running
 	box.Booting = false
 	box.Generation++
@@ -211,12 +211,12 @@ func (t Change) become(box *Sandbox, state providers.State) {
 		}
 		return
 	}
-	t.oweCost(box)
+	rec.scheduleCostRead(box)
 	if state != providers.Paused {
 		box.retire()
 		box.Stops = nil
 		for _, h := range box.Meter.Holders() {
-			box.Meter.Leave(h, t.Now)
+			box.Meter.Leave(h, rec.Now)
 		}
 	}
 }

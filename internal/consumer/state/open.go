@@ -24,35 +24,35 @@ type Opening struct {
 }
 
 // Open opens, reopens or renews a session. It holds no sandbox until [Change.Bind].
-func (t Change) Open(o Opening) (*Session, error) {
-	s := t.Session(o.SessionID, t.Now)
+func (rec Change) Open(o Opening) (*Session, error) {
+	s := rec.Session(o.SessionID, rec.Now)
 	listed := s != nil
 	if !listed {
-		s = &Session{ID: o.SessionID, Labels: o.Labels, CameFrom: t.LastWorked}
-		if o.Archived != nil && !o.Archived.Forgotten(t.Now) {
+		s = &Session{ID: o.SessionID, Labels: o.Labels, CameFrom: rec.LastWorked}
+		if o.Archived != nil && !o.Archived.Forgotten(rec.Now) {
 			*s = *o.Archived
 		}
 	}
 	if !listed || !s.Open() {
-		if err := t.admit(s, o); err != nil {
+		if err := rec.admit(s, o); err != nil {
 			return nil, err
 		}
-		s.Ending, s.ClosedAt, s.Tag = "", 0, t.newTag()
+		s.Ending, s.ClosedAt, s.Tag = "", 0, rec.newTag()
 	}
 	if !listed {
-		t.Serial++
-		s.Holder = meter.Holder(t.Serial)
-		t.Sessions = append(t.Sessions, s)
+		rec.Serial++
+		s.Holder = meter.Holder(rec.Serial)
+		rec.Sessions = append(rec.Sessions, s)
 	}
 	// An older acquire that is delivered late must not undo a newer one.
 	if o.Stored >= s.Asked {
-		s.amend(o, t.Now)
+		s.amend(o, rec.Now)
 	}
-	if s.Exhausted && !t.overBudget(s) {
-		s.Exhausted, s.Tag = false, t.newTag()
+	if s.Exhausted && !rec.overBudget(s) {
+		s.Exhausted, s.Tag = false, rec.newTag()
 	}
-	t.Renew(s)
-	t.enforceBudgets()
+	rec.Renew(s)
+	rec.enforceBudgets()
 	return s, nil
 }
 
@@ -70,32 +70,32 @@ func (s *Session) amend(o Opening, now Time) {
 	}
 }
 
-func (t Change) admit(s *Session, o Opening) error {
+func (rec Change) admit(s *Session, o Opening) error {
 	open := 0
-	for _, other := range t.Sessions {
+	for _, other := range rec.Sessions {
 		if other.Open() {
 			open++
 		}
 	}
 	switch {
 	case s.Ending == Released || s.Ending == Terminated:
-		return t.Refusal(s)
+		return rec.Refusal(s)
 	case open >= events.MaxOpenSessions:
 		return events.Errorf(events.CodeLimitExceeded, "this user has %d open sessions, which is the limit; release one", open)
-	case o.Stalled || t.backedUp():
+	case o.Stalled || rec.backedUp():
 		return events.Errorf(events.CodeLimitExceeded, "usage readings are not reaching %s, so no session opens until they do", events.StreamUsage)
 	}
 	return nil
 }
 
-func (t Change) newTag() string {
-	t.Serial++
-	return strconv.FormatInt(int64(t.Now), 36) + "-" + strconv.Itoa(t.Serial)
+func (rec Change) newTag() string {
+	rec.Serial++
+	return strconv.FormatInt(int64(rec.Now), 36) + "-" + strconv.Itoa(rec.Serial)
 }
 
 // Discard removes a session whose opening acquire failed, unless another acquire has taken it up.
-func (t Change) Discard(id, commandID string) {
-	t.Sessions = slices.DeleteFunc(t.Sessions, func(s *Session) bool {
+func (rec Change) Discard(id, commandID string) {
+	rec.Sessions = slices.DeleteFunc(rec.Sessions, func(s *Session) bool {
 		return s.ID == id && s.Open() && s.AskedBy == commandID && s.Binding.Ref == Ref{}
 	})
 }

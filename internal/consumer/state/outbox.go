@@ -9,9 +9,9 @@ import (
 )
 
 const (
-	// outboxRoom bounds the readings and entries in the outbox. Past it, readings
+	// outboxCapacity bounds the readings and entries in the outbox. Past it, readings
 	// are put off: the meters keep what they need to make them later.
-	outboxRoom = 1024
+	outboxCapacity = 1024
 	// BackedUpAfter is how long a reading may stay unsent before sessions stop opening.
 	BackedUpAfter = 10 * time.Second
 )
@@ -60,36 +60,38 @@ func (u Unsent) Event(userID string, labels map[string]events.Labels) events.Usa
 	}, u.Taken.UTC())
 }
 
-func (r *Record) room() int {
-	room := outboxRoom
+func (r *Record) outboxSpace() int {
+	room := outboxCapacity
 	for _, u := range r.Outbox {
 		room -= 1 + len(u.Entries)
 	}
 	return room
 }
 
-func (t Change) backedUp() bool { return t.room() <= 0 && t.Now > t.Outbox[0].Taken.Add(BackedUpAfter) }
+func (rec Change) backedUp() bool {
+	return rec.outboxSpace() <= 0 && rec.Now > rec.Outbox[0].Taken.Add(BackedUpAfter)
+}
 
-// read takes the sandbox's readings up to now, as far as the outbox has room.
-func (t Change) read(box *Sandbox) {
-	t.post(box, box.Meter.Advance(t.Policy.Rates, t.Now, t.room()))
+// takeReadings takes the sandbox's readings up to now, as far as the outbox has room.
+func (rec Change) takeReadings(box *Sandbox) {
+	rec.enqueue(box, box.Meter.Advance(rec.Policy.Rates, rec.Now, rec.outboxSpace()))
 	switch {
-	case box.Meter.Owes(t.Now):
-		box.ReadingAt = t.Now
+	case box.Meter.Owes(rec.Now):
+		box.ReadingAt = rec.Now
 	case box.Meter.Owes(meter.Forever):
-		box.ReadingAt = t.Now.Add(t.Policy.MeterInterval)
+		box.ReadingAt = rec.Now.Add(rec.Policy.MeterInterval)
 	default:
 		box.ReadingAt = 0
 	}
 }
 
-// post puts readings in the outbox, and adds them to their sessions' costs.
-func (t Change) post(box *Sandbox, readings []meter.Reading) {
+// enqueue puts readings in the outbox, and adds them to their sessions' costs.
+func (rec Change) enqueue(box *Sandbox, readings []meter.Reading) {
 	for _, r := range readings {
-		u := Unsent{Sandbox: box.Ref, Taken: t.Now, Reading: r}
+		u := Unsent{Sandbox: box.Ref, Taken: rec.Now, Reading: r}
 		for _, share := range r.Shares {
 			e := Entry{Kind: share.Kind, RunningMS: share.RunningMS, Amount: share.Amount}
-			if s := t.holder(share.Holder); s != nil {
+			if s := rec.holder(share.Holder); s != nil {
 				e.Labels = s.Labels
 				if !share.Idle {
 					e.SessionID = s.ID
@@ -98,15 +100,15 @@ func (t Change) post(box *Sandbox, readings []meter.Reading) {
 			}
 			u.Entries = append(u.Entries, e)
 		}
-		t.Outbox = append(t.Outbox, u)
+		rec.Outbox = append(rec.Outbox, u)
 	}
 }
 
 // Sent drops a sandbox's readings up to seq, which the usage stream holds at streamSeq.
-func (t Change) Sent(ref Ref, seq int64, streamSeq uint64) {
-	before := len(t.Outbox)
-	t.Outbox = slices.DeleteFunc(t.Outbox, func(u Unsent) bool { return u.Sandbox == ref && u.Reading.Seq <= seq })
-	if box := t.Sandbox(ref); box != nil && len(t.Outbox) < before {
+func (rec Change) Sent(ref Ref, seq int64, streamSeq uint64) {
+	before := len(rec.Outbox)
+	rec.Outbox = slices.DeleteFunc(rec.Outbox, func(u Unsent) bool { return u.Sandbox == ref && u.Reading.Seq <= seq })
+	if box := rec.Sandbox(ref); box != nil && len(rec.Outbox) < before {
 		box.StreamSeq = streamSeq
 	}
 }

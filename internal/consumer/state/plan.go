@@ -11,7 +11,7 @@ import (
 // TaskKind is background work that calls a provider.
 type TaskKind string
 
-// The chores.
+// The kinds of task.
 const (
 	// Kill ends the commands of sessions that have closed or reached their budget.
 	Kill TaskKind = "kill"
@@ -35,15 +35,15 @@ const (
 	// CostTimeout bounds one read of a provider's counters.
 	CostTimeout = 2 * time.Second
 	pollEvery   = 5 // intervals
-	// lateEvidence is how long a provider's history may take to show a run, or its false word to be taken back.
-	lateEvidence = 10 * time.Minute
-	// lookFor is how long a create may take to land.
-	lookFor = time.Hour
+	// correctionWindow is how long a provider's history may take to show a run, or its false word to be taken back.
+	correctionWindow = 10 * time.Minute
+	// createWindow is how long a create may take to land.
+	createWindow = time.Hour
 	// setupRefresh is well inside the time after which a session's stored env expires.
 	setupRefresh = 12 * time.Hour
 )
 
-// Task is a chore for one sandbox or, for Find, one create, whose token is then the ID.
+// Task is a task for one sandbox or, for Find, one create, whose token is then the ID.
 type Task struct {
 	TaskKind TaskKind
 	Ref
@@ -60,46 +60,46 @@ type Plan struct {
 func (p Plan) Idle() bool { return p.Tick == meter.Forever && len(p.Tasks) == 0 }
 
 // Plan tells what falls due when. upSince is when this consumer last began to get commands.
-func (t Change) Plan(upSince Time) Plan {
-	p := Plan{Tick: t.nextTick(upSince), Tasks: map[Task]Time{}}
-	for _, c := range t.Creates {
+func (rec Change) Plan(upSince Time) Plan {
+	p := Plan{Tick: rec.nextTick(upSince), Tasks: map[Task]Time{}}
+	for _, c := range rec.Creates {
 		p.Tasks[Task{Find, Ref{c.Provider, c.Token}}] = c.Until
 	}
-	for _, box := range t.Sandboxes {
-		for _, chore := range TaskKinds() {
-			if due := t.due(box, chore); due != 0 {
-				p.Tasks[Task{chore, box.Ref}] = due
+	for _, box := range rec.Sandboxes {
+		for _, kind := range TaskKinds() {
+			if due := rec.due(box, kind); due != 0 {
+				p.Tasks[Task{kind, box.Ref}] = due
 			}
 		}
 	}
 	return p
 }
 
-// due is when a chore falls due for a sandbox, or 0 if it does not.
-func (t Change) due(box *Sandbox, chore TaskKind) Time {
+// due is when a task falls due for a sandbox, or 0 if it does not.
+func (rec Change) due(box *Sandbox, kind TaskKind) Time {
 	var at Time
 	// A sandbox that nobody ever held is destroyed where another would be paused.
 	unused := box.Fresh && box.Role != Stray && box.State != providers.Gone
-	switch chore {
+	switch kind {
 	case Kill:
 		// A destroy ends the commands by itself, unless it fails.
 		if len(box.Stops) > 0 && box.State == providers.Running && (box.Role != Doomed || !box.Waits[Destroy].Untried()) {
 			at = box.Changed
 		}
 	case Renew:
-		if box.Awake() && !box.Dead() && box.Role != Stray && box.RenewAt < t.idleAt(box) {
+		if box.Awake() && !box.Dead() && box.Role != Stray && box.RenewAt < rec.idleAt(box) {
 			at = box.RenewAt
 		}
 	case Pause:
 		firstKill := len(box.Stops) > 0 && box.Waits[Kill].Untried()
 		if box.Awake() && !box.Dead() && box.Role != Stray && !unused && !firstKill {
-			at = t.idleAt(box)
+			at = rec.idleAt(box)
 		}
 	case Destroy:
 		if box.Role == Doomed && box.State != providers.Gone {
 			at = box.Changed
 		} else if unused {
-			at = t.idleAt(box)
+			at = rec.idleAt(box)
 		}
 	case Check:
 		if at = box.CheckAt; box.Awake() {
@@ -108,24 +108,24 @@ func (t Change) due(box *Sandbox, chore TaskKind) Time {
 	case Cost:
 		at = box.CostOwed
 	case Poll:
-		if box.Awake() && box.CostOwed == 0 && t.Policy.Traits[box.Provider].ReportsUsage {
-			at = box.CostRead.Add(pollEvery * t.Policy.MeterInterval)
+		if box.Awake() && box.CostOwed == 0 && rec.Policy.Traits[box.Provider].ReportsUsage {
+			at = box.CostRead.Add(pollEvery * rec.Policy.MeterInterval)
 		}
 	case Find:
 	}
 	if at == 0 || at == meter.Forever {
 		return 0
 	}
-	if w := box.Waits[chore.turn()]; w != nil {
+	if w := box.Waits[kind.claimKind()]; w != nil {
 		at = max(at, w.Until)
 	}
 	return at
 }
 
 // idleAt is when a sandbox will have been idle for long enough to stop.
-func (t Change) idleAt(box *Sandbox) Time {
+func (rec Change) idleAt(box *Sandbox) Time {
 	if box.Meter.Holders() != nil {
 		return meter.Forever
 	}
-	return max(box.IdleFrom.Add(t.Policy.IdlePauseAfter), box.WantedUntil)
+	return max(box.IdleFrom.Add(rec.Policy.IdlePauseAfter), box.WantedUntil)
 }

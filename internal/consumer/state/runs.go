@@ -18,25 +18,25 @@ type Run struct {
 // keptRuns bounds the earlier runs that a record holds for history to speak of.
 const keptRuns = 8
 
-func (t Change) beginRun(box *Sandbox, at Time) {
+func (rec Change) beginRun(box *Sandbox, at Time) {
 	if box.Run.MS() > 0 {
 		box.Ended, box.Resumed = lastN(append(box.Ended, box.Run), keptRuns), true
 	}
 	box.Run, box.RenewAt = Run{Span: meter.Span{From: at, To: at}}, 0
-	box.Changed = t.Now
+	box.Changed = rec.Now
 	box.Generation++
 }
 
-func (t Change) endRun(box *Sandbox, at Time, exact bool) {
+func (rec Change) endRun(box *Sandbox, at Time, exact bool) {
 	if !exact {
 		at = min(at, box.Run.To)
 	}
-	t.runUntil(box, at)
+	rec.runUntil(box, at)
 	box.Run.Exact = exact
 }
 
 // runUntil moves the end of the latest run.
-func (t Change) runUntil(box *Sandbox, end Time) {
+func (rec Change) runUntil(box *Sandbox, end Time) {
 	end = max(end, box.Run.From)
 	// Only the difference is edited, so that what the provider's counter has cut out of the run stays out.
 	box.Meter.Runs = box.Meter.Runs.With(meter.Span{From: box.Run.To, To: end}).Without(meter.Span{From: end, To: box.Run.To})
@@ -44,9 +44,9 @@ func (t Change) runUntil(box *Sandbox, end Time) {
 }
 
 // Renewed records that the provider's deadline is now ttl after asked.
-func (t Change) Renewed(box *Sandbox, edition int, asked Time, ttl time.Duration) {
-	if edition == box.Generation && box.Awake() {
-		t.runUntil(box, asked.Add(ttl))
+func (rec Change) Renewed(box *Sandbox, generation int, asked Time, ttl time.Duration) {
+	if generation == box.Generation && box.Awake() {
+		rec.runUntil(box, asked.Add(ttl))
 		box.RenewAt = asked.Add(ttl / 2)
 	}
 }

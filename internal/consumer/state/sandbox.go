@@ -50,7 +50,7 @@ type Sandbox struct {
 	State providers.State `json:"state"`
 	Seen  Time            `json:"seen"`
 	// Changed is when State or the run last changed, and Generation counts those
-	// changes. An answer to a question asked in an earlier edition may be stale.
+	// changes. An answer to a question asked in an earlier generation may be stale.
 	Changed    Time `json:"changed"`
 	Generation int  `json:"edition"`
 	// Booting means that it has not yet been seen running, and NeverRan that it stopped before it was.

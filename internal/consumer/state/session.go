@@ -71,25 +71,25 @@ func NoSession(id string) *events.Error {
 }
 
 // Refusal says why the session can do no work, or gives nil if it can.
-func (t Change) Refusal(s *Session) error {
+func (rec Change) Refusal(s *Session) error {
 	switch {
 	case s.Ending == Lapsed:
 		return events.Errorf(events.CodeSessionClosed, "session %s lapsed for want of commands; acquire reopens it", s.ID)
 	case !s.Open():
 		return events.Errorf(events.CodeSessionClosed, "session %s was %s; acquire a new session", s.ID, s.Ending)
-	case s.Exhausted || t.overBudget(s):
+	case s.Exhausted || rec.overBudget(s):
 		return events.Errorf(events.CodeBudgetExceeded, "session %s has reached its budget of %d micros; acquire with a higher budget_micros to go on", s.ID, *s.Budget)
 	}
 	return nil
 }
 
 // Working finds a session that can do work, or says why there is none.
-func (t Change) Working(id string) (*Session, error) {
-	s := t.Session(id, t.Now)
+func (rec Change) Working(id string) (*Session, error) {
+	s := rec.Session(id, rec.Now)
 	if s == nil {
 		return nil, NoSession(id)
 	}
-	return s, t.Refusal(s)
+	return s, rec.Refusal(s)
 }
 
 // AddTerminal counts a terminal against the session's limit.
