@@ -2,53 +2,6 @@
 // rebuild, archive and report on that ledger.
 package main
 
-import (
-	"context"
-	"log/slog"
-	"os"
-	"runtime/debug"
+import "github.com/sandmeter/sandmeter/internal/settler"
 
-	"github.com/alecthomas/kong"
-
-	"github.com/sandmeter/sandmeter/internal/ops"
-	"github.com/sandmeter/sandmeter/internal/settler/settle"
-)
-
-// cli is the command line. A verb's Run may take a context.Context, a settle.Config and a *slog.Logger.
-type cli struct {
-	Config settle.Config `embed:""`
-	Log    ops.LogConfig `embed:""`
-
-	Settle  settleVerb  `cmd:"" default:"1" help:"Migrate the ledger and keep it up to date with the usage stream. This is the default."`
-	Replay  replayVerb  `cmd:"" help:"Rebuild the ledger from the usage stream, or check it against the stream."`
-	Archive archiveVerb `cmd:"" help:"Write every settled event to standard output, as JSON Lines."`
-	Import  importVerb  `cmd:"" help:"Publish those events of an archive that the usage stream lacks."`
-
-	Finance financeVerbs `embed:""`
-}
-
-type settleVerb struct{}
-
-func (settleVerb) Run(ctx context.Context, cfg settle.Config, log *slog.Logger) error {
-	holdMemory()
-	return settle.Run(ctx, cfg, log)
-}
-
-// holdMemory is for verbs that work through the stream in batches. Those keep about
-// 140 MB live at most, and Go's default would double whichever peak it happened to see.
-func holdMemory() {
-	if os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetMemoryLimit(224 << 20)
-	}
-}
-
-func main() {
-	ops.DropEmptyEnv()
-	var c cli
-	parsed := kong.Parse(&c, kong.Name("settler"), kong.Description("Keeps Sandmeter's ledger: what each sandbox cost, and who is charged."))
-
-	ctx, stop := ops.UntilSignal()
-	defer stop()
-	parsed.BindTo(ctx, (*context.Context)(nil))
-	parsed.FatalIfErrorf(parsed.Run(c.Config, c.Log.Logger(os.Stderr)))
-}
+func main() { settler.Main() }
