@@ -1,4 +1,4 @@
-// Package wait passes time without outliving a context.
+// Package wait passes time without outliving a context. Its file retry.go says what is retried, and how often.
 package wait
 
 import (
