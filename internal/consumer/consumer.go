@@ -31,6 +31,7 @@ import (
 // Run handles commands and meters sandboxes until ctx ends, and then returns
 // nil. It waits out any outage of NATS or a provider, and fails only on a bad setting.
 func Run(ctx context.Context, cfg Config, log *slog.Logger) error {
+	ctx = wait.WithLog(ctx, log)
 	transport := NewTransport()
 	defer transport.CloseIdleConnections()
 	policy, policyErr := cfg.Policy()

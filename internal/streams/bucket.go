@@ -7,9 +7,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sandmeter/sandmeter/internal/wait"
 )
 
 // CallTimeout bounds one request to JetStream. A request that a restart swallowed gets no answer at all.
@@ -17,6 +18,9 @@ const CallTimeout = 5 * time.Second
 
 // ErrConflict means that somebody else wrote first.
 var ErrConflict = errors.New("written by somebody else meanwhile")
+
+// ErrTooLarge means that NATS takes no message of this size, so trying again is no use.
+var ErrTooLarge = errors.New("too large for NATS")
 
 // Stream reads and writes single messages. It can be made before its stream exists.
 type Stream struct {
@@ -74,10 +78,19 @@ func (s *Stream) Publish(ctx context.Context, msg *nats.Msg, opts ...jetstream.P
 	if IsConflict(err) {
 		return 0, ErrConflict
 	}
+	if isTooLarge(err) {
+		return 0, fmt.Errorf("write to %s: %d bytes are %w: %w", s.name, len(msg.Data), ErrTooLarge, err)
+	}
 	if err != nil {
 		return 0, fmt.Errorf("write to %s: %w", s.name, err)
 	}
 	return ack.Sequence, nil
+}
+
+func isTooLarge(err error) bool {
+	const exceedsStreamMaximum jetstream.ErrorCode = 10054
+	api, ok := errors.AsType[*jetstream.APIError](err)
+	return errors.Is(err, nats.ErrMaxPayload) || (ok && api.ErrorCode == exceedsStreamMaximum)
 }
 
 // Append stores a message only if its subject's last one has sequence last, or 0 for none.
@@ -107,7 +120,11 @@ func (b *Bucket) Get(ctx context.Context, key string) (value []byte, revision ui
 
 // Swap writes a key that is still at the given revision, or fails with ErrConflict.
 func (b *Bucket) Swap(ctx context.Context, key string, value []byte, revision uint64) (uint64, error) {
-	return b.stream.Append(ctx, &nats.Msg{Subject: b.prefix + key, Data: value}, revision)
+	revision, err := b.stream.Append(ctx, &nats.Msg{Subject: b.prefix + key, Data: value}, revision)
+	if errors.Is(err, ErrTooLarge) {
+		err = Fatal(err)
+	}
+	return revision, err
 }
 
 // Put writes a key whatever it holds.
@@ -116,13 +133,24 @@ func (b *Bucket) Put(ctx context.Context, key string, value []byte) error {
 	return err
 }
 
-// RetryForever repeats a step against NATS until it succeeds, fails with an error
-// marked by [Fatal], or ctx ends. The delays are random, because writers that
-// retry one key in step keep colliding.
+// RetryForever repeats a step against NATS, on the schedule [wait.Request], until
+// it succeeds, fails with an error marked by [Fatal], or ctx ends.
 func RetryForever[T any](ctx context.Context, step func() (T, error)) (T, error) {
-	delays := backoff.NewExponentialBackOff()
-	delays.InitialInterval, delays.MaxInterval, delays.RandomizationFactor = 2*time.Millisecond, 500*time.Millisecond, 0.9
-	return backoff.Retry(ctx, step, backoff.WithBackOff(delays), backoff.WithMaxElapsedTime(0))
+	for backoff := wait.Request.Backoff(); ; {
+		value, err := step()
+		if err == nil {
+			return value, nil
+		}
+		if fatal, ok := errors.AsType[fatalError](err); ok {
+			return value, fatal.error
+		}
+		if !errors.Is(err, ErrConflict) {
+			backoff.Log(ctx, "a request to NATS", err)
+		}
+		if !backoff.Wait(ctx) {
+			return value, context.Cause(ctx)
+		}
+	}
 }
 
 // RetryForeverErr is [RetryForever] for a step without a value.
@@ -132,4 +160,13 @@ func RetryForeverErr(ctx context.Context, step func() error) error {
 }
 
 // Fatal marks an error that trying again cannot mend. It leaves nil alone.
-func Fatal(err error) error { return backoff.Permanent(err) }
+func Fatal(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fatalError{err}
+}
+
+type fatalError struct{ error }
+
+func (e fatalError) Unwrap() error { return e.error }
