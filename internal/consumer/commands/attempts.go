@@ -15,16 +15,15 @@ import (
 // maxStarts bounds the attempts that one handler makes at a command that keeps not starting.
 const maxStarts = 5
 
-// attempts runs a command that must run at most once. run gets a seat if it is
+// attempts runs a command that must run at most once. run gets a route if it is
 // to send the start, and nil if that was somebody else's to send. While run
 // proves that nothing started, a sandbox is made sure of and it is tried again.
 func (h *handler) attempts(ctx context.Context, c *events.InSandbox, root bool, run func(start, *sessions.Route) error) error {
-	defer h.Sessions.Keep(ctx, c.UserID, c.SessionID)()
 	var runErr error
 	for tries := 1; ; tries++ {
-		var seat *sessions.Route
+		var route *sessions.Route
 		if h.entry().Phase == waiting {
-			next, err := h.seat(ctx, c, tries, runErr)
+			next, err := h.route(ctx, c, tries, runErr)
 			if err != nil {
 				return err
 			}
@@ -33,15 +32,15 @@ func (h *handler) attempts(ctx context.Context, c *events.InSandbox, root bool, 
 				return err
 			}
 			if won {
-				seat = next
+				route = next
 			}
 		}
 		attempt := h.entry().Start
-		left := h.Sessions.RunsIn(c.UserID, c.SessionID, attempt.Sandbox.Ref)
-		runErr = run(attempt, seat)
+		left := h.sessions.RunsIn(c.UserID, c.SessionID, attempt.Sandbox.Ref)
+		runErr = run(attempt, route)
 		left()
-		if runErr == nil && (seat == nil || seat.Elsewhere) {
-			if err := h.Sessions.NoteWork(h.life.finishing, c.UserID, attempt.Sandbox.Ref); err != nil {
+		if runErr == nil && (route == nil || route.Elsewhere) {
+			if err := h.sessions.NoteWork(h.life.finishing, c.UserID, attempt.Sandbox.Ref); err != nil {
 				h.log().Warn("could not record where the user last worked", "error", err)
 			}
 		}
@@ -60,17 +59,17 @@ func (h *handler) attempts(ctx context.Context, c *events.InSandbox, root bool, 
 	}
 }
 
-// seat finds where a command runs, once it is its turn. failed is why the try before did not work, if there was one.
-func (h *handler) seat(ctx context.Context, c *events.InSandbox, tries int, failed error) (*sessions.Route, error) {
+// route finds where a command runs, once it is its turn. failed is why the try before did not work, if there was one.
+func (h *handler) route(ctx context.Context, c *events.InSandbox, tries int, failed error) (*sessions.Route, error) {
 	wanted := func() bool { return h.stillStartable(ctx) == nil }
-	if h.Sessions.AwaitTurn(ctx, c, h.storedAt().Add(c.StartWithin()+time.Millisecond), wanted) {
+	if h.sessions.AwaitTurn(ctx, c, h.storedAt().Add(c.StartWithin()+time.Millisecond), wanted) {
 		if err := h.stillStartable(ctx); err != nil {
 			return nil, err
 		}
 	}
 	// A rate limit says nothing about the sandbox, and a probe for each command would only add to it.
 	throttled := errors.Is(failed, providers.ErrRateLimited) && tries < maxStarts
-	return h.Sessions.Route(ctx, c, failed != nil && !throttled)
+	return h.sessions.Route(ctx, c, failed != nil && !throttled)
 }
 
 // stillStartable is startable, for an entry that may have changed since it was read.
@@ -84,7 +83,7 @@ func (h *handler) stillStartable(ctx context.Context) error {
 // beforeRetry waits as the provider asked, or ends a command that has not run after too many tries.
 func (h *handler) beforeRetry(ctx context.Context, tries int, cause error) error {
 	delay := retryDelay(tries-1, cause)
-	if ctx.Err() == nil && (tries >= maxStarts || delay > h.AcquireTimeout) {
+	if ctx.Err() == nil && (tries >= maxStarts || delay > h.runner.AcquireTimeout) {
 		return events.Errorf(events.CodeProviderUnavailable, "the sandbox did not take the command: %v", cause)
 	}
 	wait.For(ctx, delay)

@@ -15,9 +15,14 @@ import (
 
 // cancel ends another command. It writes itself into the target's entry first,
 // so from then on the target either never starts or is killed by whoever reaches it.
-func (h *handler) cancel(ctx context.Context, c *events.Cancel) (*events.CancelResult, error) {
+func (h *handler) cancel(ctx context.Context, c *events.Cancel) (result events.Result, err error) {
+	result.Cancel, err = h.cancelTarget(ctx, c)
+	return result, err
+}
+
+func (h *handler) cancelTarget(ctx context.Context, c *events.Cancel) (*events.CancelResult, error) {
 	for began, tries := time.Now(), 1; ; tries++ {
-		target, err := streams.Change(ctx, h.journal, c.TargetID, func(e *entry) error { return noteCancel(e, c) })
+		target, err := streams.Change(ctx, h.runner.journal, c.TargetID, func(e *entry) error { return noteCancel(e, c) })
 		if err != nil {
 			return nil, err
 		}
@@ -27,12 +32,12 @@ func (h *handler) cancel(ctx context.Context, c *events.Cancel) (*events.CancelR
 			return &events.CancelResult{Status: status}, nil
 		case ctx.Err() != nil:
 			return nil, ctx.Err()
-		case errors.Is(err, guest.ErrLost) || tries > 1 && time.Since(began) > h.AcquireTimeout:
+		case errors.Is(err, guest.ErrLost) || tries > 1 && time.Since(began) > h.runner.AcquireTimeout:
 			return nil, unknown("could not confirm that %s has ended: %v", c.TargetID, err)
 		}
 		delay := retryDelay(tries, err)
-		limit, stop := context.WithTimeout(ctx, max(h.AcquireTimeout, 2*time.Second))
-		fate, err := h.Sessions.Recover(ctx, limit, c.UserID, target.Value.SessionID, target.Value.Start.Sandbox.Ref)
+		callCtx, stop := context.WithTimeout(ctx, max(h.runner.AcquireTimeout, 2*time.Second))
+		fate, err := h.sessions.Recover(ctx, callCtx, c.UserID, target.Value.SessionID, target.Value.Start.Sandbox.Ref)
 		stop()
 		if err != nil {
 			return nil, err
@@ -69,10 +74,10 @@ func (h *handler) kill(ctx context.Context, c *events.Cancel, target *entry) (ev
 	}
 	attempt := target.Start
 	// Asking a sandbox about a session that is long over could wake it, and cost money.
-	if _, ended, err := h.Sessions.Stopped(ctx, c.UserID, target.SessionID, attempt.Tag, attempt.Sandbox.Ref); err != nil || ended && target.Phase == done {
+	if _, ended, err := h.sessions.Stopped(ctx, c.UserID, target.SessionID, attempt.Tag, attempt.Sandbox.Ref); err != nil || ended && target.Phase == done {
 		return events.CancelAlreadyEnded, err
 	}
-	box, err := h.Sessions.Box(attempt.Sandbox.Ref)
+	box, err := h.sessions.Box(attempt.Sandbox.Ref)
 	if err != nil {
 		return "", errors.Join(guest.ErrLost, err)
 	}

@@ -17,24 +17,25 @@ import (
 const overtime = 3 * time.Second
 
 // job is the command as the sandbox gets it.
-func (h *handler) job(attempt start, seat *sessions.Route, p events.Process, timeout time.Duration) guest.Job {
-	env := seat.Env
+func (h *handler) job(attempt start, route *sessions.Route, p events.Process, timeout time.Duration) guest.Job {
+	env := route.Env
 	if len(p.Env) > 0 {
 		env = events.Env{}
-		maps.Copy(env, seat.Env)
+		maps.Copy(env, route.Env)
 		maps.Copy(env, p.Env)
 	}
 	return guest.Job{Ref: attempt.ref(h.from.ID), Session: attempt.Tag, Cwd: p.Cwd, Env: env, Timeout: timeout}
 }
 
-func (h *handler) exec(ctx context.Context, c *events.Exec) (result events.Result, err error) {
+func (h *handler) exec(_ context.Context, c *events.Exec) (result events.Result, err error) {
+	ctx := h.life.following // at shutdown an exec is handed over at once
 	out := h.newOutput(ctx)
-	err = h.attempts(ctx, c.Target(), c.RunAs == events.AsRoot, func(attempt start, seat *sessions.Route) (err error) {
-		f := &follower{handler: h, exec: c, attempt: attempt, out: out}
-		if f.box, err = h.Sessions.Box(attempt.Sandbox.Ref); err != nil {
+	err = h.attempts(ctx, c.Target(), c.RunAs == events.AsRoot, func(attempt start, route *sessions.Route) (err error) {
+		f := &follower{h: h, exec: c, attempt: attempt, out: out}
+		if f.box, err = h.sessions.Box(attempt.Sandbox.Ref); err != nil {
 			return unknown("the command may have started, and %v", err)
 		}
-		end, err := f.run(ctx, seat)
+		end, err := f.run(ctx, route)
 		if err == nil {
 			result.Exec = out.describe(end)
 		}
@@ -45,19 +46,19 @@ func (h *handler) exec(ctx context.Context, c *events.Exec) (result events.Resul
 
 // follower stays with one attempt at an exec until it knows how that ended.
 type follower struct {
-	*handler
+	h       *handler
 	exec    *events.Exec
 	attempt start
 	box     guest.Box
 	out     *output
 }
 
-func (f *follower) run(ctx context.Context, seat *sessions.Route) (guest.End, error) {
+func (f *follower) run(ctx context.Context, route *sessions.Route) (guest.End, error) {
 	var lostAt time.Time
 	for failures := 0; ; failures++ {
 		began, contacts, offsets := time.Now(), f.out.contacts, f.out.offsets()
-		end, err := f.attach(ctx, seat)
-		seat = nil
+		end, err := f.attach(ctx, route)
+		route = nil
 		if _, refused := errors.AsType[*events.Error](err); err == nil || refused || errors.Is(err, guest.ErrNotStarted) && !f.out.begun() {
 			return end, err
 		}
@@ -79,7 +80,7 @@ func (f *follower) run(ctx context.Context, seat *sessions.Route) (guest.End, er
 			wait.For(ctx, 10*time.Millisecond+providers.RetryAfter(err))
 			continue
 		}
-		if end, over, err := f.inquire(ctx, err, hopeless || time.Since(lostAt) > f.AcquireTimeout); over {
+		if end, over, err := f.checkSandbox(ctx, err, hopeless || time.Since(lostAt) > f.h.runner.AcquireTimeout); over {
 			return end, err
 		}
 		wait.For(ctx, retryDelay(failures, err))
@@ -88,30 +89,30 @@ func (f *follower) run(ctx context.Context, seat *sessions.Route) (guest.End, er
 
 func (f *follower) overdue() time.Time { return f.attempt.At.Add(f.exec.Timeout() + overtime) }
 
-// attach starts the command if there is a seat, and otherwise joins it.
-func (f *follower) attach(ctx context.Context, seat *sessions.Route) (guest.End, error) {
-	c, ref := f.exec, f.attempt.ref(f.from.ID)
+// attach starts the command if there is a route, and otherwise joins it.
+func (f *follower) attach(ctx context.Context, route *sessions.Route) (guest.End, error) {
+	c, ref := f.exec, f.attempt.ref(f.h.from.ID)
 	overdue := f.overdue()
-	if seat != nil {
+	if route != nil {
 		if c.Background {
-			if err := f.Sessions.NoteBackground(ctx, c.UserID, c.SessionID); err != nil {
+			if err := f.h.sessions.NoteBackground(ctx, c.UserID, c.SessionID); err != nil {
 				return guest.End{}, errors.Join(guest.ErrNotStarted, err)
 			}
 		}
-		job := f.job(f.attempt, seat, c.Process, c.Timeout())
+		job := f.h.job(f.attempt, route, c.Process, c.Timeout())
 		job.Command, job.Background = c.Command, c.Background
 		ctx, cancel := context.WithDeadline(ctx, overdue)
 		defer cancel()
 		return f.box.Start(ctx, job, f.out)
 	}
 
-	if err := errors.Join(f.refresh(ctx), f.out.catchUp()); err != nil {
+	if err := errors.Join(f.h.refresh(ctx), f.out.catchUp()); err != nil {
 		return guest.End{}, err
 	}
 	// The sandbox enforces the timeout too, but the spool is the user's to tamper with.
 	var reason events.Status
 	switch {
-	case f.entry().cancelledBy() != "":
+	case f.h.entry().cancelledBy() != "":
 		reason = events.StatusCancelled
 	case time.Now().After(overdue) && !c.Background:
 		reason = events.StatusTimedOut
@@ -124,22 +125,22 @@ func (f *follower) attach(ctx context.Context, seat *sessions.Route) (guest.End,
 		overdue = time.Now().Add(drain)
 	}
 	if c.Background {
-		overdue = time.Now().Add(f.AcquireTimeout)
+		overdue = time.Now().Add(f.h.runner.AcquireTimeout)
 	}
 	ctx, cancel := context.WithDeadline(ctx, overdue)
 	defer cancel()
 	return f.box.Follow(ctx, ref, c.Background, f.out.offsets(), f.out)
 }
 
-// inquire asks what became of the sandbox, and reports whether following is over.
-func (f *follower) inquire(ctx context.Context, cause error, last bool) (end guest.End, over bool, err error) {
-	limit, cancel := context.WithTimeout(ctx, max(f.AcquireTimeout, 2*time.Second))
+// checkSandbox asks what became of the sandbox, and reports whether following is over.
+func (f *follower) checkSandbox(ctx context.Context, cause error, last bool) (end guest.End, over bool, err error) {
+	callCtx, cancel := context.WithTimeout(ctx, max(f.h.runner.AcquireTimeout, 2*time.Second))
 	defer cancel()
-	fate, err := f.Sessions.Recover(ctx, limit, f.from.UserID, f.from.SessionID, f.attempt.Sandbox.Ref)
+	fate, err := f.h.sessions.Recover(ctx, callCtx, f.h.from.UserID, f.h.from.SessionID, f.attempt.Sandbox.Ref)
 	switch {
 	case err != nil:
 		return end, true, err
-	case f.entry().Phase == done:
+	case f.h.entry().Phase == done:
 		return end, true, errAnswered
 	case fate == sessions.Terminated:
 		return guest.End{Status: events.StatusCancelled, Duration: time.Since(f.attempt.At)}, true, nil
@@ -148,13 +149,13 @@ func (f *follower) inquire(ctx context.Context, cause error, last bool) (end gue
 	case last:
 		return end, true, unknown("the command may have run, but its end cannot be learnt: %v", cause)
 	}
-	f.log().Debug("lost touch with a command; trying again", "provider", f.attempt.Sandbox.Provider, "sandbox_id", f.attempt.Sandbox.ID, "error", cause)
+	f.h.log().Debug("lost touch with a command; trying again", "provider", f.attempt.Sandbox.Provider, "sandbox_id", f.attempt.Sandbox.ID, "error", cause)
 	return end, false, nil
 }
 
 // abandon tries once to end a process that nobody is going to follow. Its result does not claim that this worked.
 func (h *handler) abandon(ctx context.Context, attempt start) {
-	box, err := h.Sessions.Box(attempt.Sandbox.Ref)
+	box, err := h.sessions.Box(attempt.Sandbox.Ref)
 	if err != nil || !cancellable(h.op) {
 		return
 	}

@@ -12,11 +12,11 @@ import (
 
 // alter changes files, at most once.
 func (h *handler) alter(ctx context.Context, c *events.InSandbox, change func(guest.Box) error) error {
-	return h.attempts(ctx, c, false, func(_ start, seat *sessions.Route) error {
-		if seat == nil {
+	return h.attempts(ctx, c, false, func(_ start, route *sessions.Route) error {
+		if route == nil {
 			return unknown("the consumer that was carrying out this %s stopped; send it again under a new id if that is safe", h.op)
 		}
-		err := change(seat.Box)
+		err := change(route.Box)
 		if _, refused := errors.AsType[*events.Error](err); err == nil || refused || errors.Is(err, guest.ErrNotStarted) || ctx.Err() != nil {
 			return err
 		}
@@ -26,21 +26,20 @@ func (h *handler) alter(ctx context.Context, c *events.InSandbox, change func(gu
 
 // inspect reads from the sandbox, which is safe to try again. It gives the sandbox that answered.
 func (h *handler) inspect(ctx context.Context, c *events.InSandbox, read func(guest.Box) error) (*events.Sandbox, error) {
-	defer h.Sessions.Keep(ctx, c.UserID, c.SessionID)()
 	var failed error
 	for tries := 1; ; tries++ {
-		seat, err := h.seat(ctx, c, tries, failed)
+		route, err := h.route(ctx, c, tries, failed)
 		if err != nil {
 			return nil, err
 		}
-		room := h.downloads[seat.Binding.Provider]
+		room := h.runner.downloads[route.Binding.Provider]
 		if err := room.Acquire(ctx, events.MaxFileChunk); err != nil {
 			return nil, err
 		}
-		err = read(seat.Box)
+		err = read(route.Box)
 		room.Release(events.MaxFileChunk)
 		if _, refused := errors.AsType[*events.Error](err); err == nil || refused {
-			return seat.Binding.Describe(), err
+			return route.Binding.Describe(), err
 		}
 		failed = err
 		if err := h.beforeRetry(ctx, tries, failed); err != nil {
@@ -60,8 +59,8 @@ func (h *handler) writeFile(ctx context.Context, c *events.FileWrite) (result ev
 	return result, err
 }
 
-func (h *handler) removeFile(ctx context.Context, c *events.FileRemove) error {
-	return h.alter(ctx, c.Target(), func(box guest.Box) error { return box.RemoveFile(ctx, c.Path) })
+func (h *handler) removeFile(ctx context.Context, c *events.FileRemove) (events.Result, error) {
+	return events.Result{}, h.alter(ctx, c.Target(), func(box guest.Box) error { return box.RemoveFile(ctx, c.Path) })
 }
 
 func (h *handler) readFile(ctx context.Context, c *events.FileRead) (result events.Result, err error) {
@@ -94,18 +93,17 @@ const sampleTimeout = 5 * time.Second
 
 // sample answers with null metrics whatever the sandbox or its provider does.
 func (h *handler) sample(ctx context.Context, c *events.Metrics) (result events.Result, err error) {
-	defer h.Sessions.Keep(ctx, c.UserID, c.SessionID)()
-	seat, err := h.Sessions.Route(ctx, c.Target(), false)
+	route, err := h.sessions.Route(ctx, c.Target(), false)
 	if refusal, ok := errors.AsType[*events.Error](err); err != nil && (!ok || !refusal.Retryable) {
 		return result, err
 	}
 	result.Metrics.Asked = true
 	if err == nil {
-		limit, cancel := context.WithTimeout(ctx, sampleTimeout)
+		callCtx, cancel := context.WithTimeout(ctx, sampleTimeout)
 		defer cancel()
 		var sample events.Sample
-		if sample, err = seat.Box.Sample(limit); err == nil {
-			result.Sandbox, result.Metrics.Sample = seat.Binding.Describe(), &sample
+		if sample, err = route.Box.Sample(callCtx); err == nil {
+			result.Sandbox, result.Metrics.Sample = route.Binding.Describe(), &sample
 		}
 	}
 	if err != nil {

@@ -9,6 +9,7 @@ import (
 	"runtime/debug"
 	"time"
 
+	"github.com/sandmeter/sandmeter/internal/consumer/sessions"
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/providers"
 	"github.com/sandmeter/sandmeter/internal/streams"
@@ -24,9 +25,11 @@ const (
 
 // handler handles one delivery of one command.
 type handler struct {
-	*Runner
 	*delivery
-	life lifetimes
+	runner   *Runner
+	sessions *sessions.Service
+	row      opRow
+	life     lifetimes
 	// name tells this handler from every other, on any consumer.
 	name    string
 	from    events.Origin
@@ -44,7 +47,7 @@ func (r *Runner) handle(life lifetimes, d *delivery) error {
 	if from.ID == "" {
 		return r.deadLetter(ctx, d, invalid.Error())
 	}
-	h := &handler{Runner: r, delivery: d, life: life, name: rand.Text()[:13], from: from, command: command, hash: hashOf(d, command)}
+	h := &handler{delivery: d, runner: r, sessions: r.Sessions, row: opTable[d.op], life: life, name: rand.Text()[:13], from: from, command: command, hash: hashOf(d, command)}
 	if err := h.refresh(ctx); err != nil {
 		return err
 	}
@@ -81,7 +84,7 @@ func hashOf(d *delivery, command events.Command) string {
 
 func (h *handler) inQueue(ctx context.Context, o origin) (bool, error) {
 	return streams.RetryForever(ctx, func() (bool, error) {
-		msg, err := h.queue.Next(ctx, events.CommandPrefix+">", o.Seq-1)
+		msg, err := h.runner.queue.Next(ctx, events.CommandPrefix+">", o.Seq-1)
 		return msg != nil && msg.Sequence == o.Seq && msg.Time.UnixNano() == o.Stored, err
 	})
 }
@@ -89,7 +92,7 @@ func (h *handler) inQueue(ctx context.Context, o origin) (bool, error) {
 func (h *handler) storedAt() time.Time { return time.Unix(0, h.Stored) }
 
 func (h *handler) log() *slog.Logger {
-	return h.Log.With("command_id", h.from.ID, "op", shown(h.op), "session_id", h.from.SessionID)
+	return h.runner.Log.With("command_id", h.from.ID, "op", shown(h.op), "session_id", h.from.SessionID)
 }
 
 // answer sees to it that the command has its result, and that the result is stored.
@@ -103,7 +106,7 @@ func (h *handler) answer(ctx context.Context, invalid error) error {
 	case e.Phase == done:
 		return h.publish(ctx, false)
 	case invalid != nil:
-		if err := h.deadLetter(ctx, h.delivery, invalid.Error()); err != nil {
+		if err := h.runner.deadLetter(ctx, h.delivery, invalid.Error()); err != nil {
 			return err
 		}
 		return h.finish(ctx, events.Result{}, invalid)
@@ -115,13 +118,13 @@ func (h *handler) answer(ctx context.Context, invalid error) error {
 // admit runs the command if this consumer has room for it. The room is free
 // again before the result is out, so that the caller's next command finds it.
 func (h *handler) admit(ctx context.Context) (events.Result, error) {
-	if !h.op.Urgent() && h.op != events.OpUsage {
-		defer h.running.Add(-1)
-		if h.running.Add(1) > int64(h.MaxRunning) {
+	if !h.row.urgent && !h.row.uncounted {
+		defer h.runner.running.Add(-1)
+		if h.runner.running.Add(1) > int64(h.runner.MaxRunning) {
 			if h.entry().Hash != "" {
 				return events.Result{}, errNoRoom
 			}
-			return events.Result{}, events.Errorf(events.CodeLimitExceeded, "this consumer is running %d commands, which is its MAX_RUNNING", h.MaxRunning)
+			return events.Result{}, events.Errorf(events.CodeLimitExceeded, "this consumer is running %d commands, which is its MAX_RUNNING", h.runner.MaxRunning)
 		}
 	}
 	if h.entry().Hash == "" && h.count == 1 {
@@ -156,7 +159,7 @@ func (h *handler) takeOver(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	h.metrics.takeovers.Inc()
+	h.runner.metrics.takeovers.Inc()
 	if e := h.entry(); e.Crashes > maxCrashes || e.Takeovers > maxTakeovers {
 		h.log().Error("giving up on a command whose handlers keep dying", "takeovers", e.Takeovers)
 		if e.Phase == waiting {
@@ -170,7 +173,7 @@ func (h *handler) takeOver(ctx context.Context) error {
 
 // forgiveCrashes runs beside the handler, so it keeps clear of its state. If it fails, the count only stays a little high.
 func (h *handler) forgiveCrashes(ctx context.Context) {
-	_, _ = streams.Change(ctx, h.journal, h.from.ID, func(e *entry) error {
+	_, _ = streams.Change(ctx, h.runner.journal, h.from.ID, func(e *entry) error {
 		if e.Handler == h.name {
 			e.Crashes = 0
 		}
@@ -193,46 +196,16 @@ func (h *handler) dispatch(ctx context.Context) (result events.Result, err error
 	if err := h.startable(h.entry()); err != nil {
 		return result, err
 	}
-	if h.op.Urgent() {
+	if h.row.urgent {
 		ctx = providers.InLane(ctx, providers.Urgent)
 	}
-	switch c := h.command.(type) {
-	case *events.Exec:
-		return h.exec(h.life.following, c)
-	case *events.Terminal:
-		return h.terminal(ctx, c)
-	case *events.FileWrite:
-		return h.writeFile(ctx, c)
-	case *events.FileRemove:
-		return events.Result{}, h.removeFile(ctx, c)
-	case *events.FileRead:
-		return h.readFile(ctx, c)
-	case *events.FileList:
-		return h.listFiles(ctx, c)
-	case *events.Metrics:
-		return h.sample(ctx, c)
-	case *events.Usage:
-		result.Sandbox, result.Cost, err = h.Sessions.Usage(ctx, c.UserID, c.SessionID)
-		return result, err
+	if h.row.needsSession {
+		defer h.sessions.Keep(h.life.following, h.from.UserID, h.from.SessionID)()
 	}
-
-	// What is left changes records in ways that are safe to do again, so whoever takes it over does.
-	if _, err := h.claim(ctx, start{}); err != nil {
-		return result, err
-	}
-	switch c := h.command.(type) {
-	case *events.Acquire:
-		result.Sandbox, err = h.Sessions.Acquire(ctx, c, h.storedAt())
-	case *events.Release:
-		err = h.Sessions.Release(ctx, c.UserID, c.SessionID)
-	case *events.Terminate:
-		if result.Terminated, err = h.Sessions.Terminate(ctx, c); err == nil && len(result.Terminated.Failed) > 0 {
-			err = events.Errorf(events.CodeTerminateIncomplete, "not everything is known to be destroyed; see terminated.failed. What is left is still metered, and is tried again")
+	if h.row.journalled && h.row.repeatable {
+		if _, err := h.claim(ctx, start{}); err != nil {
+			return result, err
 		}
-	case *events.Adopt:
-		result.Sandbox, err = h.Sessions.Adopt(ctx, c)
-	case *events.Cancel:
-		result.Cancel, err = h.cancel(ctx, c)
 	}
-	return result, err
+	return h.row.handle(h, ctx)
 }

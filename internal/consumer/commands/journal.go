@@ -88,7 +88,7 @@ func (e *entry) cancelledBy() string {
 	return e.Cancels[i].ID
 }
 
-func cancellable(op events.Op) bool { return op == events.OpExec || op == events.OpTerminal }
+func cancellable(op events.Op) bool { return opTable[op].process }
 
 // forgotten reports whether the command ended so long ago that its ID is free again.
 func (e *entry) forgotten() bool { return e.Phase == done && time.Since(e.Finished) > events.Retention }
@@ -102,7 +102,7 @@ var (
 
 // edit changes the command's entry, making it if this is the first to write.
 func (h *handler) edit(ctx context.Context, edit func(*entry) error) error {
-	stored, err := streams.ChangeFrom(ctx, h.journal, h.from.ID, h.stored, func(e *entry) error {
+	stored, err := streams.ChangeFrom(ctx, h.runner.journal, h.from.ID, h.stored, func(e *entry) error {
 		if e.forgotten() && e.Origin != h.origin {
 			*e = entry{}
 		}
@@ -132,7 +132,7 @@ func (h *handler) entry() *entry {
 }
 
 func (h *handler) refresh(ctx context.Context) (err error) {
-	h.stored, err = streams.Read[entry](ctx, h.journal, h.from.ID)
+	h.stored, err = streams.Read[entry](ctx, h.runner.journal, h.from.ID)
 	return err
 }
 
@@ -152,7 +152,7 @@ func (h *handler) startable(e *entry) error {
 		return nil
 	case (&entry{Op: h.op, UserID: h.from.UserID, Cancels: e.Cancels}).cancelledBy() != "":
 		return errCancelled
-	case waited > within && !h.op.Urgent():
+	case waited > within && !h.row.urgent:
 		return events.Errorf(events.CodeExpired, "not started within %d ms of being stored; it waited %d ms", within.Milliseconds(), waited.Milliseconds())
 	}
 	return nil

@@ -34,7 +34,7 @@ type output struct {
 }
 
 func (h *handler) newOutput(ctx context.Context) *output {
-	return &output{ctx: ctx, stream: h.output, subject: events.OutputSubject(h.from.ID), digest: h.hash}
+	return &output{ctx: ctx, stream: h.runner.output, subject: events.OutputSubject(h.from.ID), digest: h.hash}
 }
 
 // Started implements guest.Sink.

@@ -64,7 +64,7 @@ func (r *Runner) pullOnce(ctx context.Context, life lifetimes, l *lane) error {
 	// No limit on deliveries or on unacknowledged messages: past either, a command would sit there with no result.
 	cfg := jetstream.ConsumerConfig{Durable: l.durable, AckPolicy: jetstream.AckExplicitPolicy, AckWait: r.AckWait, MaxDeliver: -1, MaxAckPending: -1}
 	for _, c := range events.Commands() {
-		if c.Op().Urgent() == l.urgent {
+		if opTable[c.Op()].urgent == l.urgent {
 			cfg.FilterSubjects = append(cfg.FilterSubjects, events.CommandSubject(c.Op()))
 		}
 	}
@@ -162,18 +162,18 @@ func (r *Runner) take(ctx context.Context, life lifetimes, l *lane, msg jetstrea
 	}
 	// An upload that has to wait does so in the queue, where it holds up nothing else.
 	if !r.uploads.TryAcquire(weight) {
-		r.settle(life.finishing, d, errNoRoom)
+		r.ackOrNak(life.finishing, d, errNoRoom)
 		return nil
 	}
 	if err := l.slots.Acquire(ctx, 1); err != nil {
 		r.uploads.Release(weight)
-		r.settle(life.finishing, d, err)
+		r.ackOrNak(life.finishing, d, err)
 		return err
 	}
 	r.handlers.Go(func() {
 		defer l.slots.Release(1)
 		defer r.uploads.Release(weight)
-		r.settle(life.finishing, d, r.handle(life, d))
+		r.ackOrNak(life.finishing, d, r.handle(life, d))
 	})
 	return nil
 }
@@ -202,8 +202,8 @@ var (
 	errNoRoom = errors.New("no room")
 )
 
-// settle decides a message's fate from its handler's error.
-func (r *Runner) settle(ctx context.Context, d *delivery, handleErr error) {
+// ackOrNak decides a message's fate from its handler's error.
+func (r *Runner) ackOrNak(ctx context.Context, d *delivery, handleErr error) {
 	r.mu.Lock()
 	delete(r.inHand, d.origin)
 	msg := d.msg

@@ -80,7 +80,7 @@ func (r *Runner) refuseAll(ctx context.Context, subject string) {
 		// A subject can hold a literal *, which then matches real commands too.
 		if after = msg.Sequence; !opOf(msg.Subject).Known() {
 			d := &delivery{origin: origin{msg.Sequence, msg.Time.UnixNano()}, op: opOf(msg.Subject), body: msg.Data, count: 1}
-			r.settle(ctx, d, r.handle(lifetimes{ctx, ctx}, d))
+			r.ackOrNak(ctx, d, r.handle(lifetimes{ctx, ctx}, d))
 		}
 	}
 }

@@ -47,7 +47,7 @@ func (h *handler) finish(ctx context.Context, result events.Result, outcome erro
 	lost := failure != nil && failure.Code == events.CodeOutcomeUnknown
 	if lost && cancellable(h.op) {
 		// It may live on, so the session's end has to kill it, even if that is a lapse.
-		if err := h.Sessions.NoteBackground(ctx, h.from.UserID, h.from.SessionID); err != nil {
+		if err := h.sessions.NoteBackground(ctx, h.from.UserID, h.from.SessionID); err != nil {
 			return err
 		}
 	}
@@ -78,7 +78,7 @@ func (h *handler) finish(ctx context.Context, result events.Result, outcome erro
 	}
 	mine := h.entry().Finished.Equal(finished)
 	if mine {
-		h.metrics.count(result, time.Since(h.storedAt()))
+		h.runner.metrics.count(result, time.Since(h.storedAt()))
 	}
 	return h.publish(ctx, mine)
 }
@@ -88,7 +88,7 @@ func (h *handler) describeSession(ctx context.Context, result *events.Result) er
 	if h.command == nil || h.command.Session() == "" || result.Cost != nil {
 		return nil
 	}
-	sandbox, cost, err := h.Sessions.Usage(ctx, h.from.UserID, h.from.SessionID)
+	sandbox, cost, err := h.sessions.Usage(ctx, h.from.UserID, h.from.SessionID)
 	if err != nil {
 		return ctx.Err()
 	}
@@ -99,7 +99,7 @@ func (h *handler) describeSession(ctx context.Context, result *events.Result) er
 
 func (h *handler) encode(result events.Result) ([]byte, error) {
 	body, err := events.Marshal(result)
-	if limit := int(h.JetStream.Conn().MaxPayload()) - headerRoom; err == nil && len(body) > limit {
+	if limit := int(h.runner.JetStream.Conn().MaxPayload()) - headerRoom; err == nil && len(body) > limit {
 		return events.Marshal(events.Result{
 			ID: result.ID, Op: result.Op, UserID: result.UserID, SessionID: result.SessionID,
 			Error: events.Errorf(events.CodeInternal, "the result has %d bytes, which is more than NATS takes; its max_payload must be 1 MiB or more", len(body)),
@@ -118,11 +118,11 @@ func (h *handler) publish(ctx context.Context, first bool) error {
 	for patience := time.Second; ; first = false {
 		if !first {
 			stored, err := streams.RetryForever(ctx, func() (bool, error) {
-				msg, err := h.results.Last(ctx, subject)
+				msg, err := h.runner.results.Last(ctx, subject)
 				return msg != nil, err
 			})
 			if stored || err != nil {
-				h.unpublished.Store(nil)
+				h.runner.unpublished.Store(nil)
 				return err
 			}
 			// Whoever has only just fixed it is about to publish it.
@@ -133,12 +133,12 @@ func (h *handler) publish(ctx context.Context, first bool) error {
 				continue
 			}
 		}
-		_, err := h.results.Append(ctx, &nats.Msg{Subject: subject, Data: e.Result, Header: nats.Header{events.HeaderDigest: {e.Hash}}}, 0)
+		_, err := h.runner.results.Append(ctx, &nats.Msg{Subject: subject, Data: e.Result, Header: nats.Header{events.HeaderDigest: {e.Hash}}}, 0)
 		if err == nil || errors.Is(err, streams.ErrConflict) {
-			h.unpublished.Store(nil)
+			h.runner.unpublished.Store(nil)
 			break
 		}
-		if h.unpublished.Swap(&err) == nil && ctx.Err() == nil {
+		if h.runner.unpublished.Swap(&err) == nil && ctx.Err() == nil {
 			h.log().Error("results cannot be stored; they are kept until they can", "error", err)
 		}
 		if !wait.For(ctx, patience/2) {

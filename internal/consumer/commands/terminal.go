@@ -24,28 +24,28 @@ var errTimedOut = errors.New("timed out")
 // pick one up without losing output, so it ends with the consumer that opened it.
 func (h *handler) terminal(ctx context.Context, c *events.Terminal) (result events.Result, err error) {
 	if h.entry().Phase == waiting {
-		if err := h.Sessions.AddTerminal(ctx, c); err != nil {
+		if err := h.sessions.AddTerminal(ctx, c); err != nil {
 			return result, err
 		}
 	}
-	err = h.attempts(ctx, c.Target(), c.RunAs == events.AsRoot, func(attempt start, seat *sessions.Route) (err error) {
-		if seat == nil {
+	err = h.attempts(ctx, c.Target(), c.RunAs == events.AsRoot, func(attempt start, route *sessions.Route) (err error) {
+		if route == nil {
 			h.abandon(ctx, attempt)
 			return unknown("the consumer that held this terminal stopped, so the terminal was closed")
 		}
-		result.Exec, err = h.runTerminal(ctx, c, attempt, seat)
+		result.Exec, err = h.runTerminal(ctx, c, attempt, route)
 		return err
 	})
 	if errors.Is(err, errSuperseded) || errors.Is(err, errRepeat) || errors.Is(err, errDifferent) {
 		return result, err
 	}
-	return result, errors.Join(err, h.Sessions.RemoveTerminal(ctx, c))
+	return result, errors.Join(err, h.sessions.RemoveTerminal(ctx, c))
 }
 
-func (h *handler) runTerminal(ctx context.Context, c *events.Terminal, attempt start, seat *sessions.Route) (*events.ExecResult, error) {
-	opening, cancel := context.WithTimeout(ctx, max(h.AcquireTimeout, terminalCall))
+func (h *handler) runTerminal(ctx context.Context, c *events.Terminal, attempt start, route *sessions.Route) (*events.ExecResult, error) {
+	opening, cancel := context.WithTimeout(ctx, max(h.runner.AcquireTimeout, terminalCall))
 	defer cancel()
-	term, err := seat.Box.OpenTerminal(opening, h.job(attempt, seat, c.Process, c.Timeout()), c.Size())
+	term, err := route.Box.OpenTerminal(opening, h.job(attempt, route, c.Process, c.Timeout()), c.Size())
 	if _, refused := errors.AsType[*events.Error](err); refused || errors.Is(err, guest.ErrNotStarted) {
 		return nil, err
 	}
@@ -63,7 +63,7 @@ func (h *handler) runTerminal(ctx context.Context, c *events.Terminal, attempt s
 	defer cancel()
 	closeErr := term.Close(closing)
 	// The code cannot say who ended the shell: one that is killed while it starts may exit with any.
-	why, confirmed, err := h.Sessions.Stopped(ctx, c.UserID, c.SessionID, attempt.Tag, attempt.Sandbox.Ref)
+	why, confirmed, err := h.sessions.Stopped(ctx, c.UserID, c.SessionID, attempt.Tag, attempt.Sandbox.Ref)
 	if err := errors.Join(err, h.refresh(ctx)); err != nil {
 		return nil, err
 	}
@@ -85,16 +85,16 @@ func (h *handler) runTerminal(ctx context.Context, c *events.Terminal, attempt s
 }
 
 func (h *handler) terminated(ctx context.Context, attempt start) bool {
-	limit, cancel := context.WithTimeout(ctx, terminalCall)
+	callCtx, cancel := context.WithTimeout(ctx, terminalCall)
 	defer cancel()
-	fate, _ := h.Sessions.Recover(ctx, limit, h.from.UserID, h.from.SessionID, attempt.Sandbox.Ref)
+	fate, _ := h.sessions.Recover(ctx, callCtx, h.from.UserID, h.from.SessionID, attempt.Sandbox.Ref)
 	return fate == sessions.Terminated
 }
 
 // serveTerminal carries input one way and output the other until the shell ends.
 func (h *handler) serveTerminal(ctx context.Context, term providers.Terminal, out *output) (int, error) {
 	// One subscription takes both kinds of request, which keeps them in order.
-	sub, err := h.JetStream.Conn().Subscribe(events.TerminalPrefix+h.from.ID+".*", func(msg *nats.Msg) {
+	sub, err := h.runner.JetStream.Conn().Subscribe(events.TerminalPrefix+h.from.ID+".*", func(msg *nats.Msg) {
 		reply := events.TerminalReply{Error: h.terminalRequest(ctx, term, msg)}
 		reply.OK = reply.Error == nil
 		if body, err := events.Marshal(reply); err == nil && msg.Reply != "" {
