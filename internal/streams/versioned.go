@@ -9,8 +9,22 @@ import (
 	"github.com/sandmeter/sandmeter/internal/events"
 )
 
-// Format is the version of every KV value that this release writes.
-const Format = 1
+// Formatted is a stored type whose format is no longer 1. A release that knows only earlier formats refuses its values.
+type Formatted interface{ StoredFormat() int }
+
+// Upgrader is a stored type whose values need more than decoding when they are of an earlier format.
+type Upgrader interface{ Upgrade() }
+
+// formatOf is the format in which T is written, and the highest in which it is read.
+func formatOf[T any]() int {
+	if f, ok := any(new(T)).(Formatted); ok {
+		return f.StoredFormat()
+	}
+	return 1
+}
+
+// Prefix starts the stored form of every T that this release writes.
+func Prefix[T any]() []byte { return fmt.Appendf(nil, `{"v":%d,"data":`, formatOf[T]()) }
 
 // versioned is how a value is stored.
 type versioned[T any] struct {
@@ -19,7 +33,9 @@ type versioned[T any] struct {
 }
 
 // Encode gives a value's stored form.
-func Encode[T any](value *T) ([]byte, error) { return events.Marshal(versioned[T]{Format, value}) }
+func Encode[T any](value *T) ([]byte, error) {
+	return events.Marshal(versioned[T]{Version: formatOf[T](), Data: value})
+}
 
 // Decode reads a stored value. An empty one gives nil.
 func Decode[T any](raw []byte) (*T, error) {
@@ -29,12 +45,15 @@ func Decode[T any](raw []byte) (*T, error) {
 	var v versioned[T]
 	err := json.Unmarshal(raw, &v)
 	switch {
-	case v.Version > Format:
-		return nil, fmt.Errorf("a stored value has format %d and this release reads up to %d; run the newer release", v.Version, Format)
+	case v.Version > formatOf[T]():
+		return nil, fmt.Errorf("a stored value has format %d and this release reads up to %d; run the newer release", v.Version, formatOf[T]())
 	case err != nil:
 		return nil, fmt.Errorf("a stored value is damaged: %w", err)
 	case v.Data == nil:
 		return nil, errors.New("a stored value is damaged: it has no data")
+	}
+	if old, ok := any(v.Data).(Upgrader); ok && v.Version < formatOf[T]() {
+		old.Upgrade()
 	}
 	return v.Data, nil
 }

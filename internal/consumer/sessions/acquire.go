@@ -60,7 +60,7 @@ func (s *Service) Acquire(ctx context.Context, c *events.Acquire, stored time.Ti
 func (s *Service) prepare(ctx context.Context, c *events.Acquire, stored time.Time) (o state.Opening, err error) {
 	o = state.Opening{
 		SessionID: c.SessionID, CommandID: c.ID, Stored: meter.At(stored), Requested: c.Provider,
-		KeepWorkspace: c.KeepWorkspace, Budget: c.BudgetMicros, Stalled: s.usageBackedUp(),
+		Workspace: c.Workspace, Fresh: c.Fresh, KeepWorkspace: c.KeepWorkspace, Budget: c.BudgetMicros, Stalled: s.usageBackedUp(),
 	}
 	if o.Labels, err = s.store.Labels.Save(ctx, c.Labels); err != nil || c.Env == nil && c.FlagProperties == nil {
 		return o, err

@@ -43,9 +43,9 @@ func (s *Service) Adopt(ctx context.Context, c *events.Adopt) (*events.Sandbox, 
 	if has != c.UserID {
 		return nil, events.Errorf(events.CodeInvalidCommand, "sandbox_id %s belongs to another user", c.SandboxID)
 	}
-	_, err = s.records.Change(ctx, c.UserID, func(rec state.Change) error { return rec.Adopt(c.Provider, observation) })
+	rec, err := s.records.Change(ctx, c.UserID, func(rec state.Change) error { return rec.Adopt(c.Provider, observation) })
 	if err != nil {
 		return nil, err
 	}
-	return state.Binding{Ref: ref}.Describe(), nil
+	return state.Binding{Ref: ref, Workspace: rec.Sandbox(ref).Workspace}.Describe(), nil
 }

@@ -99,11 +99,12 @@ func (a attempt) want(ctx context.Context, f *search, only state.Ref) (box *stat
 	var intent *state.Create
 	token := uuid.NewString()
 	_, err = a.records.Change(ctx, a.userID, func(rec state.Change) error {
-		if _, err := f.working(rec, only); err != nil {
+		session, err := f.working(rec, only)
+		if err != nil {
 			return err
 		}
 		if only == (state.Ref{}) {
-			box, intent = rec.Want(a.pool.Name(), token)
+			box, intent = rec.Want(session.Workspace, a.pool.Name(), token)
 			return nil
 		}
 		if box = rec.Sandbox(only); box == nil || box.Dead() {

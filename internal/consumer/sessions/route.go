@@ -51,7 +51,7 @@ func (s *Service) Route(ctx context.Context, c *events.InSandbox, recheck bool) 
 		return nil, err
 	}
 	box, err := s.pools.Box(session.Binding.Ref)
-	return &Route{Box: box, Binding: session.Binding, Tag: session.Tag, Env: setup.Env, Elsewhere: rec.LastWorked != session.Binding.Ref}, err
+	return &Route{Box: box, Binding: session.Binding, Tag: session.Tag, Env: setup.Env, Elsewhere: rec.LastWorked(session.Workspace) != session.Binding.Ref}, err
 }
 
 // trusted reports whether a command can be sent straight to a sandbox. A start

@@ -120,8 +120,9 @@ func (f *search) choose(ctx context.Context, rec state.Change, session *state.Se
 	if err != nil {
 		return nil, rollout.Choice{}, err
 	}
+	lastWorked := rec.LastWorked(session.Workspace)
 	choice := f.rollout.Choose(ctx, rollout.Need{
-		UserID: f.userID, Requested: session.Requested, LastWorked: rec.LastWorked.Provider,
+		UserID: f.userID, Requested: session.Requested, LastWorked: lastWorked.Provider,
 		KeepWorkspace: session.KeepWorkspace, Properties: setup.Properties,
 	})
 	if err := f.expose(ctx, session, choice); err != nil {
@@ -129,9 +130,9 @@ func (f *search) choose(ctx context.Context, rec state.Change, session *state.Se
 	}
 	binding := state.Binding{Ref: state.Ref{Provider: choice.Provider}, Reason: choice.Reason}
 	if choice.Reason == events.ReasonWorkspaceKept {
-		got, err := f.acquire(ctx, binding, rec.LastWorked)
+		got, err := f.acquire(ctx, binding, lastWorked)
 		if providerFailed(ctx, err) {
-			err = workspaceUnavailable(rec.LastWorked, err)
+			err = workspaceUnavailable(lastWorked, err)
 		}
 		return got, choice, err
 	}

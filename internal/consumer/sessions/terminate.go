@@ -16,16 +16,19 @@ import (
 	"github.com/sandmeter/sandmeter/internal/providers"
 )
 
-// Terminate destroys a session's sandbox, or all of a user's. What it fails to
+// Terminate destroys a session's sandbox, a workspace's, or all of a user's. What it fails to
 // destroy stays metered, and is tried again in the background.
 func (s *Service) Terminate(ctx context.Context, c *events.Terminate) (*events.Terminated, error) {
-	var only state.Ref
+	var scope state.Scope
+	if c.SessionID == nil && c.Workspace != "" {
+		scope.Workspace = new(state.NameWorkspace(c.Workspace))
+	}
 	if c.SessionID != nil {
 		_, session, err := s.find(ctx, c.UserID, *c.SessionID)
 		if err != nil {
 			return nil, err
 		}
-		if only = session.Binding.Ref; only == (state.Ref{}) {
+		if scope.Sandbox = session.Binding.Ref; scope.Sandbox == (state.Ref{}) {
 			return &events.Terminated{Failed: []events.TerminateFailure{}}, s.Release(ctx, c.UserID, session.ID)
 		}
 		if session.Ending == state.Lapsed {
@@ -38,7 +41,7 @@ func (s *Service) Terminate(ctx context.Context, c *events.Terminate) (*events.T
 	repeat := false
 	rec, err := s.records.Change(ctx, c.UserID, func(rec state.Change) error {
 		repeat = slices.Contains(rec.Terminates, c.ID)
-		rec.Terminate(c.ID, only)
+		rec.Terminate(c.ID, scope)
 		return nil
 	})
 	if err != nil {
@@ -50,7 +53,7 @@ func (s *Service) Terminate(ctx context.Context, c *events.Terminate) (*events.T
 	var wg sync.WaitGroup
 	for _, pool := range s.pools {
 		wg.Go(func() { t.destroyAll(ctx, pool, rec.Record, nil) })
-		if c.SessionID == nil && !repeat {
+		if scope.All() && !repeat {
 			wg.Go(func() { t.destroyUnrecorded(ctx, pool, rec.Record) })
 		}
 	}
@@ -58,7 +61,7 @@ func (s *Service) Terminate(ctx context.Context, c *events.Terminate) (*events.T
 	if rec, err = s.records.Read(ctx, c.UserID); err != nil {
 		return nil, err
 	}
-	return t.tally(rec.Record, only), nil
+	return t.tally(rec.Record, scope.Sandbox), nil
 }
 
 type termination struct {

@@ -24,7 +24,8 @@ func (rec Change) Discover(provider string, s Observation) *Sandbox {
 	return box
 }
 
-// Adopt makes a sandbox that was made elsewhere the user's current one, charged from now.
+// Adopt makes a sandbox that was made elsewhere the default workspace's current one, charged from now.
+// One that a workspace has retired becomes that workspace's again.
 func (rec Change) Adopt(provider string, s Observation) error {
 	ref := Ref{provider, s.ID}
 	box := rec.Sandbox(ref)
@@ -41,10 +42,11 @@ func (rec Change) Adopt(provider string, s Observation) error {
 	case box.Role == Current:
 		return nil
 	}
-	if old := rec.Current(provider); old != nil {
+	if old := rec.Current(box.Workspace, provider); old != nil {
 		old.retire()
 	}
 	box.Role, box.IdleFrom, box.RenewAt = Current, rec.Now, rec.Now
-	rec.LastWorked = cmp.Or(rec.LastWorked, ref)
+	w := rec.EditWorkspace(box.Workspace)
+	w.LastWorked = cmp.Or(w.LastWorked, ref)
 	return nil
 }

@@ -9,9 +9,10 @@ import (
 
 // Create is the intent to make a sandbox, stored before the provider is asked.
 type Create struct {
-	Provider string `json:"provider"`
-	Token    string `json:"token"`
-	At       Time   `json:"at"`
+	Workspace WorkspaceName `json:"workspace,omitempty"`
+	Provider  string        `json:"provider"`
+	Token     string        `json:"token"`
+	At        Time          `json:"at"`
 	// Abandoned means that nobody waits for it. It is still looked for.
 	Abandoned bool `json:"abandoned,omitempty"`
 	// Repeated means that it was sent more than once, and so may make more than one sandbox.
@@ -20,7 +21,7 @@ type Create struct {
 	Wait
 }
 
-// keptCreates bounds a record through a long outage. A create that lands after being dropped is a Stray.
+// keptCreates bounds the abandoned creates in a record through a long outage. One that lands after being dropped is a Stray.
 const keptCreates = 64
 
 // Create finds an intent, or gives nil.
@@ -28,20 +29,24 @@ func (r *Record) Create(token string) *Create {
 	return find(r.Creates, func(c *Create) bool { return c.Token == token })
 }
 
-// Want is the first step towards holding the current sandbox at a provider. It
+// Want is the first step towards holding a workspace's current sandbox at a provider. It
 // gives that sandbox, or the intent that the caller must now carry out under
 // token, or neither if somebody else's create or pause has to finish first.
-func (rec Change) Want(provider, token string) (*Sandbox, *Create) {
-	if box := rec.Current(provider); box != nil {
+func (rec Change) Want(workspace WorkspaceName, provider, token string) (*Sandbox, *Create) {
+	if box := rec.Current(workspace, provider); box != nil {
 		if !rec.Reserve(box) {
 			return nil, nil
 		}
 		return box, nil
 	}
-	switch pending := find(rec.Creates, func(c *Create) bool { return c.Provider == provider && !c.Abandoned }); {
+	pending := find(rec.Creates, func(c *Create) bool { return c.Workspace == workspace && c.Provider == provider && !c.Abandoned })
+	switch {
 	case pending == nil:
-		c := &Create{Provider: provider, Token: token, At: rec.Now, Wait: Wait{Until: rec.Now.Add(rec.Policy.AckWait)}}
-		rec.Creates = lastN(append(rec.Creates, c), keptCreates)
+		c := &Create{Workspace: workspace, Provider: provider, Token: token, At: rec.Now, Wait: Wait{Until: rec.Now.Add(rec.Policy.AckWait)}}
+		if oldest := slices.IndexFunc(rec.Creates, func(c *Create) bool { return c.Abandoned }); oldest >= 0 && len(rec.Creates) >= keptCreates {
+			rec.Creates = slices.Delete(rec.Creates, oldest, oldest+1)
+		}
+		rec.Creates = append(rec.Creates, c)
 		return nil, c
 	case pending.Token == token:
 		return nil, pending
@@ -97,11 +102,11 @@ func (rec Change) CompleteCreate(token string, s Observation) *Sandbox {
 		return known
 	}
 	role := Current
-	if c.Abandoned || rec.Current(c.Provider) != nil {
+	if c.Abandoned || rec.Current(c.Workspace, c.Provider) != nil {
 		role = Doomed
 	}
 	box := rec.add(Ref{c.Provider, s.ID}, role, c.At)
-	box.Token, box.Fresh, box.Booting = token, true, true
+	box.Workspace, box.Token, box.Fresh, box.Booting = c.Workspace, token, true, true
 	box.Run.Span = meter.Span{From: c.At, To: c.At}
 	rec.runUntil(box, c.At.Add(s.TTL))
 	box.RenewAt = c.At.Add(s.TTL / 2)

@@ -5,6 +5,7 @@ import "github.com/sandmeter/sandmeter/internal/events"
 // Binding is the sandbox that a session uses or last used, and how it came by it.
 type Binding struct {
 	Ref
+	Workspace    WorkspaceName          `json:"workspace,omitempty"`
 	Boot         events.Boot            `json:"boot"`
 	Reason       events.SelectionReason `json:"reason"`
 	FallbackFrom string                 `json:"fallback_from,omitempty"`
@@ -19,7 +20,7 @@ func (b Binding) Describe() *events.Sandbox {
 		return nil
 	}
 	return &events.Sandbox{
-		Provider: b.Provider, ID: b.ID, Identity: b.String(), Boot: b.Boot,
+		Provider: b.Provider, ID: b.ID, Identity: b.String(), Workspace: b.Workspace.String(), Boot: b.Boot,
 		SelectionReason: b.Reason, FallbackFrom: b.FallbackFrom, LeftBehind: b.LeftBehind.String(),
 	}
 }
@@ -32,10 +33,10 @@ func (r *Record) Held(s *Session) *Sandbox {
 	return nil
 }
 
-// WorkedIn notes that the user's latest files are in a sandbox, unless that is beyond use by now.
+// WorkedIn notes that a workspace's latest files are in a sandbox, unless that is beyond use by now.
 func (rec Change) WorkedIn(box *Sandbox) {
 	if !box.Dead() {
-		rec.LastWorked = box.Ref
+		rec.EditWorkspace(box.Workspace).LastWorked = box.Ref
 	}
 }
 
@@ -46,10 +47,10 @@ func (rec Change) StillUses(s *Session, ref Ref) {
 	}
 }
 
-// GaveUp reports whether the sandbox that the session last held was terminated or is long gone, and is not where the user last worked.
+// GaveUp reports whether the sandbox that the session last held was terminated or is long gone, and is not where its workspace's latest files are.
 func (rec Change) GaveUp(s *Session) bool {
 	box := rec.Sandbox(s.Binding.Ref)
-	return rec.LastWorked != s.Binding.Ref && (box == nil || box.DoomedBy != "")
+	return rec.LastWorked(s.Workspace) != s.Binding.Ref && (box == nil || box.DoomedBy != "")
 }
 
 // Bind makes the session hold a sandbox from the given time. It reports false
@@ -59,19 +60,19 @@ func (rec Change) Bind(s *Session, b Binding, from Time) bool {
 	if box == nil || box.Dead() || !box.Running(rec.Now) || rec.pausing(box) {
 		return false
 	}
-	b.LeftBehind = rec.leftBehind(s, b.Ref)
+	b.Workspace, b.LeftBehind = s.Workspace, rec.leftBehind(s, b.Ref)
 	if rec.Held(s) != box {
 		rec.LetGo(s, rec.Now)
 		box.Meter.Join(s.Holder, from)
 		rec.takeReadings(box)
 	}
-	s.Binding, s.CameFrom, rec.LastWorked = b, Ref{}, b.Ref
+	s.Binding, s.CameFrom = b, Ref{}
+	rec.WorkedIn(box)
+	rec.completeFresh(rec.EditWorkspace(s.Workspace))
 	s.Binds++
 	s.cost(b.Ref)
 	box.Fresh, box.NeedsProbe, box.WokeUnready, box.WantedUntil, box.StopAsked = false, false, false, 0, 0
-	if box.Role == Retired && rec.Current(box.Provider) == nil {
-		box.Role = Current // it works after all, and nothing has taken its place
-	}
+	rec.reinstate(box) // it works after all
 	rec.Renew(s)
 	return true
 }
@@ -81,7 +82,7 @@ func (rec Change) leftBehind(s *Session, next Ref) Ref {
 	if s.Binding.Ref == next && rec.Held(s) != nil {
 		return s.Binding.LeftBehind
 	}
-	for _, earlier := range []Ref{s.Binding.Ref, s.CameFrom, rec.LastWorked} {
+	for _, earlier := range []Ref{s.Binding.Ref, s.CameFrom, rec.LastWorked(s.Workspace)} {
 		if earlier != next && earlier != (Ref{}) {
 			return earlier
 		}

@@ -197,8 +197,8 @@ func (rec Change) seenStopped(box *Sandbox, s Observation) {
 
 // setState records a new state, and what follows from it.
 func (rec Change) setState(box *Sandbox, state providers.State) {
-	if box.State == providers.Gone && box.Role == Retired && rec.Current(box.Provider) == nil {
-		box.Role = Current // the word that it was gone was false, and its files are still the user's
+	if box.State == providers.Gone {
+		rec.reinstate(box) // the word that it was gone was false, and its files are still the user's
 	}
 	box.State, box.Changed, box.Meter.Destroyed = state, rec.Now, state == providers.Gone
 	box.NeverRan = box.Booting && state != providers.Running

@@ -12,7 +12,10 @@ import (
 type Opening struct {
 	SessionID, CommandID string
 	// Stored is when the command entered the queue.
-	Stored        Time
+	Stored Time
+	// Workspace is as the command gives it, which may be not at all.
+	Workspace     string
+	Fresh         bool
 	Requested     string
 	KeepWorkspace bool
 	Budget        *events.Micros
@@ -28,15 +31,27 @@ func (rec Change) Open(o Opening) (*Session, error) {
 	s := rec.Session(o.SessionID, rec.Now)
 	listed := s != nil
 	if !listed {
-		s = &Session{ID: o.SessionID, Labels: o.Labels, CameFrom: rec.LastWorked}
+		workspace := NameWorkspace(o.Workspace)
+		s = &Session{ID: o.SessionID, Workspace: workspace, Labels: o.Labels, CameFrom: rec.LastWorked(workspace)}
 		if o.Archived != nil && !o.Archived.Forgotten(rec.Now) {
 			*s = *o.Archived
 		}
 	}
-	if !listed || !s.Open() {
+	if o.Workspace != "" && NameWorkspace(o.Workspace) != s.Workspace {
+		return nil, events.Errorf(events.CodeInvalidCommand, "workspace is fixed when a session opens, and that of session %s is %s; use a new session", s.ID, s.Workspace)
+	}
+	opens := !listed || !s.Open()
+	if opens {
 		if err := rec.admit(s, o); err != nil {
 			return nil, err
 		}
+	}
+	if o.Fresh && o.Stored >= s.Asked {
+		if err := rec.retireForFresh(s, o.CommandID); err != nil {
+			return nil, err
+		}
+	}
+	if opens {
 		s.Ending, s.ClosedAt, s.Tag = "", 0, rec.newTag()
 	}
 	if !listed {
@@ -85,7 +100,7 @@ func (rec Change) admit(s *Session, o Opening) error {
 	case o.Stalled || rec.backedUp():
 		return events.Errorf(events.CodeLimitExceeded, "usage readings are not reaching %s, so no session opens until they do", events.StreamUsage)
 	}
-	return nil
+	return rec.admitWorkspace(s.Workspace)
 }
 
 func (rec Change) newTag() string {
@@ -93,8 +108,9 @@ func (rec Change) newTag() string {
 	return strconv.FormatInt(int64(rec.Now), 36) + "-" + strconv.Itoa(rec.Serial)
 }
 
-// Discard removes a session whose opening acquire failed, unless another acquire has taken it up.
+// Discard follows an acquire that failed. A session that it opened is removed, unless another acquire has taken it up.
 func (rec Change) Discard(id, commandID string) {
+	rec.abortFresh(commandID)
 	rec.Sessions = slices.DeleteFunc(rec.Sessions, func(s *Session) bool {
 		return s.ID == id && s.Open() && s.AskedBy == commandID && s.Binding.Ref == Ref{}
 	})

@@ -64,7 +64,7 @@ func TestEntriesSumToRunningTimeAtTheRate(t *testing.T) {
 			},
 			"terminate": func(t *rapid.T) {
 				box := pick(t)
-				w.Terminate(fmt.Sprint("t", box.ID), box.Ref)
+				w.Terminate(fmt.Sprint("t", box.ID), state.Scope{Sandbox: box.Ref})
 				w.cause(box.Ref, providers.Gone)
 				running[box.Ref] = false
 			},

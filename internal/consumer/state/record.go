@@ -7,7 +7,7 @@
 // unknown, and so must do no harm the second time.
 //
 // Invariants:
-//   - A user has at most one Current sandbox per provider.
+//   - A workspace has at most one Current sandbox per provider.
 //   - A session holds at most one sandbox, and only while it is open.
 //   - A sandbox stays in the record for as long as it may be running or has
 //     anything left to charge.
@@ -36,8 +36,10 @@ type Record struct {
 	Creates   []*Create  `json:"creates,omitempty"`
 	// Outbox holds readings, in order, until the usage stream has acknowledged them.
 	Outbox []Unsent `json:"outbox,omitempty"`
-	// LastWorked is where the user's latest files are.
-	LastWorked Ref `json:"last_worked,omitzero"`
+	// Workspaces has each one that has held files since it was last terminated.
+	Workspaces map[WorkspaceName]*Workspace `json:"workspaces,omitempty"`
+	// Format1LastWorked is only read; see [Record.Upgrade].
+	Format1LastWorked Ref `json:"last_worked,omitzero"`
 	// Serial numbers sessions and their tags.
 	Serial int `json:"serial,omitempty"`
 	// Terminates holds the IDs of the latest terminate commands, so that one
@@ -45,10 +47,23 @@ type Record struct {
 	Terminates []string `json:"terminates,omitempty"`
 }
 
+// StoredFormat is 2 so that the first release, which would drop the fields that it does not know, refuses the record.
+func (*Record) StoredFormat() int { return 2 }
+
+// Upgrade makes a record of format 1 into one of format 2.
+func (r *Record) Upgrade() {
+	if r.Format1LastWorked != (Ref{}) {
+		r.Workspaces = map[WorkspaceName]*Workspace{DefaultWorkspace: {LastWorked: r.Format1LastWorked}}
+		r.Format1LastWorked = Ref{}
+	}
+}
+
 // Policy is what changes depend on besides the record.
 type Policy struct {
 	Rates  meter.Rates
 	Traits map[string]providers.Traits
+	// Checkpoints means that there is a store for workspaces' files.
+	Checkpoints bool
 
 	MeterInterval, IdlePauseAfter, SessionLease, AcquireTimeout, AckWait time.Duration
 }
@@ -63,11 +78,6 @@ type Change struct {
 // Sandbox finds a sandbox, or gives nil.
 func (r *Record) Sandbox(ref Ref) *Sandbox {
 	return find(r.Sandboxes, func(s *Sandbox) bool { return s.Ref == ref })
-}
-
-// Current finds the user's current sandbox at a provider, or gives nil.
-func (r *Record) Current(provider string) *Sandbox {
-	return find(r.Sandboxes, func(s *Sandbox) bool { return s.Provider == provider && s.Role == Current })
 }
 
 func find[T any](items []*T, match func(*T) bool) *T {

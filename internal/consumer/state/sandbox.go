@@ -25,7 +25,7 @@ type Role string
 
 // The roles.
 const (
-	// Current is the one that the user's new sessions get at its provider.
+	// Current is the one that its workspace's new sessions get at its provider.
 	Current Role = "current"
 	// Retired has been replaced. It keeps its files until the user terminates it.
 	Retired Role = "retired"
@@ -38,9 +38,10 @@ const (
 // Sandbox is one machine.
 type Sandbox struct {
 	Ref
-	Role     Role        `json:"role"`
-	Template string      `json:"template,omitempty"`
-	Meter    meter.Meter `json:"meter"`
+	Workspace WorkspaceName `json:"workspace,omitempty"`
+	Role      Role          `json:"role"`
+	Template  string        `json:"template,omitempty"`
+	Meter     meter.Meter   `json:"meter"`
 	// Token is that of the create that made it.
 	Token string `json:"token,omitempty"`
 	// Fresh means that no session has held it, so it has no files to lose.

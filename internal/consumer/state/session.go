@@ -11,6 +11,8 @@ import (
 type Session struct {
 	ID     string       `json:"id"`
 	Holder meter.Holder `json:"holder"`
+	// Workspace is fixed when it opens.
+	Workspace WorkspaceName `json:"workspace,omitempty"`
 	// Tag marks its processes in the sandbox. A tag that has been stopped starts
 	// nothing more, so the session takes a new one when it may work again.
 	Tag string `json:"tag"`
@@ -28,7 +30,7 @@ type Session struct {
 	// Exposed means that PostHog has been told its arm of the rollout.
 	Exposed bool `json:"exposed,omitempty"`
 
-	// CameFrom is where the user last worked when it opened. Another session may move the user before this one is bound.
+	// CameFrom is where its workspace was last worked in when it opened. Another session may move that before this one is bound.
 	CameFrom Ref     `json:"came_from,omitzero"`
 	Binding  Binding `json:"binding,omitzero"`
 	// Binds counts the times that it was given a sandbox, the same one included.

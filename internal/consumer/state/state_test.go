@@ -314,8 +314,8 @@ func TestBusySessionOutlastsAnOutage(t *testing.T) {
 
 func TestLateCreateIsMeteredThenDestroyed(t *testing.T) {
 	w := newWorld(t)
-	w.Want(events.E2B, "token")
-	w.Terminate("t", state.Ref{})
+	w.Want("", events.E2B, "token")
+	w.Terminate("t", state.Scope{})
 	w.pass(30 * time.Second)
 	seen := providers.Sandbox{ID: "late", State: providers.Running, VCPUs: 2, Mark: providers.Mark{Token: "token"}, RunStarted: w.Now.Add(-20 * time.Second).UTC()}
 	ref := w.Discover(events.E2B, state.Observation{Sandbox: seen, At: w.Now, TTL: ttl}).Ref
@@ -326,7 +326,7 @@ func TestLateCreateIsMeteredThenDestroyed(t *testing.T) {
 
 func TestSandboxIsNotUsedUntilItsSizeIsKnown(t *testing.T) {
 	w := newWorld(t)
-	w.Want(events.E2B, "token")
+	w.Want("", events.E2B, "token")
 	box := w.CompleteCreate("token", state.Observation{Sandbox: providers.Sandbox{ID: "big", State: providers.Running}, At: w.Now, Caused: true, TTL: ttl})
 	if box.Running(w.Now) {
 		t.Fatal("it counts as ready")
@@ -341,9 +341,9 @@ func TestSandboxIsNotUsedUntilItsSizeIsKnown(t *testing.T) {
 func TestTerminateDeliveredAgainSparesWhatCameSince(t *testing.T) {
 	w := newWorld(t)
 	w.open("old", events.E2B)
-	w.Terminate("t", state.Ref{})
+	w.Terminate("t", state.Scope{})
 	ref := w.open("new", events.E2B)
-	if w.Terminate("t", state.Ref{}); w.Sandbox(ref).Dead() || !w.Session("new", w.Now).Open() {
+	if w.Terminate("t", state.Scope{}); w.Sandbox(ref).Dead() || !w.Session("new", w.Now).Open() {
 		t.Fatal("it was terminated twice")
 	}
 }

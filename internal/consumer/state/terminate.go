@@ -3,38 +3,65 @@ package state
 import (
 	"slices"
 
+	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/providers"
 )
 
-// Terminate dooms one sandbox or, given the zero Ref, all, and closes the
-// sessions that held them. The same command dooms nothing a second time.
-func (rec Change) Terminate(commandID string, only Ref) {
+// Scope is what a terminate destroys: one sandbox, else one workspace, else all that the user has.
+type Scope struct {
+	Sandbox   Ref
+	Workspace *WorkspaceName
+}
+
+// All reports whether the scope is all that the user has.
+func (s Scope) All() bool { return s == Scope{} }
+
+// HasWorkspace reports whether the whole of a workspace is in the scope.
+func (s Scope) HasWorkspace(name WorkspaceName) bool {
+	return s.Sandbox == Ref{} && (s.Workspace == nil || *s.Workspace == name)
+}
+
+// hasSandbox leaves a stray to a terminate of everything, because nobody knows whose files it has.
+func (s Scope) hasSandbox(box *Sandbox) bool {
+	return s.All() || box.Ref == s.Sandbox || (s.HasWorkspace(box.Workspace) && box.Role != Stray)
+}
+
+// Terminate dooms the sandboxes in a scope, and closes the sessions that held
+// them. The same command dooms nothing a second time.
+func (rec Change) Terminate(commandID string, scope Scope) {
 	if slices.Contains(rec.Terminates, commandID) {
 		return
 	}
-	const kept = 8
-	rec.Terminates = lastN(append(rec.Terminates, commandID), kept)
-	all := only == Ref{}
+	rec.Terminates = lastN(append(rec.Terminates, commandID), events.MaxWorkspaces)
 	for _, box := range rec.Sandboxes {
-		if all || box.Ref == only {
+		if scope.hasSandbox(box) {
 			rec.MarkForDestroy(box, commandID)
 		}
 	}
 	for _, s := range rec.Sessions {
-		if s.Open() && (all || s.Binding.Ref == only) {
+		onSandbox := scope.Sandbox != Ref{} && s.Binding.Ref == scope.Sandbox
+		if s.Open() && (onSandbox || scope.HasWorkspace(s.Workspace)) {
 			rec.Close(s, Terminated, rec.Now)
 		}
 	}
-	if all || rec.LastWorked == only {
-		rec.LastWorked = Ref{}
-		if left := find(rec.Sandboxes, func(b *Sandbox) bool { return b.Role == Current && !b.Dead() && !b.Fresh }); left != nil {
-			rec.LastWorked = left.Ref
+	for name, w := range rec.Workspaces {
+		if scope.HasWorkspace(name) || (scope.Sandbox != Ref{} && w.LastWorked == scope.Sandbox) {
+			rec.forgetLatestFiles(name)
 		}
 	}
 	for _, c := range rec.Creates {
-		if all {
+		if scope.HasWorkspace(c.Workspace) {
 			rec.Abandon(c.Token, false)
 		}
+	}
+}
+
+// forgetLatestFiles leaves a workspace with the files of the sandbox that it still has. If it has none, it ends.
+func (rec Change) forgetLatestFiles(name WorkspaceName) {
+	delete(rec.Workspaces, name)
+	left := find(rec.Sandboxes, func(b *Sandbox) bool { return b.Workspace == name && b.Role == Current && !b.Dead() && !b.Fresh })
+	if left != nil {
+		rec.EditWorkspace(name).LastWorked = left.Ref
 	}
 }
 

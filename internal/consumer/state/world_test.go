@@ -97,7 +97,13 @@ func (w *world) cause(ref state.Ref, state providers.State) {
 // acquire opens a session on the current sandbox at a provider, making or resuming it.
 func (w *world) acquire(id, provider string, budget *events.Micros) (state.Ref, error) {
 	w.t.Helper()
-	s, err := w.Open(state.Opening{SessionID: id, Stored: w.Now, Budget: budget})
+	return w.acquireAs(state.Opening{SessionID: id, Budget: budget}, provider)
+}
+
+func (w *world) acquireAs(o state.Opening, provider string) (state.Ref, error) {
+	w.t.Helper()
+	o.Stored = w.Now
+	s, err := w.Open(o)
 	if err == nil {
 		err = w.Refusal(s)
 	}
@@ -105,7 +111,7 @@ func (w *world) acquire(id, provider string, budget *events.Micros) (state.Ref, 
 		return state.Ref{}, err
 	}
 	w.made++
-	box, intent := w.Want(provider, fmt.Sprint("token", w.made))
+	box, intent := w.Want(s.Workspace, provider, fmt.Sprint("token", w.made))
 	if intent != nil {
 		seen := providers.Sandbox{ID: fmt.Sprint("box", w.made), State: providers.Running, FirstStarted: w.Now.UTC(), VCPUs: 2}
 		if provider == events.E2B {
@@ -116,7 +122,7 @@ func (w *world) acquire(id, provider string, budget *events.Micros) (state.Ref, 
 		w.cause(box.Ref, providers.Running)
 	}
 	if !w.Bind(s, state.Binding{Ref: box.Ref}, w.Now) {
-		w.t.Fatalf("could not bind %s to %s", id, box.Ref)
+		w.t.Fatalf("could not bind %s to %s", s.ID, box.Ref)
 	}
 	return box.Ref, nil
 }

@@ -48,8 +48,13 @@ func (r *Records) atNow(record *state.Record) state.Change {
 	return state.Change{Record: record, Policy: r.policy, Now: r.now()}
 }
 
-// Read gives the stored record, which the caller must not change.
+// recordPrefix starts a record of today's format.
+var recordPrefix = streams.Prefix[state.Record]()
+
+// Read gives the stored record, which the caller must not change. One of an earlier format
+// is first written in today's, so that an older consumer cannot act on it beside this one.
 func (r *Records) Read(ctx context.Context, userID string) (state.Change, error) {
+	outdated := false
 	record, err := streams.RetryForever(ctx, func() (*state.Record, error) {
 		raw, _, err := r.bucket.Get(ctx, userKey(userID))
 		if err != nil || len(raw) == 0 {
@@ -62,9 +67,14 @@ func (r *Records) Read(ctx context.Context, userID string) (state.Change, error)
 		if err != nil {
 			return nil, streams.Fatal(fmt.Errorf("user record: %w", err))
 		}
-		r.decoded.Add(userID, streams.Stored[state.Record]{Value: record, Raw: raw})
+		if outdated = !bytes.HasPrefix(raw, recordPrefix); !outdated {
+			r.decoded.Add(userID, streams.Stored[state.Record]{Value: record, Raw: raw})
+		}
 		return record, nil
 	})
+	if outdated {
+		return r.Change(ctx, userID, func(state.Change) error { return nil })
+	}
 	return r.atNow(record), err
 }
 

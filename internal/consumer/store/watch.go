@@ -16,8 +16,15 @@ import (
 	"github.com/sandmeter/sandmeter/internal/wait"
 )
 
-// idlePrefix starts the stored form of every record that waits for nothing.
-var idlePrefix = fmt.Appendf(nil, `{"v":%d,"data":{"idle":true,`, streams.Format)
+// isIdle tells a record that waits for nothing from the start of its stored form, in either format.
+func isIdle(raw []byte) bool {
+	const idle = `{"idle":true,`
+	data, current := bytes.CutPrefix(raw, recordPrefix)
+	if !current {
+		data = bytes.TrimPrefix(raw, []byte(`{"v":1,"data":`))
+	}
+	return bytes.HasPrefix(data, []byte(idle))
+}
 
 // Watcher is what [Records.Watch] calls, one call at a time.
 type Watcher struct {
@@ -79,7 +86,7 @@ func (r *Records) Watch(ctx context.Context, w Watcher) error {
 
 func (w Watcher) deliver(key string, raw []byte, revision uint64) {
 	switch {
-	case bytes.HasPrefix(raw, idlePrefix):
+	case isIdle(raw):
 		w.Record(key, nil, revision, nil)
 	case !w.Knows(key, revision):
 		record, err := streams.Decode[state.Record](raw)
