@@ -1,6 +1,9 @@
 package providers
 
-import "context"
+import (
+	"context"
+	"io"
+)
 
 // These abilities are optional. A caller finds one by a type assertion on its [Provider].
 
@@ -8,4 +11,19 @@ import "context"
 type Restarter interface {
 	// Restart ends every process, and returns once the reboot has begun; WaitReady tells when it is done.
 	Restart(ctx context.Context, id string) error
+}
+
+// FileStreamer moves a file's bytes as they are, without encoding them or holding them in memory.
+//
+// A path is relative to the ordinary user's home, or else absolute and under
+// the sandbox's $TMPDIR or /tmp: some providers refuse other roots. Both calls
+// may be repeated, and may wake a paused sandbox, as Exec may.
+type FileStreamer interface {
+	// WriteFile replaces a file, in a folder that exists, with the size bytes
+	// that content gives. After a failure the file may hold a part of them.
+	WriteFile(ctx context.Context, id, path string, content io.Reader, size int64) error
+	// MaxWrite is the largest size that WriteFile takes.
+	MaxWrite() int64
+	// ReadFile opens a file of any size, or gives ErrNoFile. The stream lives as long as ctx.
+	ReadFile(ctx context.Context, id, path string) (io.ReadCloser, error)
 }

@@ -34,6 +34,8 @@ var (
 	// ErrAgentDown is the ErrUnavailable of a provider that is well, but got no answer from
 	// inside this one sandbox. If that lasts, a [Restarter] may mend it.
 	ErrAgentDown = fmt.Errorf("%w: the sandbox's agent does not answer", ErrUnavailable)
+	// ErrNoFile: the sandbox is there, and has no such file.
+	ErrNoFile = errors.New("no such file")
 	// ErrUnsupported: the provider has no such call.
 	ErrUnsupported = errors.New("not supported")
 )

@@ -2,13 +2,10 @@ package e2b
 
 import (
 	"bufio"
-	"bytes"
 	"context"
 	"errors"
 	"io"
-	"mime/multipart"
 	"net/http"
-	"net/url"
 
 	"connectrpc.com/connect"
 
@@ -94,15 +91,20 @@ func (c *Client) route(ctx context.Context, call, id string, header http.Header)
 // guestFailure describes a failed call to envd.
 func (c *Client) guestFailure(ctx context.Context, call, id string, err error) error {
 	if e, ok := errors.AsType[*providers.Error](err); ok {
-		if e.Status == http.StatusUnauthorized {
-			c.tokens.Remove(id) // the next call reads it afresh
-		}
+		c.forgetRefusedToken(id, e)
 		return httpcall.Amend(e, call, e.NoEffect)
 	}
 	if connect.IsWireError(err) {
 		return c.guest.Fail(call, providers.ErrUnavailable, httpcall.Code(connect.CodeOf(err).String()))
 	}
 	return c.guest.BrokeOff(ctx, call, err)
+}
+
+// forgetRefusedToken makes the next call read the sandbox's token afresh, if err refused it.
+func (c *Client) forgetRefusedToken(id string, err error) {
+	if httpcall.Status(err) == http.StatusUnauthorized {
+		c.tokens.Remove(id)
+	}
 }
 
 // callGuest makes a plain HTTP call to envd. r.URL is a path.
@@ -127,25 +129,4 @@ func unary[T any](ctx context.Context, c *Client, call, id string, method *conne
 		return c.guestFailure(ctx, call, id, err)
 	}
 	return nil
-}
-
-// Upload implements [providers.Provider]. It sends a form, which every envd takes.
-func (c *Client) Upload(ctx context.Context, id, path string, content []byte) error {
-	const call = "upload"
-	body := bytes.NewBuffer(make([]byte, 0, len(content)+512))
-	form := multipart.NewWriter(body)
-	part, err := form.CreateFormFile("file", "file")
-	if err == nil {
-		_, err = part.Write(content)
-	}
-	if err != nil || form.Close() != nil {
-		return c.guest.Unsent(call, providers.ErrInvalid, "unencodable_request")
-	}
-	return c.callGuest(ctx, id, httpcall.Request{
-		Call:   call,
-		Method: http.MethodPost,
-		URL:    "/files?" + url.Values{"path": {path}, "username": {"user"}}.Encode(),
-		Header: http.Header{"Content-Type": {form.FormDataContentType()}},
-		Body:   body.Bytes(),
-	})
 }

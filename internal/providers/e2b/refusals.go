@@ -66,6 +66,8 @@ func classifyGuest(e *providers.Error, _ http.Header, body []byte) {
 		e.Kind, e.Code, e.NoEffect = providers.ErrNotRunning, "port_not_open", true
 	case e.Status == http.StatusNotFound && e.Code == codeNoProcess:
 		e.Kind = providers.ErrInvalid
+	case e.Status == http.StatusNotFound && strings.HasSuffix(p.Message, "does not exist"):
+		e.Kind = providers.ErrNoFile
 	case e.Status == http.StatusNotFound, e.Status == http.StatusGone:
 		e.Kind = providers.ErrNotRunning
 	case e.Status == http.StatusInsufficientStorage:

@@ -89,14 +89,14 @@ func (c *Caller) Open(ctx context.Context, r Request) (*http.Response, error) {
 		encoder := json.NewEncoder(&encoded)
 		encoder.SetEscapeHTML(false)
 		if err := encoder.Encode(r.JSON); err != nil {
-			return nil, c.Unsent(r.Call, providers.ErrInvalid, "unencodable_request")
+			return nil, c.unencodable(r.Call)
 		}
 		r.Body = encoded.Bytes()
 		r.Header.Set("Content-Type", "application/json")
 	}
 	req, err := http.NewRequestWithContext(ctx, r.Method, r.URL, bytes.NewReader(r.Body))
 	if err != nil {
-		return nil, c.Unsent(r.Call, providers.ErrInvalid, "unencodable_request")
+		return nil, c.unencodable(r.Call)
 	}
 	if len(r.Body) > smallBody {
 		req.Body = io.NopCloser(&forgetfulReader{r.Body})

@@ -31,6 +31,10 @@ func (c *Caller) Unsent(call string, kind error, code string) *providers.Error {
 	return e
 }
 
+func (c *Caller) unencodable(call string) *providers.Error {
+	return c.Unsent(call, providers.ErrInvalid, "unencodable_request")
+}
+
 // Garbled is a successful reply that cannot be understood.
 func (c *Caller) Garbled(call string) *providers.Error {
 	return c.Fail(call, providers.ErrUnavailable, "unreadable_reply")

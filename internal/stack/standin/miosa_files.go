@@ -11,6 +11,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"github.com/sandmeter/sandmeter/internal/stack/standin/machine"
@@ -119,12 +120,14 @@ func (m *MIOSA) onFile(handle func(*exchange, file) error) handler {
 }
 
 func (m *MIOSA) download(x *exchange, f file) error {
-	content, err := os.ReadFile(f.host)
-	if err == nil {
-		x.w.Header().Set("Content-Type", "application/octet-stream")
-		_, _ = x.w.Write(content)
+	content, err := os.Open(f.host)
+	if err != nil {
+		return err
 	}
-	return err
+	defer func() { _ = content.Close() }()
+	x.w.Header().Set("Content-Type", "application/octet-stream")
+	http.ServeContent(x.w, x.r, "", time.Time{}, content)
+	return nil
 }
 
 func (m *MIOSA) read(x *exchange, f file) error {

@@ -54,6 +54,7 @@ func Checks() []Check {
 		{"run as", checkRunAs},
 		{"files", checkFiles},
 		{"file errors", checkFileErrors},
+		{"raw files", checkRawFiles},
 		{"metrics", checkMetrics},
 		{"terminal", checkTerminal},
 		{"terminal close", checkTerminalClose},

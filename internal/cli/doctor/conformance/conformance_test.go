@@ -47,6 +47,7 @@ func TestMIOSA(t *testing.T) {
 		"ends with nothing": {miosaSwitches{StreamEnd: standin.EndNothing}, altering},
 		"short timeouts":    {miosaSwitches{MaxExecTimeout: 300}, lightly},
 		"cwd ignored":       {miosaSwitches{IgnoreCwd: true}, lightly},
+		"one code for 404":  {miosaSwitches{MissingFileAsNotFound: true}, []string{"raw files"}},
 		"bearer token":      {miosaSwitches{TerminalAuth: standin.TerminalAuthBearer, Envelope: standin.EnvelopeBare}, terminals},
 		"bearer key":        {miosaSwitches{TerminalAuth: standin.TerminalAuthKey, Envelope: standin.EnvelopeWrapped}, terminals},
 		"query token":       {miosaSwitches{TerminalAuth: standin.TerminalAuthQuery, TerminalExpiryAsText: true}, terminals},
