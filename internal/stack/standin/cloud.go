@@ -1,7 +1,6 @@
 package standin
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -55,21 +54,8 @@ type sandbox struct {
 	// Order is its place in lists.
 	Order int64 `json:"order"`
 
-	// MIOSA's alone.
-	RawMetadata map[string]json.RawMessage `json:"raw_metadata,omitempty"`
-	Workspace   string                     `json:"workspace,omitempty"`
-	Project     string                     `json:"project,omitempty"`
-	lastUsage   *usage
-	execs       int
-
-	// E2B's alone.
-	ColdPause bool    `json:"cold_pause,omitempty"`
-	Events    []event `json:"events,omitempty"`
-	// Snapshot is the run that ended in the last pause whose disk was copied.
-	Snapshot Run `json:"snapshot,omitzero"`
-	// silent keeps a change of state out of the events.
-	silent bool
-	jobs   []*job
+	// Own points to what only this sandbox's provider knows. Its fields are stored beside these.
+	Own any `json:"-"`
 
 	machine *machine.Machine
 	active  time.Time

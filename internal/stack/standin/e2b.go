@@ -24,6 +24,19 @@ type E2B struct {
 	attempts map[string]*attempt
 }
 
+// e2bOwn is what E2B alone keeps of a sandbox.
+type e2bOwn struct {
+	ColdPause bool    `json:"cold_pause,omitempty"`
+	Events    []event `json:"events,omitempty"`
+	// Snapshot is the run that ended in the last pause whose disk was copied.
+	Snapshot Run `json:"snapshot,omitzero"`
+	// silent keeps a change of state out of the events.
+	silent bool
+	jobs   []*job
+}
+
+func e2bOf(sb *sandbox) *e2bOwn { return sb.Own.(*e2bOwn) }
+
 // NewE2B starts an E2B.
 func NewE2B(options Options) (*E2B, error) {
 	e := &E2B{attempts: map[string]*attempt{}}
@@ -36,7 +49,7 @@ func NewE2B(options Options) (*E2B, error) {
 	}
 	e.events = nil
 	for _, sb := range e.all {
-		e.events = append(e.events, sb.Events...)
+		e.events = append(e.events, e2bOf(sb).Events...)
 		if sb.CreateKey != "" {
 			e.attempts[sb.CreateKey] = &attempt{sandbox: sb}
 		}
@@ -77,21 +90,21 @@ func (e *E2B) Break(id string) error { return e.BreakAgent(id) }
 func (e *E2B) LoseHost(id string) error {
 	return e.control(id, "lose the host of", func(s State) bool { return s == StateRunning }, func(sb *sandbox) {
 		e.rollBack(sb)
-		sb.RunStarted = sb.Snapshot.From
+		sb.RunStarted = e2bOf(sb).Snapshot.From
 	})
 }
 
 // rollBack ends a run without a snapshot, so that the one before is the latest.
 func (e *E2B) rollBack(sb *sandbox) {
-	sb.silent = true
-	defer func() { sb.silent = false }()
-	if sb.Snapshot.To.IsZero() {
+	e2bOf(sb).silent = true
+	defer func() { e2bOf(sb).silent = false }()
+	if e2bOf(sb).Snapshot.To.IsZero() {
 		e.destroy(sb, "orphaned")
 		return
 	}
 	sb.machine.WantRollBack()
 	e.enter(sb, StatePaused)
-	sb.jobs, sb.RunEnded = nil, sb.Snapshot.To
+	e2bOf(sb).jobs, sb.RunEnded = nil, e2bOf(sb).Snapshot.To
 	sb.RollBacks++
 }
 
@@ -200,7 +213,7 @@ func (e *E2B) longestRun() time.Duration { return cmp.Or(e.switches.get().PauseR
 func (e *E2B) common() Switches { return e.switches.get().Switches }
 
 func (e *E2B) blank() *sandbox {
-	return &sandbox{Sandbox: Sandbox{ID: "i" + randomHex(10), Template: "base", VCPUs: 2, MemoryMB: 512}}
+	return &sandbox{Sandbox: Sandbox{ID: "i" + randomHex(10), Template: "base", VCPUs: 2, MemoryMB: 512}, Own: &e2bOwn{}}
 }
 
 func (e *E2B) entered(sb *sandbox, from State) {
@@ -212,15 +225,15 @@ func (e *E2B) entered(sb *sandbox, from State) {
 			e.renew(sb, longest)
 		}
 	}
-	if sb.State == StatePaused && !sb.silent && e.switches.get().KeepSnapshots {
-		sb.Snapshot = Run{From: sb.RunStarted, To: sb.RunEnded}
+	if sb.State == StatePaused && !e2bOf(sb).silent && e.switches.get().KeepSnapshots {
+		e2bOf(sb).Snapshot = Run{From: sb.RunStarted, To: sb.RunEnded}
 		sb.machine.WantSnapshot()
 	}
-	if from == StateRunning && sb.ColdPause {
+	if from == StateRunning && e2bOf(sb).ColdPause {
 		sb.machine.WantKill()
 	}
-	if from == StateRunning && sb.ColdPause || sb.State == StateDestroyed {
-		sb.jobs = nil
+	if from == StateRunning && e2bOf(sb).ColdPause || sb.State == StateDestroyed {
+		e2bOf(sb).jobs = nil
 	}
 	e.announce(sb, from)
 }

@@ -43,9 +43,9 @@ func (e *E2B) announce(sb *sandbox, from State) {
 }
 
 func (e *E2B) publish(sb *sandbox, ev event) {
-	if !e.switches.get().DropEvents && !sb.silent {
+	if !e.switches.get().DropEvents && !e2bOf(sb).silent {
 		ev.Sandbox, ev.Run = sb.ID, len(sb.Runs)
-		sb.Events, e.events = append(sb.Events, ev), append(e.events, ev)
+		e2bOf(sb).Events, e.events = append(e2bOf(sb).Events, ev), append(e.events, ev)
 	}
 }
 
@@ -82,7 +82,7 @@ func (e *E2B) listEvents(x *exchange) *refusal {
 	if x.Sandbox == "" {
 		events = e.events
 	} else if sb := e.byID[x.Sandbox]; sb != nil {
-		events = sb.Events
+		events = e2bOf(sb).Events
 	}
 	horizon := time.Now().Add(-switches.EventDelay)
 	events = events[:sort.Search(len(events), func(i int) bool { return events[i].Time.After(horizon) })]

@@ -55,7 +55,7 @@ func (e *E2B) readCreate(x *exchange) (*sandbox, *refusal) {
 		return nil, refuse(http.StatusBadRequest, "", "Invalid Idempotency-Key")
 	}
 	sb.Template, sb.Metadata, sb.Env, sb.CreateBody = req.Template, req.Metadata, req.Env, slices.Clone(x.Body)
-	sb.TTL, sb.Ephemeral, sb.ColdPause = seconds(req.Timeout), !req.AutoPause, !req.PauseMemory
+	sb.TTL, sb.Ephemeral, e2bOf(sb).ColdPause = seconds(req.Timeout), !req.AutoPause, !req.PauseMemory
 	return sb, nil
 }
 
@@ -260,7 +260,7 @@ func (e *E2B) pause(x *exchange, sb *sandbox) *refusal {
 	}
 	if !req.Memory {
 		sb.machine.WantKill()
-		sb.jobs = nil
+		e2bOf(sb).jobs = nil
 	}
 	e.pass(sb, StatePausing, switches.PauseDelay, StatePaused)
 	if !switches.HangUpFailsPause {

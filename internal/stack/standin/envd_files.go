@@ -129,7 +129,7 @@ func (e *E2B) onFile(act func(f file, depth int) (object, error)) unaryHandler {
 		if failure := unmarshal(x.Body, &req); failure != nil {
 			return nil, failure
 		}
-		f := file{machine.GuestPath(req.Path), sb.machine.HostPath(req.Path)}
+		f := sb.file(req.Path)
 		reply, err := object(nil), fs.ErrNotExist
 		if e.options.Exec == nil {
 			reply, err = act(f, max(req.Depth, 1))
@@ -181,7 +181,7 @@ func entriesOf(dir file, depth int) ([]object, error) {
 	children, err := os.ReadDir(dir.host)
 	var entries []object
 	for _, child := range children {
-		f := file{path.Join(dir.guest, child.Name()), filepath.Join(dir.host, child.Name())}
+		f := file{guest: path.Join(dir.guest, child.Name()), host: filepath.Join(dir.host, child.Name())}
 		if entry, err := entryOf(f); err == nil {
 			entries = append(entries, entry)
 		}

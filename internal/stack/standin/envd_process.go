@@ -90,7 +90,7 @@ func (e *E2B) startJob(x *exchange, sb *sandbox) *rpcError {
 		return rpcErrorf("invalid_argument", "error starting process: %v", err)
 	}
 	e.mu.Lock()
-	sb.jobs = append(e.remembered(sb), &job{process, req.Process, req.Tag})
+	e2bOf(sb).jobs = append(e.remembered(sb), &job{process, req.Process, req.Tag})
 	e.mu.Unlock()
 	return e.relayJob(x, sb, relay{process: process, listener: listener}, true)
 }
@@ -103,14 +103,14 @@ func (e *E2B) stateOf(sb *sandbox) State {
 
 // remembered forgets, oldest first, the processes that ended too long ago. It needs the lock.
 func (e *E2B) remembered(sb *sandbox) []*job {
-	for len(sb.jobs) > 0 && e.forgotten(sb.jobs[0]) {
-		sb.jobs[0] = nil
-		sb.jobs = sb.jobs[1:]
+	for len(e2bOf(sb).jobs) > 0 && e.forgotten(e2bOf(sb).jobs[0]) {
+		e2bOf(sb).jobs[0] = nil
+		e2bOf(sb).jobs = e2bOf(sb).jobs[1:]
 	}
-	if len(sb.jobs) == cap(sb.jobs) { // those behind a long-lived one go when the slice would grow
-		sb.jobs = slices.DeleteFunc(sb.jobs, e.forgotten)
+	if len(e2bOf(sb).jobs) == cap(e2bOf(sb).jobs) { // those behind a long-lived one go when the slice would grow
+		e2bOf(sb).jobs = slices.DeleteFunc(e2bOf(sb).jobs, e.forgotten)
 	}
-	return sb.jobs
+	return e2bOf(sb).jobs
 }
 
 func (e *E2B) forgotten(j *job) bool {
@@ -125,7 +125,7 @@ func (e *E2B) selectJob(sb *sandbox, req jobRequest, ended bool) (*job, *rpcErro
 	pid, tag := req.Process.PID, req.Process.Tag
 	// envd 0.6.13 looks at only one of the live tagged processes.
 	looked := false
-	for _, j := range slices.Backward(sb.jobs) {
+	for _, j := range slices.Backward(e2bOf(sb).jobs) {
 		live := j.live()
 		if !live && (!ended || e.forgotten(j)) {
 			continue
@@ -193,7 +193,7 @@ func (e *E2B) listJobs(_ *exchange, sb *sandbox) (object, *rpcError) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	var rows []object
-	for _, j := range keep(sb.jobs, (*job).live) {
+	for _, j := range keep(e2bOf(sb).jobs, (*job).live) {
 		row := object{"config": j.config, "pid": j.PID}
 		if j.tag != "" {
 			row["tag"] = j.tag

@@ -174,6 +174,12 @@ func refuse(status int, code, message string) *refusal {
 	return &refusal{status: status, code: code, message: message}
 }
 
+// after asks the caller to wait before it tries again.
+func (r *refusal) after(delay time.Duration) *refusal {
+	r.retryAfter = delay
+	return r
+}
+
 type handler func(*exchange) *refusal
 
 // api is one of a provider's HTTP interfaces.

@@ -82,3 +82,7 @@ func (c *cloud) writeFile(sb *sandbox, name string, content []byte, parents, app
 	_, err = f.Write(content)
 	return errors.Join(err, f.Close())
 }
+
+func (sb *sandbox) file(name string) file {
+	return file{guest: machine.GuestPath(name), host: sb.machine.HostPath(name)}
+}

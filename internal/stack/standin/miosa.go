@@ -2,6 +2,7 @@ package standin
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -22,6 +23,17 @@ type MIOSA struct {
 	names     map[string]*sandbox
 	terminals map[string]*terminal
 }
+
+// miosaOwn is what MIOSA alone keeps of a sandbox.
+type miosaOwn struct {
+	RawMetadata map[string]json.RawMessage `json:"raw_metadata,omitempty"`
+	Workspace   string                     `json:"workspace,omitempty"`
+	Project     string                     `json:"project,omitempty"`
+	lastUsage   *usage
+	execs       int
+}
+
+func miosaOf(sb *sandbox) *miosaOwn { return sb.Own.(*miosaOwn) }
 
 // NewMIOSA starts a MIOSA.
 func NewMIOSA(options Options) (*MIOSA, error) {
@@ -241,7 +253,7 @@ func (m *MIOSA) reach(x *exchange, patience time.Duration) (*sandbox, *refusal) 
 	}
 	switch {
 	case sb.State.waking():
-		return nil, &refusal{http.StatusConflict, "SANDBOX_STARTING", "sandbox is starting", 200 * time.Millisecond}
+		return nil, refuse(http.StatusConflict, "SANDBOX_STARTING", "sandbox is starting").after(200 * time.Millisecond)
 	case sb.State != StateRunning:
 		return nil, notRunning(sb)
 	case sb.AgentDown:
@@ -269,7 +281,7 @@ func agentUnavailable() *refusal {
 func (m *MIOSA) common() Switches { return m.switches.get().Switches }
 
 func (m *MIOSA) blank() *sandbox {
-	return &sandbox{Sandbox: Sandbox{ID: uuid.NewString(), Template: "miosa-sandbox", VCPUs: 2, MemoryMB: 4096}}
+	return &sandbox{Sandbox: Sandbox{ID: uuid.NewString(), Template: "miosa-sandbox", VCPUs: 2, MemoryMB: 4096}, Own: &miosaOwn{}}
 }
 
 func (m *MIOSA) entered(sb *sandbox, from State) {

@@ -56,13 +56,13 @@ func (s *miosaSettings) apply(sb *sandbox) {
 	if s.Metadata == nil {
 		return
 	}
-	sb.Metadata, sb.RawMetadata = map[string]string{}, map[string]json.RawMessage{}
+	sb.Metadata, miosaOf(sb).RawMetadata = map[string]string{}, map[string]json.RawMessage{}
 	for key, raw := range s.Metadata {
 		var text string
 		if raw[0] == '"' && json.Unmarshal(raw, &text) == nil {
 			sb.Metadata[key] = text
 		} else {
-			sb.RawMetadata[key] = raw
+			miosaOf(sb).RawMetadata[key] = raw
 		}
 	}
 }
@@ -97,7 +97,7 @@ func (req miosaCreate) build(sb *sandbox) *refusal {
 		return refuse(http.StatusUnprocessableEntity, "", "no such size")
 	}
 	sb.VCPUs, sb.MemoryMB, sb.Template = miosaSizes[i].vcpus, miosaSizes[i].memoryMB, cmp.Or(req.Template, sb.Template)
-	sb.UserID, sb.Workspace, sb.Project = req.User, req.Workspace, req.Project
+	sb.UserID, miosaOf(sb).Workspace, miosaOf(sb).Project = req.User, req.Workspace, req.Project
 	sb.TTL, sb.Idle, sb.Ephemeral = time.Hour, 30*time.Minute, req.Persistent != nil && !*req.Persistent
 	if req.apply(sb); req.AlwaysOn {
 		sb.TTL, sb.Idle = 0, 0
@@ -155,7 +155,7 @@ func (m *MIOSA) create(x *exchange) *refusal {
 		defer boot() // even an instant boot comes after the reply
 	}
 	if switches.Reconciling && sb.CreateKey != "" {
-		return &refusal{http.StatusServiceUnavailable, "SANDBOX_PLACEMENT_RECONCILING", "placement is being reconciled", 50 * time.Millisecond}
+		return refuse(http.StatusServiceUnavailable, "SANDBOX_PLACEMENT_RECONCILING", "placement is being reconciled").after(50 * time.Millisecond)
 	}
 	return m.created(x, sb, req.Wait)
 }
@@ -185,7 +185,7 @@ func (m *MIOSA) admits() *refusal {
 		return refuse(http.StatusPaymentRequired, "", "insufficient credits")
 	case m.full():
 		// MIOSA's manual says that every 429 has a Retry-After.
-		return &refusal{http.StatusTooManyRequests, "SANDBOX_LIMIT_REACHED", "concurrent sandbox limit reached", 10 * time.Second}
+		return refuse(http.StatusTooManyRequests, "SANDBOX_LIMIT_REACHED", "concurrent sandbox limit reached").after(10 * time.Second)
 	}
 	return nil
 }

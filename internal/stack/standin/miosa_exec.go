@@ -90,8 +90,8 @@ func (m *MIOSA) exec(answer func(*exchange, *stream, relay, miosaExec) *refusal)
 func (m *MIOSA) countExec(sb *sandbox, change int) int {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	sb.execs += change
-	return sb.execs
+	miosaOf(sb).execs += change
+	return miosaOf(sb).execs
 }
 
 // shellStatus is an exit as a shell reports it.

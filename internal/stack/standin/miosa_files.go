@@ -115,7 +115,7 @@ func (m *MIOSA) onFile(handle func(*exchange, file) error) handler {
 		if m.options.Exec != nil {
 			return m.fileError(fs.ErrNotExist)
 		}
-		return m.fileError(handle(x, file{machine.GuestPath(req.Path), sb.machine.HostPath(req.Path)}))
+		return m.fileError(handle(x, sb.file(req.Path)))
 	})
 }
 

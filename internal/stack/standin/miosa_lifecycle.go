@@ -40,7 +40,7 @@ func (m *MIOSA) record(sb *sandbox) object {
 	for key, value := range sb.Metadata {
 		metadata[key] = value
 	}
-	for key, value := range sb.RawMetadata {
+	for key, value := range miosaOf(sb).RawMetadata {
 		metadata[key] = value
 	}
 	if m.switches.get().ServerMetadata || sb.State == StateBroken {
@@ -55,8 +55,8 @@ func (m *MIOSA) record(sb *sandbox) object {
 		},
 		"persistent": !sb.Ephemeral, "always_on": sb.TTL == 0, "timeout_sec": wholeSeconds(sb.TTL),
 		"timeout_remaining_ms": remainingMillis(sb), "idle_timeout_sec": wholeSeconds(sb.Idle),
-		"external_user_id": nullable(sb.UserID), "external_workspace_id": nullable(sb.Workspace),
-		"external_project_id": nullable(sb.Project), "metadata": metadata,
+		"external_user_id": nullable(sb.UserID), "external_workspace_id": nullable(miosaOf(sb).Workspace),
+		"external_project_id": nullable(miosaOf(sb).Project), "metadata": metadata,
 		"created_at": m.stamp(sb.Created), "started_at": m.stamp(sb.FirstStarted), "ready_at": m.stamp(sb.FirstStarted),
 		"destroyed_at": m.stamp(sb.Destroyed), "total_runtime_sec": m.finalRuntime(sb),
 	}
@@ -138,7 +138,7 @@ func (m *MIOSA) restart(x *exchange, sb *sandbox) *refusal {
 }
 
 func busy(message string) *refusal {
-	return &refusal{http.StatusConflict, "SANDBOX_BUSY", message, 200 * time.Millisecond}
+	return refuse(http.StatusConflict, "SANDBOX_BUSY", message).after(200 * time.Millisecond)
 }
 
 func (m *MIOSA) resume(x *exchange, sb *sandbox) *refusal {

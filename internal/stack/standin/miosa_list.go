@@ -14,7 +14,7 @@ func externalIDs(user, workspace, project string) map[string]string {
 }
 
 func (m *MIOSA) shelves(sb *sandbox) []shelf {
-	ids := externalIDs(sb.UserID, sb.Workspace, sb.Project)
+	ids := externalIDs(sb.UserID, miosaOf(sb).Workspace, miosaOf(sb).Project)
 	shelves := shelvesFor(sb.State, ids)
 	switch sb.State {
 	case StateDestroyed:
@@ -33,8 +33,8 @@ func (m *MIOSA) matching(x *exchange) []*sandbox {
 	list := m.lookup(state, ids)
 	if state == "" && (destroyed || errored && len(ids) == 0 && m.inState[StateBroken] > 0) {
 		list = keep(m.all, func(sb *sandbox) bool {
-			return cmp.Or(ids["user"], sb.UserID) == sb.UserID && cmp.Or(ids["workspace"], sb.Workspace) == sb.Workspace &&
-				cmp.Or(ids["project"], sb.Project) == sb.Project &&
+			return cmp.Or(ids["user"], sb.UserID) == sb.UserID && cmp.Or(ids["workspace"], miosaOf(sb).Workspace) == miosaOf(sb).Workspace &&
+				cmp.Or(ids["project"], miosaOf(sb).Project) == miosaOf(sb).Project &&
 				(destroyed || sb.State != StateDestroyed) && (errored || sb.State != StateBroken)
 		})
 	}

@@ -24,8 +24,8 @@ func measure(sb *sandbox, switches MIOSASwitches) usage {
 	switch {
 	case switches.Usage == UsageFlat:
 		return usage{}
-	case switches.Usage == UsageFrozen && sb.lastUsage != nil:
-		return *sb.lastUsage
+	case switches.Usage == UsageFrozen && miosaOf(sb).lastUsage != nil:
+		return *miosaOf(sb).lastUsage
 	case switches.Usage == UsageResets && len(sb.Runs) > 1:
 		ran, prior = sb.Runs[len(sb.Runs)-1].Duration(), usage{}
 	}
@@ -56,7 +56,7 @@ func (m *MIOSA) usage(x *exchange) *refusal {
 		return no
 	}
 	u := measure(sb, switches)
-	sb.lastUsage = &u
+	miosaOf(sb).lastUsage = &u
 	return m.wrapped(x, object{
 		"sandbox_id": sb.ID, "state": m.stateName(sb), "runtime_sec": u.seconds, "estimated_cost_cents": u.cents,
 		"provisioned_vcpu_ms": u.seconds * 1000 * int64(sb.VCPUs), "provisioned_memory_mb_ms": nil, "creation_count": 1,

@@ -10,9 +10,9 @@ func TestUsageFollowsThePublishedPrice(t *testing.T) {
 	ran := func(lengths ...int) *sandbox {
 		sb, from := (*MIOSA)(nil).blank(), time.Now()
 		for _, n := range lengths {
-			sb.Runs = append(sb.Runs, Run{from, from.Add(seconds(n))})
+			sb.Runs = append(sb.Runs, Run{From: from, To: from.Add(seconds(n))})
 		}
-		sb.lastUsage = &usage{5, 6}
+		miosaOf(sb).lastUsage = &usage{5, 6}
 		return sb
 	}
 	for i, c := range []struct {

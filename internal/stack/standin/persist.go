@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/sandmeter/sandmeter/internal/stack/standin/machine"
@@ -19,10 +20,10 @@ const (
 )
 
 type savedState struct {
-	Version   int        `json:"version"`
-	Saved     time.Time  `json:"saved"`
-	Key       string     `json:"key"`
-	Sandboxes []*sandbox `json:"sandboxes"`
+	Version   int               `json:"version"`
+	Saved     time.Time         `json:"saved"`
+	Key       string            `json:"key"`
+	Sandboxes []json.RawMessage `json:"sandboxes"`
 }
 
 func (c *cloud) stateFile() string { return filepath.Join(c.dir, "state.json") }
@@ -44,13 +45,19 @@ func (c *cloud) load() error {
 	if err == nil && state.Version != stateVersion {
 		err = fmt.Errorf("it has version %d, and this program reads version %d", state.Version, stateVersion)
 	}
+	var sandboxes []*sandbox
+	for _, saved := range state.Sandboxes {
+		sb := c.provider.blank()
+		err = errors.Join(err, json.Unmarshal(saved, sb), json.Unmarshal(saved, sb.Own))
+		sandboxes = append(sandboxes, sb)
+	}
 	if err != nil {
 		return fmt.Errorf("read %s (remove its folder to start without those sandboxes): %w", c.stateFile(), err)
 	}
 	c.mu.Lock()
 	defer c.unlock()
 	c.key = state.Key
-	for _, sb := range state.Sandboxes {
+	for _, sb := range sandboxes {
 		sb.machine = c.machineOf(sb.ID)
 		c.register(sb)
 	}
@@ -92,7 +99,11 @@ func (c *cloud) save() error {
 }
 
 func (c *cloud) saveLocked() error {
-	data := encode(savedState{Version: stateVersion, Saved: time.Now(), Key: c.key, Sandboxes: c.all})
+	state := savedState{Version: stateVersion, Saved: time.Now(), Key: c.key}
+	for _, sb := range c.all {
+		state.Sandboxes = append(state.Sandboxes, sb.stored())
+	}
+	data := encode(state)
 	c.changes = 0
 	next := c.stateFile() + ".next"
 	f, err := os.OpenFile(next, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
@@ -107,4 +118,13 @@ func (c *cloud) saveLocked() error {
 		return fmt.Errorf("save the stand-in's sandboxes: %w", err)
 	}
 	return nil
+}
+
+// stored is one JSON object with the sandbox's fields and its provider's own.
+func (sb *sandbox) stored() json.RawMessage {
+	shared, own := encode(sb), encode(sb.Own)
+	if string(own) == "{}" {
+		return shared
+	}
+	return slices.Concat(shared[:len(shared)-1], []byte(","), own[1:])
 }
