@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/sandmeter/sandmeter/internal/stack/standin"
+	e2bstandin "github.com/sandmeter/sandmeter/internal/stack/standin/e2b"
+	miosastandin "github.com/sandmeter/sandmeter/internal/stack/standin/miosa"
 	"github.com/sandmeter/sandmeter/internal/test/testenv"
 	"github.com/sandmeter/sandmeter/internal/test/testenv/rig"
 )
@@ -71,12 +73,12 @@ func TestLiveDoctor(t *testing.T) {
 
 func TestLiveDoctorWithEverySwitchTheOtherWay(t *testing.T) {
 	d, miosa, e2b := setup(t).providers()
-	miosa.Set(func(s *standin.MIOSASwitches) {
-		s.Envelope, s.StreamKey, s.StripNewlines, s.MaxExecTimeout, s.SmallUSDPerHour = standin.EnvelopeWrapped, "text", true, 300, "0.15"
+	miosa.Set(func(s *miosastandin.Switches) {
+		s.Envelope, s.StreamKey, s.StripNewlines, s.MaxExecTimeout, s.SmallUSDPerHour = miosastandin.EnvelopeWrapped, "text", true, 300, "0.15"
 		s.HangUpKills = true
-		s.DuplicateName422, s.KeepDestroyedNames, s.NotFoundAfterDestroy, s.NullRuntime, s.Usage = true, true, true, true, standin.UsageResets
+		s.DuplicateName422, s.KeepDestroyedNames, s.NotFoundAfterDestroy, s.NullRuntime, s.Usage = true, true, true, true, miosastandin.UsageResets
 	})
-	e2b.Set(func(s *standin.E2BSwitches) {
+	e2b.Set(func(s *e2bstandin.Switches) {
 		s.IgnoreIdempotency, s.NoEventsAsNotFound, s.SnapshotTime, s.EventDelay = true, true, 2*time.Second, 3*time.Second
 	})
 	d.shows(d.do(0, "doctor", "--live").Stdout(),
@@ -133,7 +135,7 @@ func TestLiveDoctorAlwaysCleansUp(t *testing.T) {
 	}
 	t.Run("or names what is left", func(t *testing.T) {
 		d, miosa, _ := setup(t).providers()
-		miosa.Set(func(s *standin.MIOSASwitches) { s.BootFails = true })
+		miosa.Set(func(s *miosastandin.Switches) { s.BootFails = true })
 		miosa.SetFault(on(standin.CallDestroy, standin.Fault{Status: http.StatusForbidden}))
 		report := d.with("E2B_API_KEY=", "ACQUIRE_TIMEOUT=4s").do(1, "doctor", "--live").Stdout()
 		d.shows(report, "^FAIL +clean-up +could not destroy "+miosa.Sandboxes()[0].ID+".*\n +To mend")

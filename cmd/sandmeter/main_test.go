@@ -17,6 +17,8 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/sandmeter/sandmeter/internal/stack/standin"
+	e2bstandin "github.com/sandmeter/sandmeter/internal/stack/standin/e2b"
+	miosastandin "github.com/sandmeter/sandmeter/internal/stack/standin/miosa"
 	"github.com/sandmeter/sandmeter/internal/test/testenv"
 )
 
@@ -166,10 +168,10 @@ func (d *desk) nothingIsLeft() {
 }
 
 // providers starts stand-ins that the program takes for real providers.
-func (d *desk) providers() (*desk, *standin.MIOSA, *standin.E2B) {
-	miosa, err := standin.NewMIOSA(standin.Options{})
+func (d *desk) providers() (*desk, *miosastandin.Server, *e2bstandin.Server) {
+	miosa, err := miosastandin.New(standin.Options{})
 	d.closes(miosa, err)
-	e2b, err := standin.NewE2B(standin.Options{})
+	e2b, err := e2bstandin.New(standin.Options{})
 	d.closes(e2b, err)
 	return d.with(slices.Concat(miosa.Env(), e2b.Env())...), miosa, e2b
 }

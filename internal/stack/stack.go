@@ -27,7 +27,7 @@ import (
 	"github.com/sandmeter/sandmeter/internal/ops"
 	"github.com/sandmeter/sandmeter/internal/stack/embedded/natsd"
 	"github.com/sandmeter/sandmeter/internal/stack/embedded/reserve"
-	"github.com/sandmeter/sandmeter/internal/stack/standin"
+	"github.com/sandmeter/sandmeter/internal/stack/standin/miosa"
 	"github.com/sandmeter/sandmeter/internal/streams"
 )
 
@@ -61,7 +61,7 @@ func (e AlreadyRunningError) Error() string {
 type Stack struct {
 	Running
 	// MIOSA is nil on real providers.
-	MIOSA *standin.MIOSA
+	MIOSA *miosa.Server
 	Log   *slog.Logger
 
 	cfg      Config

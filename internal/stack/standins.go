@@ -5,22 +5,25 @@ import (
 	"path/filepath"
 
 	"github.com/sandmeter/sandmeter/internal/stack/standin"
+	e2bstandin "github.com/sandmeter/sandmeter/internal/stack/standin/e2b"
+	miosastandin "github.com/sandmeter/sandmeter/internal/stack/standin/miosa"
+	"github.com/sandmeter/sandmeter/internal/stack/standin/posthog"
 )
 
 // startStandIns points every outside address of the consumer at a stand-in,
 // PostHog's too: a real project must not be sent made-up events.
 func (s *Stack) startStandIns() error {
 	options := standin.Options{Dir: filepath.Join(s.Dir, "sandboxes"), Persist: true}
-	miosa, err := standin.NewMIOSA(options)
+	miosa, err := miosastandin.New(options)
 	if err != nil {
 		return err
 	}
 	s.onClose(miosa.Close)
-	e2b, e2bErr := standin.NewE2B(options)
+	e2b, e2bErr := e2bstandin.New(options)
 	if e2bErr == nil {
 		s.onClose(e2b.Close)
 	}
-	postHog, postHogErr := standin.NewPostHog()
+	postHog, postHogErr := posthog.New()
 	if postHogErr == nil {
 		s.onClose(postHog.Close)
 	}

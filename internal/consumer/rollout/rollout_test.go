@@ -8,7 +8,7 @@ import (
 
 	"github.com/sandmeter/sandmeter/internal/consumer/rollout"
 	"github.com/sandmeter/sandmeter/internal/events"
-	"github.com/sandmeter/sandmeter/internal/stack/standin"
+	posthogstandin "github.com/sandmeter/sandmeter/internal/stack/standin/posthog"
 	"github.com/sandmeter/sandmeter/internal/test/testenv"
 )
 
@@ -18,9 +18,9 @@ const (
 	e2b   = events.E2B
 )
 
-func setup(t *testing.T, tune func(*standin.PostHog, *rollout.Config), keys ...string) (*rollout.Rollout, *standin.PostHog) {
+func setup(t *testing.T, tune func(*posthogstandin.Server, *rollout.Config), keys ...string) (*rollout.Rollout, *posthogstandin.Server) {
 	t.Helper()
-	posthog, err := standin.NewPostHog()
+	posthog, err := posthogstandin.New()
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -42,15 +42,19 @@ func setup(t *testing.T, tune func(*standin.PostHog, *rollout.Config), keys ...s
 }
 
 func TestSelectionTable(t *testing.T) {
-	type tune = func(*standin.PostHog, *rollout.Config)
-	forced := func(_ *standin.PostHog, c *rollout.Config) { c.Provider = e2b }
-	switched := func(s standin.PostHogSwitches) tune {
-		return func(p *standin.PostHog, _ *rollout.Config) { p.Set(func(to *standin.PostHogSwitches) { *to = s }) }
+	type tune = func(*posthogstandin.Server, *rollout.Config)
+	forced := func(_ *posthogstandin.Server, c *rollout.Config) { c.Provider = e2b }
+	switched := func(s posthogstandin.Switches) tune {
+		return func(p *posthogstandin.Server, _ *rollout.Config) {
+			p.Set(func(to *posthogstandin.Switches) { *to = s })
+		}
 	}
 	// A flag that cannot be evaluated locally sends a client with the secret key to PostHog too.
-	withSecret := func(s standin.PostHogSwitches) tune {
-		return func(p *standin.PostHog, c *rollout.Config) {
-			p.SetFlagFunc(flag, func(string, standin.Properties) standin.FlagValue { return standin.FlagValue{Enabled: true} })
+	withSecret := func(s posthogstandin.Switches) tune {
+		return func(p *posthogstandin.Server, c *rollout.Config) {
+			p.SetFlagFunc(flag, func(string, posthogstandin.Properties) posthogstandin.FlagValue {
+				return posthogstandin.FlagValue{Enabled: true}
+			})
 			c.SecretKey = p.SecretKey()
 			switched(s)(p, c)
 		}
@@ -69,20 +73,20 @@ func TestSelectionTable(t *testing.T) {
 		"no MIOSA key":         {nil, []string{e2b}, rollout.Need{}, e2b, "miosa_configuration_unavailable"},
 		"no E2B key":           {nil, []string{miosa}, rollout.Need{}, miosa, "configured"},
 		"flag true":            {nil, nil, rollout.Need{LastWorked: e2b}, miosa, "miosa_rollout"},
-		"flag true, locally":   {func(p *standin.PostHog, c *rollout.Config) { c.SecretKey = p.SecretKey() }, nil, rollout.Need{}, miosa, "miosa_rollout"},
-		"flag false":           {func(p *standin.PostHog, _ *rollout.Config) { p.SetFlag(flag, false) }, nil, rollout.Need{LastWorked: miosa}, e2b, "miosa_rollout_control"},
-		"a variant":            {func(p *standin.PostHog, _ *rollout.Config) { p.SetVariant(flag, "miosa") }, nil, rollout.Need{}, e2b, "miosa_rollout_control"},
-		"no such flag":         {func(_ *standin.PostHog, c *rollout.Config) { c.Flag = "other" }, nil, rollout.Need{}, e2b, "miosa_rollout_control"},
-		"no PostHog":           {func(_ *standin.PostHog, c *rollout.Config) { c.APIKey = "" }, nil, rollout.Need{}, e2b, "miosa_rollout_control"},
-		"PostHog fails":        {switched(standin.PostHogSwitches{Status: 500}), nil, rollout.Need{}, e2b, "flag_unavailable"},
-		"evaluation fails":     {switched(standin.PostHogSwitches{EvaluationFails: true}), nil, rollout.Need{LastWorked: miosa}, miosa, "flag_unavailable"},
-		"past its quota":       {switched(standin.PostHogSwitches{QuotaLimited: true}), nil, rollout.Need{LastWorked: miosa}, miosa, "flag_unavailable"},
-		"flag left out":        {switched(standin.PostHogSwitches{FlagsLeftOut: true}), nil, rollout.Need{LastWorked: miosa}, miosa, "flag_unavailable"},
-		"secret, all well":     {withSecret(standin.PostHogSwitches{}), nil, rollout.Need{}, miosa, "miosa_rollout"},
-		"secret, past quota":   {withSecret(standin.PostHogSwitches{QuotaLimited: true}), nil, rollout.Need{LastWorked: miosa}, miosa, "flag_unavailable"},
-		"secret, left out":     {withSecret(standin.PostHogSwitches{FlagsLeftOut: true}), nil, rollout.Need{LastWorked: miosa}, miosa, "flag_unavailable"},
-		"secret, flag failed":  {withSecret(standin.PostHogSwitches{EvaluationFails: true}), nil, rollout.Need{LastWorked: miosa}, miosa, "flag_unavailable"},
-		"PostHog hangs":        {switched(standin.PostHogSwitches{Hang: true}), nil, rollout.Need{LastWorked: miosa}, miosa, "flag_unavailable"},
+		"flag true, locally":   {func(p *posthogstandin.Server, c *rollout.Config) { c.SecretKey = p.SecretKey() }, nil, rollout.Need{}, miosa, "miosa_rollout"},
+		"flag false":           {func(p *posthogstandin.Server, _ *rollout.Config) { p.SetFlag(flag, false) }, nil, rollout.Need{LastWorked: miosa}, e2b, "miosa_rollout_control"},
+		"a variant":            {func(p *posthogstandin.Server, _ *rollout.Config) { p.SetVariant(flag, "miosa") }, nil, rollout.Need{}, e2b, "miosa_rollout_control"},
+		"no such flag":         {func(_ *posthogstandin.Server, c *rollout.Config) { c.Flag = "other" }, nil, rollout.Need{}, e2b, "miosa_rollout_control"},
+		"no PostHog":           {func(_ *posthogstandin.Server, c *rollout.Config) { c.APIKey = "" }, nil, rollout.Need{}, e2b, "miosa_rollout_control"},
+		"PostHog fails":        {switched(posthogstandin.Switches{Status: 500}), nil, rollout.Need{}, e2b, "flag_unavailable"},
+		"evaluation fails":     {switched(posthogstandin.Switches{EvaluationFails: true}), nil, rollout.Need{LastWorked: miosa}, miosa, "flag_unavailable"},
+		"past its quota":       {switched(posthogstandin.Switches{QuotaLimited: true}), nil, rollout.Need{LastWorked: miosa}, miosa, "flag_unavailable"},
+		"flag left out":        {switched(posthogstandin.Switches{FlagsLeftOut: true}), nil, rollout.Need{LastWorked: miosa}, miosa, "flag_unavailable"},
+		"secret, all well":     {withSecret(posthogstandin.Switches{}), nil, rollout.Need{}, miosa, "miosa_rollout"},
+		"secret, past quota":   {withSecret(posthogstandin.Switches{QuotaLimited: true}), nil, rollout.Need{LastWorked: miosa}, miosa, "flag_unavailable"},
+		"secret, left out":     {withSecret(posthogstandin.Switches{FlagsLeftOut: true}), nil, rollout.Need{LastWorked: miosa}, miosa, "flag_unavailable"},
+		"secret, flag failed":  {withSecret(posthogstandin.Switches{EvaluationFails: true}), nil, rollout.Need{LastWorked: miosa}, miosa, "flag_unavailable"},
+		"PostHog hangs":        {switched(posthogstandin.Switches{Hang: true}), nil, rollout.Need{LastWorked: miosa}, miosa, "flag_unavailable"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -98,7 +102,7 @@ func TestSelectionTable(t *testing.T) {
 // The library's own timeout is longer, so only our limit can give this error.
 func TestHungPostHogIsGivenUpAtOurOwnLimit(t *testing.T) {
 	r, posthog := setup(t, nil)
-	posthog.Set(func(s *standin.PostHogSwitches) { s.Hang = true })
+	posthog.Set(func(s *posthogstandin.Switches) { s.Hang = true })
 	if _, err := r.Flag(t.Context(), "u1", nil); err == nil || !strings.Contains(err.Error(), "within 500ms") {
 		t.Fatalf("got %v", err)
 	}

@@ -13,15 +13,16 @@ import (
 	"github.com/sandmeter/sandmeter/internal/providers/e2b"
 	"github.com/sandmeter/sandmeter/internal/providers/httpcall/scripted"
 	"github.com/sandmeter/sandmeter/internal/stack/standin"
+	e2bstandin "github.com/sandmeter/sandmeter/internal/stack/standin/e2b"
 )
 
-type switches = standin.E2BSwitches
+type switches = e2bstandin.Switches
 
 var spec = providers.Spec{Mark: mark, TTL: time.Minute}
 
-func setupStandIn(t *testing.T, set switches) (context.Context, *e2b.Client, *standin.E2B) {
+func setupStandIn(t *testing.T, set switches) (context.Context, *e2b.Client, *e2bstandin.Server) {
 	t.Helper()
-	cloud, err := standin.NewE2B(standin.Options{Dir: t.TempDir()})
+	cloud, err := e2bstandin.New(standin.Options{Dir: t.TempDir()})
 	must(t, err)
 	t.Cleanup(func() { must(t, cloud.Close()) })
 	cloud.Set(func(s *switches) { *s = set })

@@ -16,15 +16,16 @@ import (
 	"github.com/sandmeter/sandmeter/internal/providers/httpcall/scripted"
 	"github.com/sandmeter/sandmeter/internal/providers/miosa"
 	"github.com/sandmeter/sandmeter/internal/stack/standin"
+	miosastandin "github.com/sandmeter/sandmeter/internal/stack/standin/miosa"
 )
 
-type switches = standin.MIOSASwitches
+type switches = miosastandin.Switches
 
 var spec = providers.Spec{Mark: mark, TTL: time.Minute}
 
-func setupStandIn(t *testing.T, set switches) (context.Context, *miosa.Client, *standin.MIOSA) {
+func setupStandIn(t *testing.T, set switches) (context.Context, *miosa.Client, *miosastandin.Server) {
 	t.Helper()
-	cloud, err := standin.NewMIOSA(standin.Options{Dir: t.TempDir()})
+	cloud, err := miosastandin.New(standin.Options{Dir: t.TempDir()})
 	must(t, err)
 	t.Cleanup(func() { must(t, cloud.Close()) })
 	cloud.Set(func(s *switches) { *s = set })
@@ -48,11 +49,11 @@ func TestLifecycle(t *testing.T) {
 	for name, set := range map[string]switches{
 		"usual":   {},
 		"slow":    {Switches: standin.Switches{BootDelay: slow, ResumeDelay: slow, PauseDelay: slow}, BootState: "creating"},
-		"bare":    {Envelope: standin.EnvelopeBare, ErrorShape: standin.ErrorsFlat, SparseReplies: true, NotFoundAfterDestroy: true},
-		"wrapped": {Envelope: standin.EnvelopeWrapped, ErrorShape: standin.ErrorsTyped, ServerMetadata: true, KeepDestroyedNames: true},
-		"text":    {ErrorShape: standin.ErrorsText, ResumeRace: true, NullRuntime: true},
-		"message": {ErrorShape: standin.ErrorsMessage, ReadinessByStatus: true},
-		"HTML":    {ErrorShape: standin.ErrorsHTML, NotFoundAfterDestroy: true},
+		"bare":    {Envelope: miosastandin.EnvelopeBare, ErrorShape: miosastandin.ErrorsFlat, SparseReplies: true, NotFoundAfterDestroy: true},
+		"wrapped": {Envelope: miosastandin.EnvelopeWrapped, ErrorShape: miosastandin.ErrorsTyped, ServerMetadata: true, KeepDestroyedNames: true},
+		"text":    {ErrorShape: miosastandin.ErrorsText, ResumeRace: true, NullRuntime: true},
+		"message": {ErrorShape: miosastandin.ErrorsMessage, ReadinessByStatus: true},
+		"HTML":    {ErrorShape: miosastandin.ErrorsHTML, NotFoundAfterDestroy: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -121,7 +122,7 @@ func TestOneTokenMakesOneSandbox(t *testing.T) {
 
 func TestListUnderEachPagingForm(t *testing.T) {
 	t.Parallel()
-	for _, paging := range []standin.Paging{standin.PagingMeta, standin.PagingPageSize, standin.PagingArray, standin.PagingSandboxes, standin.PagingItems} {
+	for _, paging := range []miosastandin.Paging{miosastandin.PagingMeta, miosastandin.PagingPageSize, miosastandin.PagingArray, miosastandin.PagingSandboxes, miosastandin.PagingItems} {
 		ctx, client, cloud := setupStandIn(t, switches{Switches: standin.Switches{PageSize: 2}, Paging: paging, ListDestroyed: true})
 		var ids []string // newest first
 		for _, user := range []string{mark.UserID, mark.UserID, mark.UserID, "other", mark.UserID, mark.UserID} {
@@ -166,7 +167,7 @@ func TestUsageUnderEachMode(t *testing.T) {
 
 	id, err = cloud.Seed(standin.Seed{})
 	must(t, err)
-	for _, mode := range []standin.UsageMode{standin.UsageFails, standin.UsageHangs} {
+	for _, mode := range []miosastandin.UsageMode{miosastandin.UsageFails, miosastandin.UsageHangs} {
 		cloud.Set(func(s *switches) { s.Usage = mode })
 		brief, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
 		if usage, err := client.Usage(brief, id); !errors.Is(err, providers.ErrUnavailable) || usage != (providers.Usage{}) {
@@ -189,7 +190,7 @@ func TestUploadWhereParentsAreNotMade(t *testing.T) {
 
 func TestTerminalUnderEachCredential(t *testing.T) {
 	t.Parallel()
-	for _, auth := range []standin.TerminalAuth{standin.TerminalAuthBearer, standin.TerminalAuthQuery, standin.TerminalAuthKey} {
+	for _, auth := range []miosastandin.TerminalAuth{miosastandin.TerminalAuthBearer, miosastandin.TerminalAuthQuery, miosastandin.TerminalAuthKey} {
 		ctx, client, cloud := setupStandIn(t, switches{TerminalAuth: auth, BareTerminalURL: true})
 		id, err := cloud.Seed(standin.Seed{})
 		must(t, err)

@@ -15,6 +15,7 @@ import (
 	"github.com/sandmeter/sandmeter/internal/settler/finance"
 	"github.com/sandmeter/sandmeter/internal/settler/settle"
 	"github.com/sandmeter/sandmeter/internal/stack/standin"
+	"github.com/sandmeter/sandmeter/internal/stack/standin/miosa"
 )
 
 const (
@@ -26,7 +27,7 @@ const (
 // story holds what one scene leaves to the next.
 type story struct {
 	w     io.Writer
-	miosa *standin.MIOSA
+	miosa *miosa.Server
 	agent *client.Client
 	books *settle.Conn
 
@@ -83,7 +84,7 @@ func (t *story) workOnMIOSA(ctx context.Context) (err error) {
 }
 
 func (t *story) breakMIOSA(context.Context) error {
-	t.miosa.Set(func(s *standin.MIOSASwitches) { s.Usage = standin.UsageFails })
+	t.miosa.Set(func(s *miosa.Switches) { s.Usage = miosa.UsageFails })
 	t.miosa.SetFault(func(r standin.Request) standin.Fault {
 		if r.Call == standin.CallCreate {
 			return standin.Fault{Status: http.StatusServiceUnavailable}

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/sandmeter/sandmeter/internal/stack/standin"
+	"github.com/sandmeter/sandmeter/internal/stack/standin/e2b"
+	"github.com/sandmeter/sandmeter/internal/stack/standin/miosa"
 )
 
 func TestKeyIsRequired(t *testing.T) {
@@ -172,7 +174,7 @@ func TestLimits(t *testing.T) {
 		id := r.seed()
 		r.set(func(s *standin.Switches) { s.MaxRunning, s.RateLimit, s.RateWindow = 1, 2, time.Hour })
 		full := r.do(r.create, r.createBody)
-		_, isMIOSA := r.controls.(*standin.MIOSA)
+		_, isMIOSA := r.controls.(*miosa.Server)
 		equal(t, []any{full.status, full.header.Get("Retry-After") != ""}, []any{429, isMIOSA})
 		check(r.Pause(id))
 		equal(t, r.do(r.create, r.createBody).status, 201)
@@ -234,19 +236,19 @@ func TestPersistedSandboxesSurviveARestart(t *testing.T) {
 func TestStateLeftByACrashCountsAsPausedAtItsLastSave(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	_, first := e2b(t, standin.Options{Dir: dir, Persist: true})
+	_, first := onE2B(t, standin.Options{Dir: dir, Persist: true})
 	id, name := first.seed(), filepath.Join(dir, "e2b", "state.json")
 	state := must(os.ReadFile(name))
 	contains(t, string(state), id)
 	check(first.Close())
 	check(os.WriteFile(name, state, 0o600))
-	_, r := e2b(t, standin.Options{Dir: dir, Persist: true})
+	_, r := onE2B(t, standin.Options{Dir: dir, Persist: true})
 	equal(t, r.truth(id).Runs[0].To.Format(time.RFC3339Nano), reply{body: string(state)}.at("saved"))
 	equal(t, r.do("GET /events/sandboxes", "").at("0.type"), "sandbox.lifecycle.paused")
 	check(r.Close())
 
 	check(os.WriteFile(name, []byte(`{"version":2}`), 0o600))
-	_, err := standin.NewE2B(standin.Options{Dir: dir, Persist: true})
+	_, err := e2b.New(standin.Options{Dir: dir, Persist: true})
 	contains(t, err.Error(), "version 2")
 }
 
@@ -272,8 +274,8 @@ func TestExecFuncReplacesProcesses(t *testing.T) {
 func BenchmarkListRunning(b *testing.B) {
 	options := standin.Options{Exec: func(context.Context, standin.Command) int { return 0 }}
 	for _, n := range []int{1_000, 100_000} {
-		_, m := miosa(b, options)
-		_, e := e2b(b, options)
+		_, m := onMIOSA(b, options)
+		_, e := onE2B(b, options)
 		for i := range n {
 			seed := standin.Seed{UserID: fmt.Sprint(i), Metadata: map[string]string{"d": "x", "u": fmt.Sprint(i)}, Paused: i%10 != 0}
 			must(m.Seed(seed))
@@ -299,7 +301,7 @@ func BenchmarkOpenStreams(b *testing.B) {
 		return float64(stats.HeapInuse + stats.StackInuse)
 	}
 	for b.Loop() {
-		_, r := e2b(b, standin.Options{Exec: func(ctx context.Context, _ standin.Command) int { <-ctx.Done(); return 0 }})
+		_, r := onE2B(b, standin.Options{Exec: func(ctx context.Context, _ standin.Command) int { <-ctx.Done(); return 0 }})
 		before, open := inUse(), make([]*output, streams)
 		for i := range open {
 			open[i] = r.exec(r.seed(), "wait")

@@ -1,4 +1,5 @@
-// Package standin serves imitations of MIOSA, E2B and PostHog on loopback, for
+// Package standin holds the terms in which a test drives a stand-in. Its folders
+// miosa, e2b and posthog serve imitations of those services on loopback, for
 // tests, benchmarks and trying Sandmeter out.
 //
 // They are no security boundary. A sandbox is a folder, its commands are real

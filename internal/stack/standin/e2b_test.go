@@ -6,11 +6,12 @@ import (
 	"time"
 
 	"github.com/sandmeter/sandmeter/internal/stack/standin"
+	"github.com/sandmeter/sandmeter/internal/stack/standin/e2b"
 )
 
 func TestE2BDescribesOnlyTheLatestRunAndEventsTheRest(t *testing.T) {
 	t.Parallel()
-	e, r := e2b(t, standin.Options{})
+	e, r := onE2B(t, standin.Options{})
 	id := r.do(r.create, `{"templateID":"base","autoPause":true}`).at("sandboxID")
 	path := " /sandboxes/" + id
 	equal(t, r.do("POST"+path+"/connect", `{"timeout":1}`).status, 200)
@@ -24,21 +25,21 @@ func TestE2BDescribesOnlyTheLatestRunAndEventsTheRest(t *testing.T) {
 
 	equal(t, r.do("POST"+path+"/connect", `{"timeout":300}`).status, 201)
 	equal(t, r.do("GET"+path, "").at("startedAt"), r.truth(id).Runs[1].From.UTC().Format(time.RFC3339Nano))
-	e.Set(func(s *standin.E2BSwitches) { s.DropEvents = true })
+	e.Set(func(s *e2b.Switches) { s.DropEvents = true })
 	equal(t, r.do("POST"+path+"/pause", "{}").status, 204)
-	e.Set(func(s *standin.E2BSwitches) { s.DropEvents = false })
+	e.Set(func(s *e2b.Switches) { s.DropEvents = false })
 	equal(t, []int{r.do("DELETE"+path, "").status, r.do("DELETE"+path, "").status, r.do("GET"+path, "").status}, []int{204, 404, 404})
 
 	ends := r.do("GET /events/sandboxes?types=sandbox.lifecycle.paused&types=sandbox.lifecycle.killed", "")
 	equal(t, []string{ends.at("#"), ends.at("0.eventData.execution.execution_time")}, []string{"1", fmt.Sprint(first.Duration().Milliseconds())})
 	equal(t, r.do("GET /events/sandboxes/"+id+"?orderAsc=true&offset=1", "").at("0.type"), "sandbox.lifecycle.updated")
-	e.Set(func(s *standin.E2BSwitches) { s.EventDelay = time.Hour })
+	e.Set(func(s *e2b.Switches) { s.EventDelay = time.Hour })
 	equal(t, r.do("GET /events/sandboxes/"+id, "").body, "[]")
 }
 
 func TestE2BKillsAtTheDeadlineUnlessToldToPause(t *testing.T) {
 	t.Parallel()
-	_, r := e2b(t, standin.Options{})
+	_, r := onE2B(t, standin.Options{})
 	id := r.do(r.create, r.createBody).at("sandboxID")
 	r.do("POST /sandboxes/"+id+"/timeout", `{"timeout":0}`)
 	eventually(t, "it is killed", func() bool { return r.truth(id).State == standin.StateDestroyed })
@@ -47,7 +48,7 @@ func TestE2BKillsAtTheDeadlineUnlessToldToPause(t *testing.T) {
 
 func TestE2BHidesAStartingSandboxAndGuardsItsKey(t *testing.T) {
 	t.Parallel()
-	_, r := e2b(t, standin.Options{})
+	_, r := onE2B(t, standin.Options{})
 	r.set(func(s *standin.Switches) { s.BootDelay = time.Hour })
 	answered := make(chan reply, 1)
 	go func() { answered <- r.do(r.create, r.createBody, "Idempotency-Key", "k") }()
@@ -63,7 +64,7 @@ func TestE2BHidesAStartingSandboxAndGuardsItsKey(t *testing.T) {
 
 func TestE2BListsByLatestStart(t *testing.T) {
 	t.Parallel()
-	_, r := e2b(t, standin.Options{})
+	_, r := onE2B(t, standin.Options{})
 	r.set(func(s *standin.Switches) { s.PageSize = 1 })
 	seed := func(owner string, paused bool) string {
 		return must(r.Seed(standin.Seed{Metadata: map[string]string{"owner": owner, "x": "a b&c=d"}, Paused: paused}))
@@ -86,9 +87,9 @@ func TestE2BListsByLatestStart(t *testing.T) {
 
 func TestE2BLiesAndFails(t *testing.T) {
 	t.Parallel()
-	e, r := e2b(t, standin.Options{})
+	e, r := onE2B(t, standin.Options{})
 	id := r.seed()
-	e.Set(func(s *standin.E2BSwitches) { s.FalseNotFound, s.FalsePaused, s.Blocked = 1, 1, true })
+	e.Set(func(s *e2b.Switches) { s.FalseNotFound, s.FalsePaused, s.Blocked = 1, 1, true })
 	get := func() reply { return r.do("GET /sandboxes/"+id, "") }
 	equal(t, []string{get().at("code"), get().at("state"), get().at("state")}, []string{"404", "paused", "running"})
 	equal(t, r.do(r.create, r.createBody).status, 403)

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/sandmeter/sandmeter/internal/stack/standin"
+	"github.com/sandmeter/sandmeter/internal/stack/standin/e2b"
 )
 
 type recordedMessage struct {
@@ -92,7 +93,7 @@ func comparableBody(body, encoding string) string {
 // replay sends recorded requests in order. Each waits for the streams that had
 // ended before it in the recording, instead of for the clock.
 func replay(t *testing.T, exchanges []recorded) {
-	e, r := e2b(t, standin.Options{})
+	e, r := onE2B(t, standin.Options{})
 	id := r.seed()
 	var pids []string
 	open := map[*recorded]func(){}
@@ -150,14 +151,14 @@ func TestEnvdAnswersAsRecorded(t *testing.T) {
 // guest is one sandbox's envd.
 type guest struct {
 	caller
-	e   *standin.E2B
+	e   *e2b.Server
 	rig rig
 	id  string
 }
 
 func newGuest(t *testing.T) guest {
 	t.Parallel()
-	e, r := e2b(t, standin.Options{})
+	e, r := onE2B(t, standin.Options{})
 	id := r.seed()
 	return guest{envd(e, id), e, r, id}
 }
@@ -217,13 +218,13 @@ func TestEnvdWaitsForHoldersOfItsOutputAndKeepsAlive(t *testing.T) {
 
 func TestEnvdForgetsOutputAtOnceAndAnExitLater(t *testing.T) {
 	g := newGuest(t)
-	g.e.Set(func(s *standin.E2BSwitches) { s.ExitMemory = time.Hour })
+	g.e.Set(func(s *e2b.Switches) { s.ExitMemory = time.Hour })
 	s, process := g.start(bash(untilGo + "echo lost; exit 5"))
 	check(s.Close())
 	g.rig.letGo(g.id)
 	eventually(t, "it ends", func() bool { return g.call("List", "").body == "{}" })
 	equal(t, startStream(g.caller, "Connect", "{"+process+"}").rest(), recording("disconnect-connect-by-tag")[4].outcome())
-	g.e.Set(func(s *standin.E2BSwitches) { s.ExitMemory = 1 })
+	g.e.Set(func(s *e2b.Switches) { s.ExitMemory = 1 })
 	equal(t, startStream(g.caller, "Connect", "{"+process+"}").rest().err["code"], "not_found")
 }
 

@@ -10,9 +10,10 @@ import (
 	"github.com/gorilla/websocket"
 
 	"github.com/sandmeter/sandmeter/internal/stack/standin"
+	"github.com/sandmeter/sandmeter/internal/stack/standin/miosa"
 )
 
-type switches = standin.MIOSASwitches
+type switches = miosa.Switches
 
 func TestMIOSASwitches(t *testing.T) {
 	t.Parallel()
@@ -30,13 +31,13 @@ func TestMIOSASwitches(t *testing.T) {
 	}{
 		{switches{}, "GET /sandboxes/nonsense", "", 400, `"code":"INVALID_ID"`},
 		{switches{}, unknown, "", 404, `"ok":false`},
-		{switches{ErrorShape: standin.ErrorsFlat}, unknown, "", 404, `{"code":"NOT_FOUND","error":"sandbox not found"}`},
-		{switches{ErrorShape: standin.ErrorsTyped}, unknown, "", 404, `{"error":{"code":"not_found","type"`},
-		{switches{ErrorShape: standin.ErrorsText}, unknown, "", 404, `{"error":"sandbox not found"}`},
-		{switches{ErrorShape: standin.ErrorsMessage}, unknown, "", 404, `{"message":"sandbox not found"}`},
-		{switches{ErrorShape: standin.ErrorsHTML}, unknown, "", 404, `<html>`},
-		{switches{Envelope: standin.EnvelopeWrapped}, "GET /sandboxes/RUNNING", "", 200, `{"data":{`},
-		{switches{Envelope: standin.EnvelopeBare}, "GET /sandboxes/RUNNING/usage", "", 200, `{"active_cpu_ms"`},
+		{switches{ErrorShape: miosa.ErrorsFlat}, unknown, "", 404, `{"code":"NOT_FOUND","error":"sandbox not found"}`},
+		{switches{ErrorShape: miosa.ErrorsTyped}, unknown, "", 404, `{"error":{"code":"not_found","type"`},
+		{switches{ErrorShape: miosa.ErrorsText}, unknown, "", 404, `{"error":"sandbox not found"}`},
+		{switches{ErrorShape: miosa.ErrorsMessage}, unknown, "", 404, `{"message":"sandbox not found"}`},
+		{switches{ErrorShape: miosa.ErrorsHTML}, unknown, "", 404, `<html>`},
+		{switches{Envelope: miosa.EnvelopeWrapped}, "GET /sandboxes/RUNNING", "", 200, `{"data":{`},
+		{switches{Envelope: miosa.EnvelopeBare}, "GET /sandboxes/RUNNING/usage", "", 200, `{"active_cpu_ms"`},
 		{switches{ServerMetadata: true}, "GET /sandboxes/RUNNING", "", 200, `"last_error":{`},
 		{switches{ReadinessByStatus: true}, "GET /sandboxes/RUNNING/readiness", "", 200, `{"data":{"state":"running","status":"ready"}}`},
 
@@ -70,17 +71,17 @@ func TestMIOSASwitches(t *testing.T) {
 		{switches{}, "GET /sandboxes?state=destroyed", "", 200, `"name":"gone"`},
 		{switches{ListDestroyed: true}, "GET /sandboxes?external_user_id=u", "", 200, `"total":4`},
 		{shared(standin.Switches{PageSize: 1}), "GET /sandboxes", "", 200, `"has_next_page":true`},
-		{switches{Paging: standin.PagingPageSize}, "GET /sandboxes?page=2&page_size=1", "", 200, `"name":"running"`},
-		{switches{Paging: standin.PagingArray}, "GET /sandboxes?page=2", "", 200, `[]`},
-		{switches{Paging: standin.PagingItems}, "GET /sandboxes", "", 200, `{"items":[{`},
-		{switches{Paging: standin.PagingSandboxes}, "GET /sandboxes", "", 200, `{"sandboxes":[{`},
+		{switches{Paging: miosa.PagingPageSize}, "GET /sandboxes?page=2&page_size=1", "", 200, `"name":"running"`},
+		{switches{Paging: miosa.PagingArray}, "GET /sandboxes?page=2", "", 200, `[]`},
+		{switches{Paging: miosa.PagingItems}, "GET /sandboxes", "", 200, `{"items":[{`},
+		{switches{Paging: miosa.PagingSandboxes}, "GET /sandboxes", "", 200, `{"sandboxes":[{`},
 
 		{switches{}, stream, echo, 200, "event: stdout\ndata: {\"line\":\"hi\\n\"}\n\nevent: exit\ndata: {\"exit_code\":7}\n\n"},
 		{switches{StreamKey: "text", StripNewlines: true}, stream, echo, 200, `{"text":"hi"}`},
 		{switches{OutputEvents: true}, stream, echo, 200, "event: output\n"},
-		{switches{StreamEnd: standin.EndBroken}, stream, echo, 200, `"exit_code":-2`},
-		{switches{StreamEnd: standin.EndTimedOut}, stream, echo, 200, `"exit_code":-1`},
-		{switches{StreamEnd: standin.EndErrorEvent}, stream, echo, 200, "event: error\n"},
+		{switches{StreamEnd: miosa.EndBroken}, stream, echo, 200, `"exit_code":-2`},
+		{switches{StreamEnd: miosa.EndTimedOut}, stream, echo, 200, `"exit_code":-1`},
+		{switches{StreamEnd: miosa.EndErrorEvent}, stream, echo, 200, "event: error\n"},
 		{shared(standin.Switches{ChunkBytes: 1}), stream, `{"command":"printf '€\\377'"}`, 200, "{\"line\":\"€\"}\n\nevent: stdout\ndata: {\"line\":\"\\ufffd\"}"},
 		{switches{}, stream, `{"command":"sleep 1000","timeout":1}`, 200, `{"exit_code":-1,"timed_out":true}`},
 		{switches{ExecTimeout504: true}, "POST /sandboxes/RUNNING/exec", `{"command":"sleep 1000","timeout":1}`, 504, "timed out"},
@@ -99,13 +100,13 @@ func TestMIOSASwitches(t *testing.T) {
 
 		{switches{}, "GET /sandboxes/PAUSED/usage", "", 200, `"estimated_cost_cents":500,`},
 		{switches{UsageExtraCents: 7}, "GET /sandboxes/PAUSED/usage", "", 200, `"estimated_cost_cents":507,`},
-		{switches{Usage: standin.UsageFlat}, "GET /sandboxes/PAUSED/usage", "", 200, `"estimated_cost_cents":0,`},
-		{switches{Usage: standin.UsageFails}, "GET /sandboxes/PAUSED/usage", "", 500, "INTERNAL_ERROR"},
+		{switches{Usage: miosa.UsageFlat}, "GET /sandboxes/PAUSED/usage", "", 200, `"estimated_cost_cents":0,`},
+		{switches{Usage: miosa.UsageFails}, "GET /sandboxes/PAUSED/usage", "", 500, "INTERNAL_ERROR"},
 		{switches{NoUsageAfterDestroy: true}, "GET /sandboxes/GONE/usage", "", 404, "NOT_FOUND"},
 	} {
 		t.Run(fmt.Sprint(i), func(t *testing.T) {
 			t.Parallel()
-			m, r := miosa(t, standin.Options{})
+			m, r := onMIOSA(t, standin.Options{})
 			ids := map[string]string{}
 			for _, name := range []string{"running", "paused", "broken", "gone"} {
 				ids[name] = must(m.Seed(standin.Seed{Name: name, UserID: "u", Paused: name == "paused", PriorCents: 500}))
@@ -123,7 +124,7 @@ func TestMIOSASwitches(t *testing.T) {
 
 func TestMIOSASandboxesInheritSecretsUnlessToldNotTo(t *testing.T) {
 	t.Parallel()
-	_, r := miosa(t, standin.Options{})
+	_, r := onMIOSA(t, standin.Options{})
 	for body, want := range map[string]string{`{}`: "2\n", `{"no_env":true,"skip_agent_runtime_profile":true}`: "0\n"} {
 		equal(t, must(r.exec(r.do(r.create, body).at("id"), "env | grep -c ^MIOSA_").all()), want)
 	}
@@ -131,7 +132,7 @@ func TestMIOSASandboxesInheritSecretsUnlessToldNotTo(t *testing.T) {
 
 func TestMIOSAIdleTimeoutStopsAndEndsProcesses(t *testing.T) {
 	t.Parallel()
-	m, r := miosa(t, standin.Options{})
+	m, r := onMIOSA(t, standin.Options{})
 	m.Set(func(s *switches) { s.IdleStops = true })
 	id := r.seed()
 	out, processes := escape(t, r, id)
@@ -143,7 +144,7 @@ func TestMIOSAIdleTimeoutStopsAndEndsProcesses(t *testing.T) {
 
 func TestMIOSADamage(t *testing.T) {
 	t.Parallel()
-	m, r := miosa(t, standin.Options{})
+	m, r := onMIOSA(t, standin.Options{})
 	id := r.seed()
 	check(m.BreakAgent(id))
 	equal(t, r.do("POST /sandboxes/"+id+"/exec", `{"command":"true"}`).at("error.code"), "AGENT_UNAVAILABLE")
@@ -156,7 +157,7 @@ func TestMIOSADamage(t *testing.T) {
 
 func TestMIOSAFilesAreTheOnesThatCommandsSee(t *testing.T) {
 	t.Parallel()
-	_, r := miosa(t, standin.Options{})
+	_, r := onMIOSA(t, standin.Options{})
 	id := r.seed()
 	r.do("POST /sandboxes/"+id+"/files", `{"path":"/home/user/d/a","content":"aGk="}`)
 	r.do("POST /sandboxes/"+id+"/files/write", `{"path":"d/a","content":"aGk=","append":true}`)
@@ -190,7 +191,7 @@ func transcript(conn *websocket.Conn) string {
 
 func TestMIOSATerminal(t *testing.T) {
 	t.Parallel()
-	m, r := miosa(t, standin.Options{})
+	m, r := onMIOSA(t, standin.Options{})
 	route := "/sandboxes/" + r.seed() + "/terminal"
 	made := r.do("POST "+route, `{"command":"sh","args":["-c","echo early; read a; stty size; exit 4"]}`)
 	conn := dial(t, made.at("ws_url"), made.at("stream_auth"))
@@ -202,13 +203,13 @@ func TestMIOSATerminal(t *testing.T) {
 	equal(t, r.do("DELETE "+route+"/"+made.at("session_id"), "").status, 204)
 	equal(t, m.Terminals(), 0)
 
-	for _, accepted := range []standin.TerminalAuth{standin.TerminalAuthBearer, standin.TerminalAuthKey, standin.TerminalAuthQuery} {
+	for _, accepted := range []miosa.TerminalAuth{miosa.TerminalAuthBearer, miosa.TerminalAuthKey, miosa.TerminalAuthQuery} {
 		m.Set(func(s *switches) { s.TerminalAuth = accepted })
 		made := r.do("POST "+route, `{"command":"true"}`)
 		url, token := made.at("ws_url"), made.at("stream_auth")
-		for form, conn := range map[standin.TerminalAuth]*websocket.Conn{
-			standin.TerminalAuthBearer: dial(t, url, token), standin.TerminalAuthKey: dial(t, url, m.Key()),
-			standin.TerminalAuthQuery: dial(t, url+"&token="+token, ""),
+		for form, conn := range map[miosa.TerminalAuth]*websocket.Conn{
+			miosa.TerminalAuthBearer: dial(t, url, token), miosa.TerminalAuthKey: dial(t, url, m.Key()),
+			miosa.TerminalAuthQuery: dial(t, url+"&token="+token, ""),
 		} {
 			equal(t, strings.Contains(transcript(conn), "close 4001"), form != accepted)
 		}

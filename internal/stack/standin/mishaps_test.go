@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/sandmeter/sandmeter/internal/stack/standin"
+	"github.com/sandmeter/sandmeter/internal/stack/standin/e2b"
+	"github.com/sandmeter/sandmeter/internal/stack/standin/miosa"
 )
 
 func TestASkewedClockMovesTheDateAndEveryStatedTime(t *testing.T) {
@@ -26,7 +28,7 @@ func TestASkewedClockMovesTheDateAndEveryStatedTime(t *testing.T) {
 
 func TestAGivenReplyComesBeforeOrAfterDelivery(t *testing.T) {
 	t.Parallel()
-	m, r := miosa(t, standin.Options{})
+	m, r := onMIOSA(t, standin.Options{})
 	id := r.seed()
 	for _, delivered := range []bool{false, true} {
 		m.SetFault(func(standin.Request) standin.Fault {
@@ -41,16 +43,16 @@ func TestAGivenReplyComesBeforeOrAfterDelivery(t *testing.T) {
 func TestE2BGoesBackToItsLastSnapshot(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
-		lose     func(e *standin.E2B, r rig, id string)
+		lose     func(e *e2b.Server, r rig, id string)
 		startRun int
 	}{
-		"lost host": {func(e *standin.E2B, _ rig, id string) { check(e.LoseHost(id)) }, 0},
-		"failed pause": {func(e *standin.E2B, r rig, id string) {
-			e.Set(func(s *standin.E2BSwitches) { s.PauseFails = true })
+		"lost host": {func(e *e2b.Server, _ rig, id string) { check(e.LoseHost(id)) }, 0},
+		"failed pause": {func(e *e2b.Server, r rig, id string) {
+			e.Set(func(s *e2b.Switches) { s.PauseFails = true })
 			r.do("POST /sandboxes/"+id+"/pause", "{}")
 		}, 1},
-		"abandoned pause": {func(e *standin.E2B, r rig, id string) {
-			e.Set(func(s *standin.E2BSwitches) { s.HangUpFailsPause, s.PauseDelay, s.DropEvents = true, time.Hour, true })
+		"abandoned pause": {func(e *e2b.Server, r rig, id string) {
+			e.Set(func(s *e2b.Switches) { s.HangUpFailsPause, s.PauseDelay, s.DropEvents = true, time.Hour, true })
 			ctx, hangUp := context.WithCancel(context.Background())
 			defer hangUp()
 			go func() { _, _ = r.try(ctx, "POST /sandboxes/"+id+"/pause", "{}") }()
@@ -59,8 +61,8 @@ func TestE2BGoesBackToItsLastSnapshot(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			e, r := e2b(t, standin.Options{})
-			e.Set(func(s *standin.E2BSwitches) { s.KeepSnapshots = true })
+			e, r := onE2B(t, standin.Options{})
+			e.Set(func(s *e2b.Switches) { s.KeepSnapshots = true })
 			id, neverPaused := r.seed(), r.seed()
 			must(r.exec(id, `echo old >f; mkdir "$SANDMETER_SPOOL"`).all())
 			check(r.Pause(id))
@@ -86,8 +88,8 @@ func TestE2BGoesBackToItsLastSnapshot(t *testing.T) {
 
 func TestE2BStartsNothingWithoutItsFolder(t *testing.T) {
 	t.Parallel()
-	e, r := e2b(t, standin.Options{})
-	e.Set(func(s *standin.E2BSwitches) { s.Workdir = "app" })
+	e, r := onE2B(t, standin.Options{})
+	e.Set(func(s *e2b.Switches) { s.Workdir = "app" })
 	id := r.do(r.create, r.createBody).at("sandboxID")
 	equal(t, must(r.exec(id, "basename $PWD").all()), "app\n")
 	check(os.Remove(filepath.Join(r.Home(id), "app")))
@@ -98,8 +100,8 @@ func TestE2BStartsNothingWithoutItsFolder(t *testing.T) {
 
 func TestE2BPausesAtTheLongestRun(t *testing.T) {
 	t.Parallel()
-	e, r := e2b(t, standin.Options{})
-	e.Set(func(s *standin.E2BSwitches) { s.PauseRunsAt = 50 * time.Millisecond })
+	e, r := onE2B(t, standin.Options{})
+	e.Set(func(s *e2b.Switches) { s.PauseRunsAt = 50 * time.Millisecond })
 	id := r.do(r.create, `{"templateID":"base","autoPause":true,"timeout":3600}`).at("sandboxID")
 	r.do("POST /sandboxes/"+id+"/timeout", `{"timeout":3600}`)
 	eventually(t, "it pauses", func() bool { return r.truth(id).State == standin.StatePaused })
@@ -107,8 +109,8 @@ func TestE2BPausesAtTheLongestRun(t *testing.T) {
 
 func TestE2BTerminalCanBelongToRoot(t *testing.T) {
 	t.Parallel()
-	e, r := e2b(t, standin.Options{})
-	e.Set(func(s *standin.E2BSwitches) { s.RootOwnsTerminal = true })
+	e, r := onE2B(t, standin.Options{})
+	e.Set(func(s *e2b.Switches) { s.RootOwnsTerminal = true })
 	s := startStream(envd(e, r.seed()), "Start", `{"process":{"cmd":"/bin/bash","args":["-c","echo x >/dev/stderr"]},"pty":{"size":{"cols":80,"rows":24}}}`)
 	defer s.Close()
 	var shown string
@@ -120,7 +122,7 @@ func TestE2BTerminalCanBelongToRoot(t *testing.T) {
 
 func TestMIOSARestartMendsOnlyACrashedAgent(t *testing.T) {
 	t.Parallel()
-	m, r := miosa(t, standin.Options{})
+	m, r := onMIOSA(t, standin.Options{})
 	id := r.seed()
 	r.letGo(id)
 	for want, damage := range map[int]func(string) error{200: m.CrashAgent, 502: m.BreakAgent} {
@@ -134,12 +136,12 @@ func TestMIOSARestartMendsOnlyACrashedAgent(t *testing.T) {
 
 func TestMIOSAMayDropOrCapEnv(t *testing.T) {
 	t.Parallel()
-	m, r := miosa(t, standin.Options{})
+	m, r := onMIOSA(t, standin.Options{})
 	id := r.seed()
-	for want, switches := range map[string]standin.MIOSASwitches{
+	for want, switches := range map[string]miosa.Switches{
 		`"stdout":"[abcd]`: {}, `"stdout":"[]`: {DropEnv: true}, "INVALID_ENV": {MaxEnvValue: 3}, `"stdout":"[abc]`: {MaxEnvValue: 3, CutEnvValues: true},
 	} {
-		m.Set(func(s *standin.MIOSASwitches) { *s = switches })
+		m.Set(func(s *miosa.Switches) { *s = switches })
 		got := r.do("POST /sandboxes/"+id+"/exec", `{"command":"echo \"[$A]\"","env":{"A":"abcd"}}`).body
 		equal(t, strings.Contains(got, want), true)
 	}

@@ -7,17 +7,17 @@ import (
 
 	"github.com/posthog/posthog-go"
 
-	"github.com/sandmeter/sandmeter/internal/stack/standin"
+	posthogstandin "github.com/sandmeter/sandmeter/internal/stack/standin/posthog"
 )
 
-func postHog(t *testing.T) *standin.PostHog {
+func postHog(t *testing.T) *posthogstandin.Server {
 	t.Parallel()
-	p := must(standin.NewPostHog())
+	p := must(posthogstandin.New())
 	closeLater(t, p)
 	return p
 }
 
-func sdk(t *testing.T, p *standin.PostHog, secret string) posthog.Client {
+func sdk(t *testing.T, p *posthogstandin.Server, secret string) posthog.Client {
 	client := must(posthog.NewWithConfig(p.Key(), posthog.Config{
 		Endpoint: p.URL(), SecretKey: secret, Transport: web.Transport, FeatureFlagRequestTimeout: patience,
 	}))
@@ -37,8 +37,8 @@ func TestPostHogFlagsAreTheSameRemotelyAndLocally(t *testing.T) {
 	p.SetFlag("off", false)
 	p.SetVariant("variant", "blue")
 	p.SetPercentage("half", 50)
-	p.SetFlagFunc("func", func(id string, person standin.Properties) standin.FlagValue {
-		return standin.FlagValue{Variant: fmt.Sprint(id, ":", person["plan"])}
+	p.SetFlagFunc("func", func(id string, person posthogstandin.Properties) posthogstandin.FlagValue {
+		return posthogstandin.FlagValue{Variant: fmt.Sprint(id, ":", person["plan"])}
 	})
 	remote, local := sdk(t, p, ""), sdk(t, p, p.SecretKey())
 	for key, want := range map[string]any{"on": true, "off": false, "variant": "blue", "func": "u1:pro"} {
@@ -69,10 +69,10 @@ func TestPostHogRefusesFailsAndHangs(t *testing.T) {
 	c, body := caller{base: p.URL()}, asJSON(object{"api_key": p.Key(), "distinct_id": "u1"})
 	equal(t, c.do("POST /flags/?v=2", `{"api_key":"other"}`).status, 401)
 	equal(t, c.do("GET /flags/definitions?token="+p.Key(), "").status, 401)
-	p.Set(func(s *standin.PostHogSwitches) { s.Status, s.FlagsOnly = 503, true })
+	p.Set(func(s *posthogstandin.Switches) { s.Status, s.FlagsOnly = 503, true })
 	equal(t, []int{c.do("POST /flags/?v=2", body).status, c.do("POST /batch/", body).status}, []int{503, 200})
 
-	p.Set(func(s *standin.PostHogSwitches) { s.Hang = true })
+	p.Set(func(s *posthogstandin.Switches) { s.Hang = true })
 	ctx, leave := context.WithCancel(t.Context())
 	failed := make(chan error)
 	go func() {

@@ -20,6 +20,8 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/sandmeter/sandmeter/internal/stack/standin"
+	"github.com/sandmeter/sandmeter/internal/stack/standin/e2b"
+	"github.com/sandmeter/sandmeter/internal/stack/standin/miosa"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -213,13 +215,13 @@ func (o *output) first() string {
 	}
 }
 
-func miosa(t testing.TB, options standin.Options) (*standin.MIOSA, rig) {
-	m := must(standin.NewMIOSA(options))
+func onMIOSA(t testing.TB, options standin.Options) (*miosa.Server, rig) {
+	m := must(miosa.New(options))
 	closeLater(t, m)
 	c := caller{m.URL(), []string{"Authorization", "Bearer " + m.Key()}}
 	return m, rig{
 		controls: m, caller: c, create: "POST /sandboxes", createBody: "{}", list: "GET /sandboxes",
-		set: func(change func(*standin.Switches)) { m.Set(func(s *standin.MIOSASwitches) { change(&s.Switches) }) },
+		set: func(change func(*standin.Switches)) { m.Set(func(s *miosa.Switches) { change(&s.Switches) }) },
 		exec: func(id, script string) *output {
 			line := "bash -c '" + strings.ReplaceAll(script, "'", `'\''`) + "'"
 			r := must(c.open(context.Background(), "POST /sandboxes/"+id+"/exec/stream", asJSON(object{"command": line, "timeout": 300})))
@@ -234,13 +236,13 @@ func miosa(t testing.TB, options standin.Options) (*standin.MIOSA, rig) {
 	}
 }
 
-func e2b(t testing.TB, options standin.Options) (*standin.E2B, rig) {
-	e := must(standin.NewE2B(options))
+func onE2B(t testing.TB, options standin.Options) (*e2b.Server, rig) {
+	e := must(e2b.New(options))
 	closeLater(t, e)
 	return e, rig{
 		controls: e, caller: caller{e.URL(), []string{"X-API-Key", e.Key()}},
 		create: "POST /v2/sandboxes", createBody: `{"templateID":"base"}`, list: "GET /v2/sandboxes",
-		set: func(change func(*standin.Switches)) { e.Set(func(s *standin.E2BSwitches) { change(&s.Switches) }) },
+		set: func(change func(*standin.Switches)) { e.Set(func(s *e2b.Switches) { change(&s.Switches) }) },
 		exec: func(id, script string) *output {
 			s := startStream(envd(e, id), "Start", bash(script))
 			return &output{s, func() (string, bool, error) {
@@ -257,15 +259,15 @@ func onBoth(t *testing.T, test func(t *testing.T, start starter)) {
 	t.Parallel()
 	t.Run("miosa", func(t *testing.T) {
 		t.Parallel()
-		test(t, func(o standin.Options) rig { _, r := miosa(t, o); return r })
+		test(t, func(o standin.Options) rig { _, r := onMIOSA(t, o); return r })
 	})
 	t.Run("e2b", func(t *testing.T) {
 		t.Parallel()
-		test(t, func(o standin.Options) rig { _, r := e2b(t, o); return r })
+		test(t, func(o standin.Options) rig { _, r := onE2B(t, o); return r })
 	})
 }
 
-func envd(e *standin.E2B, id string) caller {
+func envd(e *e2b.Server, id string) caller {
 	return caller{e.SandboxURL(), []string{
 		"E2b-Sandbox-Id", id, "E2b-Sandbox-Port", "49983", "X-Access-Token", e.AccessToken(id), "Content-Type", "application/json",
 	}}

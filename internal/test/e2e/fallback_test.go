@@ -12,18 +12,20 @@ import (
 	"github.com/sandmeter/sandmeter/internal/consumer/store"
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/stack/standin"
+	"github.com/sandmeter/sandmeter/internal/stack/standin/miosa"
+	"github.com/sandmeter/sandmeter/internal/stack/standin/posthog"
 	"github.com/sandmeter/sandmeter/internal/test/testenv"
 	"github.com/sandmeter/sandmeter/internal/test/testenv/rig"
 )
 
 func TestMiosaChargeSurvivesFallback(t *testing.T) {
 	t.Parallel()
-	for name, mode := range map[string]standin.UsageMode{"reads fail": standin.UsageFails, "reads hang": standin.UsageHangs} {
-		for how, breakIt := range map[string]func(*standin.MIOSA, string) error{"broken": (*standin.MIOSA).Break, "gone": (*standin.MIOSA).Kill} {
+	for name, mode := range map[string]miosa.UsageMode{"reads fail": miosa.UsageFails, "reads hang": miosa.UsageHangs} {
+		for how, breakIt := range map[string]func(*miosa.Server, string) error{"broken": (*miosa.Server).Break, "gone": (*miosa.Server).Kill} {
 			t.Run(name+" and the sandbox is "+how, func(t *testing.T) {
 				w := setup(t)
 				w.Settler()
-				w.MIOSA.Set(func(s *standin.MIOSASwitches) { s.Usage = mode })
+				w.MIOSA.Set(func(s *miosa.Switches) { s.Usage = mode })
 				first := w.OK(s1.Acquire("")).Sandbox
 				equal(t, "the first provider", first.Provider, events.MIOSA)
 				equal(t, "the reason", first.SelectionReason, events.ReasonRollout)
@@ -118,7 +120,7 @@ func TestHungUsageReadNeverDelaysACommand(t *testing.T) {
 
 func TestFallbackAtAcquireIsReportedToPostHog(t *testing.T) {
 	w := setup(t)
-	w.MIOSA.Set(func(s *standin.MIOSASwitches) { s.NoCredit = true })
+	w.MIOSA.Set(func(s *miosa.Switches) { s.NoCredit = true })
 	box := w.OK(s1.Acquire("")).Sandbox
 	equal(t, "the provider", box.Provider, events.E2B)
 	equal(t, "the reason", box.SelectionReason, events.ReasonRollout)
@@ -126,7 +128,7 @@ func TestFallbackAtAcquireIsReportedToPostHog(t *testing.T) {
 	equal(t, "the memory", box.Capabilities.MemoryMB, 512)
 
 	// The session stays on E2B even when it needs another sandbox, and nothing here asks for the flag.
-	w.MIOSA.Set(func(s *standin.MIOSASwitches) { s.NoCredit = false })
+	w.MIOSA.Set(func(s *miosa.Switches) { s.NoCredit = false })
 	w.OK(s1.Exec("true"))
 	equal(t, "the boot of a renewal", w.OK(s1.Acquire("")).Sandbox.Boot, events.BootReused)
 	w.must(w.E2B.Kill(box.ID))
@@ -136,7 +138,7 @@ func TestFallbackAtAcquireIsReportedToPostHog(t *testing.T) {
 	equal(t, "flag calls", len(w.PostHog.FlagCalls()), 1)
 
 	testenv.Eventually(t, "PostHog's events", func() bool { return len(w.PostHog.Events()) >= 5 })
-	for name, want := range map[string]standin.Properties{
+	for name, want := range map[string]posthog.Properties{
 		"miosa_cloud_sandbox_rollout_exposed": {"variant": "miosa"},
 		"cloud_sandbox_provider_fallback":     {"from_provider": "miosa", "to_provider": "e2b", "error_code": "quota"},
 		"cloud_sandbox_acquisition_failed":    {"provider": "miosa", "error_code": "quota"},
@@ -193,7 +195,7 @@ func TestNobodyLosesFilesSilently(t *testing.T) {
 
 func TestBreakerSkipsAFailingProviderUntilItIsEnabled(t *testing.T) {
 	w := setup(t)
-	w.MIOSA.Set(func(s *standin.MIOSASwitches) { s.NoCredit = true })
+	w.MIOSA.Set(func(s *miosa.Switches) { s.NoCredit = true })
 	user := 0
 	acquire := func() *events.Sandbox {
 		user++
@@ -204,7 +206,7 @@ func TestBreakerSkipsAFailingProviderUntilItIsEnabled(t *testing.T) {
 	}
 	equal(t, "creates at MIOSA", w.MIOSA.Count(standin.CallCreate), 3)
 
-	w.MIOSA.Set(func(s *standin.MIOSASwitches) { s.NoCredit = false })
+	w.MIOSA.Set(func(s *miosa.Switches) { s.NoCredit = false })
 	const skipped = `sandmeter_provider_skipped{provider="miosa"}`
 	for _, c := range []struct {
 		drained  bool
@@ -248,7 +250,7 @@ func TestFailedLookupIsNotAbsence(t *testing.T) {
 
 	// Losing the race to resume it is no failure either.
 	w.MIOSA.SetFault(nil)
-	w.MIOSA.Set(func(s *standin.MIOSASwitches) { s.ResumeRace = true })
+	w.MIOSA.Set(func(s *miosa.Switches) { s.ResumeRace = true })
 	back := w.OK(rig.Session{UserID: s1.UserID, ID: "s3"}.Acquire(events.MIOSA)).Sandbox
 	equal(t, "the sandbox", back.Identity, box.Identity)
 	equal(t, "its boot", back.Boot, events.BootResumed)

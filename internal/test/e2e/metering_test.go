@@ -9,6 +9,7 @@ import (
 
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/stack/standin"
+	"github.com/sandmeter/sandmeter/internal/stack/standin/miosa"
 	"github.com/sandmeter/sandmeter/internal/test/testenv"
 )
 
@@ -17,7 +18,7 @@ const dollar = 100 * events.Cent
 func TestCostRisesToMiosasFigure(t *testing.T) {
 	w := setup(t)
 	w.Settler()
-	w.MIOSA.Set(func(s *standin.MIOSASwitches) { s.UsageExtraCents = 200 })
+	w.MIOSA.Set(func(s *miosa.Switches) { s.UsageExtraCents = 200 })
 	box := w.OK(s1.Acquire(events.MIOSA)).Sandbox
 	w.OK(s1.Release())
 	testenv.Eventually(t, "the session's cost and the ledger to rise", func() bool {
@@ -32,7 +33,7 @@ func TestCostRisesToMiosasFigure(t *testing.T) {
 
 func TestFrozenFigureIsNotZero(t *testing.T) {
 	w := setup(t)
-	w.MIOSA.Set(func(s *standin.MIOSASwitches) { s.Usage = standin.UsageFlat })
+	w.MIOSA.Set(func(s *miosa.Switches) { s.Usage = miosa.UsageFlat })
 	box := w.OK(s1.Acquire(events.MIOSA)).Sandbox
 	w.waitRan(box, 3*time.Second)
 	w.OK(s1.TerminateAll())
@@ -173,7 +174,7 @@ func TestTrueUpCountsTowardsTheBudget(t *testing.T) {
 	capped.BudgetMicros = new(dollar)
 	w.OK(capped)
 	id := w.started(s1.Exec("echo begun; sleep 600"))
-	w.MIOSA.Set(func(s *standin.MIOSASwitches) { s.UsageExtraCents = 150 })
+	w.MIOSA.Set(func(s *miosa.Switches) { s.UsageExtraCents = 150 })
 	w.ended(w.Result(id), events.StatusBudgetExceeded)
 }
 

@@ -9,6 +9,8 @@ import (
 
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/stack/standin"
+	"github.com/sandmeter/sandmeter/internal/stack/standin/e2b"
+	"github.com/sandmeter/sandmeter/internal/stack/standin/miosa"
 	"github.com/sandmeter/sandmeter/internal/test/testenv"
 	"github.com/sandmeter/sandmeter/internal/test/testenv/rig"
 )
@@ -34,7 +36,7 @@ func (w *world) waitSandbox(name string, n int) *events.Sandbox {
 func TestLostCreateReplyMakesOneSandbox(t *testing.T) {
 	onBoth(t, func(t *testing.T, name string) {
 		w := setup(t)
-		w.E2B.Set(func(s *standin.E2BSwitches) { s.IgnoreIdempotency = true })
+		w.E2B.Set(func(s *e2b.Switches) { s.IgnoreIdempotency = true })
 		w.provider(name).SetFault(once(standin.Fault{LoseReply: true}, standin.CallCreate))
 		equal(t, "the sandbox", w.OK(s1.Acquire(name)).Sandbox.Identity, w.waitSandbox(name, 1).Identity)
 		equal(t, "sandboxes", len(w.provider(name).Sandboxes()), 1)
@@ -83,12 +85,12 @@ func TestCreateOfAKilledConsumerIsTakenUp(t *testing.T) {
 
 func TestFailedBootIsInTheLedgerAndDestroyed(t *testing.T) {
 	w := setup(t)
-	w.MIOSA.Set(func(s *standin.MIOSASwitches) { s.BootFails, s.BootDelay = true, 100*time.Millisecond })
+	w.MIOSA.Set(func(s *miosa.Switches) { s.BootFails, s.BootDelay = true, 100*time.Millisecond })
 	equal(t, "fallback_from", w.OK(s1.Acquire("")).Sandbox.FallbackFrom, events.MIOSA)
 	w.waitMetered(w.waitSandbox(events.MIOSA, 1), events.StateDestroyed, time.Second)
 
 	// These are already broken when we first hear of them. Each costs one create, and the third failure opens the breaker.
-	w.MIOSA.Set(func(s *standin.MIOSASwitches) { s.BootDelay = 0 })
+	w.MIOSA.Set(func(s *miosa.Switches) { s.BootDelay = 0 })
 	w.MIOSA.SetFault(faulty(standin.Fault{LoseReply: true}, standin.CallCreate))
 	for i := range 3 {
 		equal(t, "fallback_from", w.OK(rig.Session{UserID: fmt.Sprint("u", i), ID: "s"}.Acquire("")).Sandbox.FallbackFrom, events.MIOSA)
@@ -99,7 +101,7 @@ func TestFailedBootIsInTheLedgerAndDestroyed(t *testing.T) {
 
 func TestTerminateWithMiosaFailingStillDestroysE2B(t *testing.T) {
 	w := setup(t)
-	w.E2B.Set(func(s *standin.E2BSwitches) { s.PageSize = 2 })
+	w.E2B.Set(func(s *e2b.Switches) { s.PageSize = 2 })
 	onMIOSA, onE2B := w.OK(s1.Acquire(events.MIOSA)).Sandbox, w.OK(s2.Acquire(events.E2B)).Sandbox
 	others := w.OK(other.Acquire(events.E2B)).Sandbox
 	// Paused sandboxes with the user's mark, which only the provider's list can reveal.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/stack/standin"
+	"github.com/sandmeter/sandmeter/internal/stack/standin/miosa"
 	"github.com/sandmeter/sandmeter/internal/test/testenv/rig"
 )
 
@@ -35,7 +36,7 @@ func TestBriefFailureMovesNobodyFromTheirFiles(t *testing.T) {
 
 func TestSandboxIsNotPausedUnderACommandWhoseSessionMoved(t *testing.T) {
 	w := setup(t, "IDLE_PAUSE_AFTER=4s", "ACQUIRE_TIMEOUT=10s")
-	w.MIOSA.Set(func(s *standin.MIOSASwitches) { s.NoWakeOnExec = true })
+	w.MIOSA.Set(func(s *miosa.Switches) { s.NoWakeOnExec = true })
 	old := w.OK(s1.Acquire(events.MIOSA)).Sandbox
 	id := w.started(s1.Exec(inTwoHalves))
 	w.MIOSA.SetFault(failing(http.StatusInternalServerError, standin.CallExec))

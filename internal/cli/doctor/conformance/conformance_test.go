@@ -14,6 +14,8 @@ import (
 	"github.com/sandmeter/sandmeter/internal/providers/e2b"
 	"github.com/sandmeter/sandmeter/internal/providers/miosa"
 	"github.com/sandmeter/sandmeter/internal/stack/standin"
+	e2bstandin "github.com/sandmeter/sandmeter/internal/stack/standin/e2b"
+	miosastandin "github.com/sandmeter/sandmeter/internal/stack/standin/miosa"
 )
 
 const unpaced = 1_000_000
@@ -26,7 +28,7 @@ var (
 	terminals = []string{"terminal"}
 )
 
-type miosaSwitches = standin.MIOSASwitches
+type miosaSwitches = miosastandin.Switches
 
 func TestMIOSA(t *testing.T) {
 	t.Parallel()
@@ -41,16 +43,16 @@ func TestMIOSA(t *testing.T) {
 		"output events":     {miosaSwitches{OutputEvents: true}, streaming},
 		"small chunks":      {miosaSwitches{Switches: standin.Switches{ChunkBytes: 61}}, streaming},
 		"single bytes":      {miosaSwitches{Switches: standin.Switches{ChunkBytes: 1, Keepalive: time.Millisecond}}, lightly},
-		"ends timed out":    {miosaSwitches{StreamEnd: standin.EndTimedOut}, streaming},
-		"ends broken":       {miosaSwitches{StreamEnd: standin.EndBroken}, streaming},
-		"ends in an error":  {miosaSwitches{StreamEnd: standin.EndErrorEvent}, streaming},
-		"ends with nothing": {miosaSwitches{StreamEnd: standin.EndNothing}, altering},
+		"ends timed out":    {miosaSwitches{StreamEnd: miosastandin.EndTimedOut}, streaming},
+		"ends broken":       {miosaSwitches{StreamEnd: miosastandin.EndBroken}, streaming},
+		"ends in an error":  {miosaSwitches{StreamEnd: miosastandin.EndErrorEvent}, streaming},
+		"ends with nothing": {miosaSwitches{StreamEnd: miosastandin.EndNothing}, altering},
 		"short timeouts":    {miosaSwitches{MaxExecTimeout: 300}, lightly},
 		"cwd ignored":       {miosaSwitches{IgnoreCwd: true}, lightly},
 		"one code for 404":  {miosaSwitches{MissingFileAsNotFound: true}, []string{"raw files"}},
-		"bearer token":      {miosaSwitches{TerminalAuth: standin.TerminalAuthBearer, Envelope: standin.EnvelopeBare}, terminals},
-		"bearer key":        {miosaSwitches{TerminalAuth: standin.TerminalAuthKey, Envelope: standin.EnvelopeWrapped}, terminals},
-		"query token":       {miosaSwitches{TerminalAuth: standin.TerminalAuthQuery, TerminalExpiryAsText: true}, terminals},
+		"bearer token":      {miosaSwitches{TerminalAuth: miosastandin.TerminalAuthBearer, Envelope: miosastandin.EnvelopeBare}, terminals},
+		"bearer key":        {miosaSwitches{TerminalAuth: miosastandin.TerminalAuthKey, Envelope: miosastandin.EnvelopeWrapped}, terminals},
+		"query token":       {miosaSwitches{TerminalAuth: miosastandin.TerminalAuthQuery, TerminalExpiryAsText: true}, terminals},
 		"bare terminal URL": {miosaSwitches{BareTerminalURL: true}, terminals},
 		"close ends it":     {miosaSwitches{CloseEndsTerminal: true}, []string{"terminal", "terminal close"}},
 	} {
@@ -73,10 +75,10 @@ func TestE2B(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			cloud, err := standin.NewE2B(standin.Options{Dir: t.TempDir()})
+			cloud, err := e2bstandin.New(standin.Options{Dir: t.TempDir()})
 			must(t, err)
 			closeLater(t, cloud)
-			cloud.Set(func(s *standin.E2BSwitches) { s.Switches = c.switches })
+			cloud.Set(func(s *e2bstandin.Switches) { s.Switches = c.switches })
 			client, err := e2b.New(e2b.Config{
 				APIKey: cloud.Key(), APIURL: cloud.URL(), SandboxURL: cloud.SandboxURL(), Template: "base", RateLimit: unpaced,
 			}, httpClient(t))
@@ -103,7 +105,7 @@ func TestChecksFailOnAProviderThatFallsShort(t *testing.T) {
 }
 
 func setupMIOSA(t *testing.T, switches miosaSwitches) guest.Box {
-	cloud, err := standin.NewMIOSA(standin.Options{Dir: t.TempDir()})
+	cloud, err := miosastandin.New(standin.Options{Dir: t.TempDir()})
 	must(t, err)
 	closeLater(t, cloud)
 	cloud.Set(func(s *miosaSwitches) { *s = switches })

@@ -11,6 +11,7 @@ import (
 	"os/exec"
 
 	"github.com/sandmeter/sandmeter/internal/stack/standin"
+	e2bstandin "github.com/sandmeter/sandmeter/internal/stack/standin/e2b"
 )
 
 func main() {
@@ -24,7 +25,7 @@ func run(args []string) (err error) {
 	if len(args) == 0 {
 		return errors.New("usage: withe2b PROGRAM [ARG...]")
 	}
-	e2b, err := standin.NewE2B(standin.Options{})
+	e2b, err := e2bstandin.New(standin.Options{})
 	if err != nil {
 		return err
 	}

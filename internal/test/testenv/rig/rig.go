@@ -17,6 +17,9 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sandmeter/sandmeter/internal/stack/standin"
+	"github.com/sandmeter/sandmeter/internal/stack/standin/e2b"
+	"github.com/sandmeter/sandmeter/internal/stack/standin/miosa"
+	"github.com/sandmeter/sandmeter/internal/stack/standin/posthog"
 	"github.com/sandmeter/sandmeter/internal/test/testenv"
 )
 
@@ -40,9 +43,9 @@ type Options struct {
 type Rig struct {
 	NATS    *testenv.NATSServer // nil with Options.NATSURL
 	JS      jetstream.JetStream
-	MIOSA   *standin.MIOSA
-	E2B     *standin.E2B
-	PostHog *standin.PostHog
+	MIOSA   *miosa.Server
+	E2B     *e2b.Server
+	PostHog *posthog.Server
 
 	t       testing.TB
 	options Options
@@ -58,9 +61,9 @@ func New(t testing.TB, o Options) *Rig {
 		o.NATSURL, r.JS = r.NATS.URL(), r.NATS.JetStream(t)
 	}
 	r.options = o
-	r.MIOSA = opened(t, func() (*standin.MIOSA, error) { return standin.NewMIOSA(o.StandIns) })
-	r.E2B = opened(t, func() (*standin.E2B, error) { return standin.NewE2B(o.StandIns) })
-	r.PostHog = opened(t, standin.NewPostHog)
+	r.MIOSA = opened(t, func() (*miosa.Server, error) { return miosa.New(o.StandIns) })
+	r.E2B = opened(t, func() (*e2b.Server, error) { return e2b.New(o.StandIns) })
+	r.PostHog = opened(t, posthog.New)
 	r.PostHog.SetFlag(Flag, true)
 	return r
 }

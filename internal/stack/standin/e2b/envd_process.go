@@ -1,4 +1,4 @@
-package standin
+package e2b
 
 import (
 	"cmp"
@@ -9,6 +9,9 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/sandmeter/sandmeter/internal/stack/standin"
+	"github.com/sandmeter/sandmeter/internal/stack/standin/cloud"
+	"github.com/sandmeter/sandmeter/internal/stack/standin/loopback"
 	"github.com/sandmeter/sandmeter/internal/stack/standin/machine"
 )
 
@@ -57,7 +60,7 @@ func (j *job) live() bool {
 }
 
 func headerNumber(x *exchange, name string) int {
-	n, _ := strconv.Atoi(x.r.Header.Get(name))
+	n, _ := strconv.Atoi(x.R.Header.Get(name))
 	return n
 }
 
@@ -65,14 +68,14 @@ func connectTimeout(x *exchange) time.Duration {
 	return time.Duration(headerNumber(x, "Connect-Timeout-Ms")) * time.Millisecond
 }
 
-func (e *E2B) startJob(x *exchange, sb *sandbox) *rpcError {
+func (e *Server) startJob(x *exchange, sb *sandbox) *rpcError {
 	var req startRequest
 	if failure := unframe(x.Body, &req); failure != nil {
 		return failure
 	}
-	switches := e.switches.get()
+	switches := e.switches.Get()
 	dir := cmp.Or(req.Process.Cwd, switches.Workdir, machine.GuestHome)
-	if !e.hasDir(sb, dir) {
+	if !e.HasDir(sb, dir) {
 		return rpcErrorf("invalid_argument", "cwd '%s' does not exist", machine.GuestPath(dir))
 	}
 	spec := machine.Spec{
@@ -82,50 +85,50 @@ func (e *E2B) startJob(x *exchange, sb *sandbox) *rpcError {
 	if req.PTY != nil {
 		spec.Terminal, spec.ForeignTerminal = &req.PTY.Size, switches.RootOwnsTerminal && spec.Account != "root"
 	}
-	process, listener, err := e.start(sb, spec)
+	process, listener, err := e.Start(sb, spec)
 	if err != nil {
-		if e.stateOf(sb) != StateRunning { // a pause or kill came between the proxy and here
-			x.interrupt()
+		if e.stateOf(sb) != standin.StateRunning { // a pause or kill came between the proxy and here
+			x.Interrupt()
 		}
 		return rpcErrorf("invalid_argument", "error starting process: %v", err)
 	}
-	e.mu.Lock()
-	e2bOf(sb).jobs = append(e.remembered(sb), &job{process, req.Process, req.Tag})
-	e.mu.Unlock()
-	return e.relayJob(x, sb, relay{process: process, listener: listener}, true)
+	e.Mu.Lock()
+	own(sb).jobs = append(e.remembered(sb), &job{process, req.Process, req.Tag})
+	e.Mu.Unlock()
+	return e.relayJob(x, sb, cloud.Relay{Process: process, Listener: listener}, true)
 }
 
-func (e *E2B) stateOf(sb *sandbox) State {
-	e.mu.Lock()
-	defer e.mu.Unlock()
+func (e *Server) stateOf(sb *sandbox) standin.State {
+	e.Mu.Lock()
+	defer e.Mu.Unlock()
 	return sb.State
 }
 
 // remembered forgets, oldest first, the processes that ended too long ago. It needs the lock.
-func (e *E2B) remembered(sb *sandbox) []*job {
-	for len(e2bOf(sb).jobs) > 0 && e.forgotten(e2bOf(sb).jobs[0]) {
-		e2bOf(sb).jobs[0] = nil
-		e2bOf(sb).jobs = e2bOf(sb).jobs[1:]
+func (e *Server) remembered(sb *sandbox) []*job {
+	for len(own(sb).jobs) > 0 && e.forgotten(own(sb).jobs[0]) {
+		own(sb).jobs[0] = nil
+		own(sb).jobs = own(sb).jobs[1:]
 	}
-	if len(e2bOf(sb).jobs) == cap(e2bOf(sb).jobs) { // those behind a long-lived one go when the slice would grow
-		e2bOf(sb).jobs = slices.DeleteFunc(e2bOf(sb).jobs, e.forgotten)
+	if len(own(sb).jobs) == cap(own(sb).jobs) { // those behind a long-lived one go when the slice would grow
+		own(sb).jobs = slices.DeleteFunc(own(sb).jobs, e.forgotten)
 	}
-	return e2bOf(sb).jobs
+	return own(sb).jobs
 }
 
-func (e *E2B) forgotten(j *job) bool {
+func (e *Server) forgotten(j *job) bool {
 	exit, ended := j.Exit()
-	return ended && time.Since(exit.At) > cmp.Or(e.switches.get().ExitMemory, 30*time.Second)
+	return ended && time.Since(exit.At) > cmp.Or(e.switches.Get().ExitMemory, 30*time.Second)
 }
 
 // selectJob finds a process, or with ended set one that is still remembered.
-func (e *E2B) selectJob(sb *sandbox, req jobRequest, ended bool) (*job, *rpcError) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
+func (e *Server) selectJob(sb *sandbox, req jobRequest, ended bool) (*job, *rpcError) {
+	e.Mu.Lock()
+	defer e.Mu.Unlock()
 	pid, tag := req.Process.PID, req.Process.Tag
 	// envd 0.6.13 looks at only one of the live tagged processes.
 	looked := false
-	for _, j := range slices.Backward(e2bOf(sb).jobs) {
+	for _, j := range slices.Backward(own(sb).jobs) {
 		live := j.live()
 		if !live && (!ended || e.forgotten(j)) {
 			continue
@@ -141,7 +144,7 @@ func (e *E2B) selectJob(sb *sandbox, req jobRequest, ended bool) (*job, *rpcErro
 	return nil, rpcErrorf("not_found", "process with pid %d not found", pid)
 }
 
-func (e *E2B) connectJob(x *exchange, sb *sandbox) *rpcError {
+func (e *Server) connectJob(x *exchange, sb *sandbox) *rpcError {
 	var req jobRequest
 	if failure := unframe(x.Body, &req); failure != nil {
 		return failure
@@ -150,26 +153,26 @@ func (e *E2B) connectJob(x *exchange, sb *sandbox) *rpcError {
 	if failure != nil {
 		return failure
 	}
-	r := relay{process: j.Process, listener: j.Listen()}
+	r := cloud.Relay{Process: j.Process, Listener: j.Listen()}
 	if timeout := connectTimeout(x); timeout > 0 {
-		r.expired = time.After(timeout)
+		r.Expired = time.After(timeout)
 	}
 	return e.relayJob(x, sb, r, false)
 }
 
-func (e *E2B) relayJob(x *exchange, sb *sandbox, r relay, starter bool) *rpcError {
-	s, release := e.openStream(x, sb, x.interrupt)
+func (e *Server) relayJob(x *exchange, sb *sandbox, r cloud.Relay, starter bool) *rpcError {
+	s, release := e.OpenStream(x, sb, x.Interrupt)
 	defer release()
-	send := func(kind string, event object) { x.send(frame(0, object{"event": object{kind: event}})) }
-	r.output = func(chunk machine.Chunk) { send("data", object{string(chunk.Stream): chunk.Data}) }
-	r.keepalive = func() { send("keepalive", object{}) }
-	r.interval = seconds(cmp.Or(headerNumber(x, "Keepalive-Ping-Interval"), 90))
-	send("start", object{"pid": r.process.PID})
-	if !s.follow(r, e.common()) {
-		x.interrupt()
+	send := func(kind string, event object) { x.Send(frame(0, object{"event": object{kind: event}})) }
+	r.Output = func(chunk machine.Chunk) { send("data", object{string(chunk.Stream): chunk.Data}) }
+	r.Keepalive = func() { send("keepalive", object{}) }
+	r.Interval = cloud.Seconds(cmp.Or(headerNumber(x, "Keepalive-Ping-Interval"), 90))
+	send("start", object{"pid": r.Process.PID})
+	if !s.Follow(r, e.Common()) {
+		x.Interrupt()
 		return nil
 	}
-	exit, ended := r.process.Exit()
+	exit, ended := r.Process.Exit()
 	if !ended || starter && exit.TimedOut {
 		return rpcErrorf("deadline_exceeded", "context deadline exceeded")
 	}
@@ -189,11 +192,11 @@ func endEvent(exit machine.Exit) object {
 	return end
 }
 
-func (e *E2B) listJobs(_ *exchange, sb *sandbox) (object, *rpcError) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
+func (e *Server) listJobs(_ *exchange, sb *sandbox) (object, *rpcError) {
+	e.Mu.Lock()
+	defer e.Mu.Unlock()
 	var rows []object
-	for _, j := range keep(e2bOf(sb).jobs, (*job).live) {
+	for _, j := range loopback.Keep(own(sb).jobs, (*job).live) {
 		row := object{"config": j.config, "pid": j.PID}
 		if j.tag != "" {
 			row["tag"] = j.tag
@@ -206,7 +209,7 @@ func (e *E2B) listJobs(_ *exchange, sb *sandbox) (object, *rpcError) {
 	return object{"processes": rows}, nil
 }
 
-func (e *E2B) onJob(act func(*job, jobRequest) *rpcError) unaryHandler {
+func (e *Server) onJob(act func(*job, jobRequest) *rpcError) unaryHandler {
 	return func(x *exchange, sb *sandbox) (object, *rpcError) {
 		var req jobRequest
 		if failure := unmarshal(x.Body, &req); failure != nil {

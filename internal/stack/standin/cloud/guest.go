@@ -1,4 +1,4 @@
-package standin
+package cloud
 
 import (
 	"context"
@@ -10,26 +10,27 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sandmeter/sandmeter/internal/stack/standin"
 	"github.com/sandmeter/sandmeter/internal/stack/standin/machine"
 )
 
-// start starts a process in a sandbox. It is called without the lock.
-func (c *cloud) start(sb *sandbox, spec machine.Spec) (*machine.Process, *machine.Listener, error) {
+// Start starts a process in a sandbox. It is called without the lock.
+func (c *Cloud) Start(sb *Record, spec machine.Spec) (*machine.Process, *machine.Listener, error) {
 	env := map[string]string{}
 	maps.Copy(env, sb.Env)
 	maps.Copy(env, spec.Env)
 	spec.Env = env
-	if play := c.options.Exec; play != nil {
+	if play := c.Options.Exec; play != nil {
 		spec.Func = func(ctx context.Context, stdout, stderr io.Writer) int {
-			return play(ctx, Command{Sandbox: sb.ID, Script: scriptOf(spec.Argv), Env: env, Stdout: stdout, Stderr: stderr})
+			return play(ctx, standin.Command{Sandbox: sb.ID, Script: scriptOf(spec.Argv), Env: env, Stdout: stdout, Stderr: stderr})
 		}
 	}
-	process, listener, err := sb.machine.Start(spec)
+	process, listener, err := sb.Machine.Start(spec)
 	if err != nil {
 		return nil, nil, err
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	c.Mu.Lock()
+	defer c.Mu.Unlock()
 	if sb.Accounts == nil {
 		sb.Accounts = map[string]int{}
 	}
@@ -51,21 +52,21 @@ func scriptOf(argv []string) string {
 	return script
 }
 
-// hasDir reports whether a process could start in a guest's directory.
-func (c *cloud) hasDir(sb *sandbox, dir string) bool {
-	if dir == "" || c.options.Exec != nil {
+// HasDir reports whether a process could start in a guest's directory.
+func (c *Cloud) HasDir(sb *Record, dir string) bool {
+	if dir == "" || c.Options.Exec != nil {
 		return true
 	}
-	info, err := os.Stat(sb.machine.HostPath(dir))
+	info, err := os.Stat(sb.Machine.HostPath(dir))
 	return err == nil && info.IsDir()
 }
 
-// writeFile replaces or extends a guest's file.
-func (c *cloud) writeFile(sb *sandbox, name string, content []byte, parents, appending bool) error {
-	if c.options.Exec != nil {
+// WriteFile replaces or extends a guest's file.
+func (c *Cloud) WriteFile(sb *Record, name string, content []byte, parents, appending bool) error {
+	if c.Options.Exec != nil {
 		return nil
 	}
-	name = sb.machine.HostPath(name)
+	name = sb.Machine.HostPath(name)
 	if parents {
 		if err := os.MkdirAll(filepath.Dir(name), 0o755); err != nil {
 			return err
@@ -83,6 +84,9 @@ func (c *cloud) writeFile(sb *sandbox, name string, content []byte, parents, app
 	return errors.Join(err, f.Close())
 }
 
-func (sb *sandbox) file(name string) file {
-	return file{guest: machine.GuestPath(name), host: sb.machine.HostPath(name)}
+func (sb *Record) File(name string) File {
+	return File{Guest: machine.GuestPath(name), Host: sb.Machine.HostPath(name)}
 }
+
+// File is a path under its two names.
+type File struct{ Guest, Host string }

@@ -1,4 +1,4 @@
-package standin
+package e2b
 
 import (
 	"bytes"
@@ -9,35 +9,41 @@ import (
 	"mime"
 	"net/http"
 	"strings"
+
+	"github.com/sandmeter/sandmeter/internal/stack/standin"
+	"github.com/sandmeter/sandmeter/internal/stack/standin/cloud"
+	"github.com/sandmeter/sandmeter/internal/stack/standin/loopback"
 )
 
 const envdPort = "49983"
 
-func (e *E2B) envdRoutes() http.Handler {
+func (e *Server) envdRoutes() http.Handler {
 	mux := http.NewServeMux()
-	route := func(pattern string, call Call, handle sandboxHandler) { mux.HandleFunc(pattern, e.proxy(call, handle)) }
-	route("POST /process.Process/Start", CallExec, streaming(e.startJob))
-	route("POST /process.Process/Connect", CallAttach, streaming(e.connectJob))
-	route("POST /process.Process/List", CallProcess, unary(e.listJobs))
-	route("POST /process.Process/SendSignal", CallProcess, unary(e.onJob(sendSignal)))
-	route("POST /process.Process/SendInput", CallProcess, unary(e.onJob(sendInput)))
-	route("POST /process.Process/CloseStdin", CallProcess, unary(e.onJob(closeStdin)))
-	route("POST /process.Process/Update", CallProcess, unary(e.onJob(resizeJob)))
-	route("POST /filesystem.Filesystem/Stat", CallFiles, unary(e.onFile(statFile)))
-	route("POST /filesystem.Filesystem/ListDir", CallFiles, unary(e.onFile(listDir)))
-	route("POST /filesystem.Filesystem/MakeDir", CallFiles, unary(e.onFile(makeDir)))
-	route("POST /filesystem.Filesystem/Remove", CallFiles, unary(e.onFile(removeFile)))
-	route("POST /files", CallUpload, e.upload)
-	route("GET /files", CallFiles, e.download)
-	route("GET /health", CallReadiness, func(x *exchange, _ *sandbox) *refusal {
-		x.w.WriteHeader(http.StatusNoContent)
+	route := func(pattern string, call standin.Call, handle cloud.SandboxHandler) {
+		mux.HandleFunc(pattern, e.proxy(call, handle))
+	}
+	route("POST /process.Process/Start", standin.CallExec, streaming(e.startJob))
+	route("POST /process.Process/Connect", standin.CallAttach, streaming(e.connectJob))
+	route("POST /process.Process/List", standin.CallProcess, unary(e.listJobs))
+	route("POST /process.Process/SendSignal", standin.CallProcess, unary(e.onJob(sendSignal)))
+	route("POST /process.Process/SendInput", standin.CallProcess, unary(e.onJob(sendInput)))
+	route("POST /process.Process/CloseStdin", standin.CallProcess, unary(e.onJob(closeStdin)))
+	route("POST /process.Process/Update", standin.CallProcess, unary(e.onJob(resizeJob)))
+	route("POST /filesystem.Filesystem/Stat", standin.CallFiles, unary(e.onFile(statFile)))
+	route("POST /filesystem.Filesystem/ListDir", standin.CallFiles, unary(e.onFile(listDir)))
+	route("POST /filesystem.Filesystem/MakeDir", standin.CallFiles, unary(e.onFile(makeDir)))
+	route("POST /filesystem.Filesystem/Remove", standin.CallFiles, unary(e.onFile(removeFile)))
+	route("POST /files", standin.CallUpload, e.upload)
+	route("GET /files", standin.CallFiles, e.download)
+	route("GET /health", standin.CallReadiness, func(x *exchange, _ *sandbox) *refusal {
+		x.W.WriteHeader(http.StatusNoContent)
 		return nil
 	})
 	return mux
 }
 
 // proxy routes a request to its sandbox's envd, which checks the token.
-func (e *E2B) proxy(call Call, handle sandboxHandler) http.HandlerFunc {
+func (e *Server) proxy(call standin.Call, handle cloud.SandboxHandler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		id, port := r.Header.Get("E2b-Sandbox-Id"), r.Header.Get("E2b-Sandbox-Port")
 		if id == "" && port == "" {
@@ -48,25 +54,25 @@ func (e *E2B) proxy(call Call, handle sandboxHandler) http.HandlerFunc {
 			http.Error(w, "missing sandbox id or port", http.StatusBadRequest)
 			return
 		}
-		x := receive(w, r, call, id)
-		if call == CallExec && asksForTerminal(x.Body) {
-			x.Call = CallTerminal
+		x := cloud.Receive(w, r, call, id)
+		if call == standin.CallExec && asksForTerminal(x.Body) {
+			x.Call = standin.CallTerminal
 		}
-		e.serve(api{fail: e.fail}, x, func(x *exchange) *refusal {
-			e.mu.Lock()
-			sb := e.byID[id]
-			running := sb != nil && sb.State == StateRunning && !e.switches.get().RoutingFault
+		e.Serve(cloud.API{Fail: e.fail}, x, func(x *exchange) *refusal {
+			e.Mu.Lock()
+			sb := e.ByID[id]
+			running := sb != nil && sb.State == standin.StateRunning && !e.switches.Get().RoutingFault
 			listening := running && !sb.AgentDown && port == envdPort
-			e.mu.Unlock()
+			e.Mu.Unlock()
 			switch {
 			case !running:
-				writeJSON(x.w, http.StatusBadGateway, object{"sandboxId": id, "message": "The sandbox was not found", "code": 502})
+				loopback.WriteJSON(x.W, http.StatusBadGateway, object{"sandboxId": id, "message": "The sandbox was not found", "code": 502})
 			case !listening:
-				writeJSON(x.w, http.StatusBadGateway, object{
+				loopback.WriteJSON(x.W, http.StatusBadGateway, object{
 					"sandboxId": id, "message": "The sandbox is running but port is not open", "port": 49983, "code": 502,
 				})
-			case call != CallReadiness && !sameSecret(x.r.Header.Get("X-Access-Token"), e.AccessToken(id)):
-				return refuse(http.StatusUnauthorized, "", "unauthorized access, please provide a valid access token")
+			case call != standin.CallReadiness && !loopback.SameSecret(x.R.Header.Get("X-Access-Token"), e.AccessToken(id)):
+				return cloud.Refuse(http.StatusUnauthorized, "", "unauthorized access, please provide a valid access token")
 			default:
 				return handle(x, sb)
 			}
@@ -98,7 +104,7 @@ func knownAccount(name string) bool { return name == "user" || name == "root" }
 
 // account is the Linux user that an RPC asks for.
 func account(x *exchange) string {
-	name, _, _ := x.r.BasicAuth()
+	name, _, _ := x.R.BasicAuth()
 	return cmp.Or(name, "user")
 }
 
@@ -110,15 +116,15 @@ func checkAccount(x *exchange) *rpcError {
 }
 
 func mediaType(x *exchange) string {
-	kind, _, _ := mime.ParseMediaType(x.r.Header.Get("Content-Type"))
+	kind, _, _ := mime.ParseMediaType(x.R.Header.Get("Content-Type"))
 	return kind
 }
 
 // accepts checks the codec. Only JSON is spoken, though envd speaks protobuf too.
 func accepts(x *exchange, kind string) bool {
 	if mediaType(x) != kind {
-		x.w.Header().Set("Accept-Post", kind)
-		x.w.WriteHeader(http.StatusUnsupportedMediaType)
+		x.W.Header().Set("Accept-Post", kind)
+		x.W.WriteHeader(http.StatusUnsupportedMediaType)
 		return false
 	}
 	return true
@@ -133,7 +139,7 @@ func unmarshal(data []byte, into any) *rpcError {
 
 type unaryHandler func(*exchange, *sandbox) (object, *rpcError)
 
-func unary(handle unaryHandler) sandboxHandler {
+func unary(handle unaryHandler) cloud.SandboxHandler {
 	return func(x *exchange, sb *sandbox) *refusal {
 		if !accepts(x, "application/json") {
 			return nil
@@ -144,21 +150,21 @@ func unary(handle unaryHandler) sandboxHandler {
 			reply, failure = handle(x, sb)
 		}
 		if failure != nil {
-			writeJSON(x.w, rpcStatus[failure.Code], failure)
+			loopback.WriteJSON(x.W, rpcStatus[failure.Code], failure)
 		} else {
-			writeJSON(x.w, http.StatusOK, reply)
+			loopback.WriteJSON(x.W, http.StatusOK, reply)
 		}
 		return nil
 	}
 }
 
 // streaming answers 200 whatever happens; a failure goes in the last frame.
-func streaming(handle func(*exchange, *sandbox) *rpcError) sandboxHandler {
+func streaming(handle func(*exchange, *sandbox) *rpcError) cloud.SandboxHandler {
 	return func(x *exchange, sb *sandbox) *refusal {
 		if !accepts(x, "application/connect+json") {
 			return nil
 		}
-		x.w.Header().Set("Content-Type", "application/connect+json")
+		x.W.Header().Set("Content-Type", "application/connect+json")
 		failure, end := checkAccount(x), object{}
 		if failure == nil {
 			failure = handle(x, sb)
@@ -166,7 +172,7 @@ func streaming(handle func(*exchange, *sandbox) *rpcError) sandboxHandler {
 		if failure != nil {
 			end["error"] = failure
 		}
-		x.send(frame(endFlag, end))
+		x.Send(frame(endFlag, end))
 		return nil
 	}
 }
@@ -178,7 +184,7 @@ const (
 )
 
 func frame(flags byte, message object) []byte {
-	data := encode(message)
+	data := loopback.Encode(message)
 	return append(binary.BigEndian.AppendUint32([]byte{flags}, uint32(len(data))), data...)
 }
 

@@ -1,4 +1,4 @@
-package standin
+package miosa
 
 import (
 	"cmp"
@@ -7,6 +7,9 @@ import (
 	"time"
 
 	"github.com/shopspring/decimal"
+
+	"github.com/sandmeter/sandmeter/internal/stack/standin/cloud"
+	"github.com/sandmeter/sandmeter/internal/stack/standin/loopback"
 )
 
 // MIOSA's published prices of October 2026, in billionths of a dollar an hour.
@@ -19,56 +22,56 @@ const (
 type usage struct{ seconds, cents int64 }
 
 // measure is what the counters say: whole seconds at the published price, in whole cents.
-func measure(sb *sandbox, switches MIOSASwitches) usage {
-	ran, prior := sb.RunningTime(), usage{wholeSeconds(sb.PriorRuntime), sb.PriorCents}
+func measure(sb *sandbox, switches Switches) usage {
+	ran, prior := sb.RunningTime(), usage{cloud.WholeSeconds(sb.PriorRuntime), sb.PriorCents}
 	switch {
 	case switches.Usage == UsageFlat:
 		return usage{}
-	case switches.Usage == UsageFrozen && miosaOf(sb).lastUsage != nil:
-		return *miosaOf(sb).lastUsage
+	case switches.Usage == UsageFrozen && own(sb).lastUsage != nil:
+		return *own(sb).lastUsage
 	case switches.Usage == UsageResets && len(sb.Runs) > 1:
 		ran, prior = sb.Runs[len(sb.Runs)-1].Duration(), usage{}
 	}
 	const centHour = nanosPerCent * int64(time.Hour/time.Second)
-	cost := wholeSeconds(ran) * (int64(sb.VCPUs)*miosaVCPUHour + int64(sb.MemoryMB)*miosaGiBHour/1024)
+	cost := cloud.WholeSeconds(ran) * (int64(sb.VCPUs)*miosaVCPUHour + int64(sb.MemoryMB)*miosaGiBHour/1024)
 	if !switches.UsageRoundsDown {
 		cost += centHour - 1
 	}
-	return usage{prior.seconds + wholeSeconds(ran), prior.cents + cost/centHour + switches.UsageExtraCents}
+	return usage{prior.seconds + cloud.WholeSeconds(ran), prior.cents + cost/centHour + switches.UsageExtraCents}
 }
 
-func (m *MIOSA) usage(x *exchange) *refusal {
-	switches := m.switches.get()
+func (m *Server) usage(x *exchange) *refusal {
+	switches := m.switches.Get()
 	if switches.Usage == UsageHangs {
-		<-x.r.Context().Done()
+		<-x.R.Context().Done()
 	}
-	if switches.Usage == UsageHangs || !sleep(x.r.Context(), switches.UsageDelay) {
-		x.interrupt()
+	if switches.Usage == UsageHangs || !loopback.Sleep(x.R.Context(), switches.UsageDelay) {
+		x.Interrupt()
 		return nil
 	}
 	if switches.Usage == UsageFails {
-		return refuse(http.StatusInternalServerError, "", "usage is unavailable")
+		return cloud.Refuse(http.StatusInternalServerError, "", "usage is unavailable")
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
+	m.Mu.Lock()
+	defer m.Mu.Unlock()
 	sb, no := m.named(x.Sandbox, switches.NoUsageAfterDestroy || switches.NotFoundAfterDestroy)
 	if no != nil {
 		return no
 	}
 	u := measure(sb, switches)
-	miosaOf(sb).lastUsage = &u
+	own(sb).lastUsage = &u
 	return m.wrapped(x, object{
 		"sandbox_id": sb.ID, "state": m.stateName(sb), "runtime_sec": u.seconds, "estimated_cost_cents": u.cents,
 		"provisioned_vcpu_ms": u.seconds * 1000 * int64(sb.VCPUs), "provisioned_memory_mb_ms": nil, "creation_count": 1,
 		"active_cpu_ms": nil, "network_ingress_bytes": nil, "network_egress_bytes": nil,
 		"measurement_status": object{"active_cpu": "unavailable", "network": "unavailable", "provisioned_resources": "measured"},
-		"timeout_sec":        wholeSeconds(sb.TTL), "timeout_remaining_ms": remainingMillis(sb),
+		"timeout_sec":        cloud.WholeSeconds(sb.TTL), "timeout_remaining_ms": remainingMillis(sb),
 	})
 }
 
 // pricing is the price list. Its nesting is a guess: no source shows it.
-func (m *MIOSA) pricing(x *exchange) *refusal {
-	switches := m.switches.get()
+func (m *Server) pricing(x *exchange) *refusal {
+	switches := m.switches.Get()
 	list := object{"currency": "usd", "price_version": "stand-in", "plans": []object{{"id": "developer", "price_cents": 2000}}}
 	if !switches.PricingPlansOnly {
 		var sizes []object

@@ -1,4 +1,4 @@
-package standin
+package e2b
 
 import (
 	"fmt"
@@ -8,6 +8,10 @@ import (
 	"time"
 
 	"github.com/google/uuid"
+
+	"github.com/sandmeter/sandmeter/internal/stack/standin"
+	"github.com/sandmeter/sandmeter/internal/stack/standin/cloud"
+	"github.com/sandmeter/sandmeter/internal/stack/standin/loopback"
 )
 
 const eventPrefix = "sandbox.lifecycle."
@@ -26,35 +30,35 @@ type event struct {
 
 // announce publishes the event of a change of state. Only a running machine
 // publishes, so the kill of a paused sandbox leaves none.
-func (e *E2B) announce(sb *sandbox, from State) {
+func (e *Server) announce(sb *sandbox, from standin.State) {
 	ended := event{Time: sb.RunEnded, Started: sb.RunStarted, Ran: sb.RunEnded.Sub(sb.RunStarted)}
 	switch {
-	case sb.State == StateRunning && from == StateStarting:
+	case sb.State == standin.StateRunning && from == standin.StateStarting:
 		e.publish(sb, event{Type: "created", Time: sb.Runs[0].From})
-	case sb.State == StateRunning:
+	case sb.State == standin.StateRunning:
 		e.publish(sb, event{Type: "resumed", Time: sb.RunStarted})
-	case from == StateRunning && sb.State == StateDestroyed:
+	case from == standin.StateRunning && sb.State == standin.StateDestroyed:
 		ended.Type = "killed"
 		e.publish(sb, ended)
-	case from == StateRunning:
-		ended.Type, ended.Ran = "paused", ended.Ran+e.switches.get().SnapshotTime
+	case from == standin.StateRunning:
+		ended.Type, ended.Ran = "paused", ended.Ran+e.switches.Get().SnapshotTime
 		e.publish(sb, ended)
 	}
 }
 
-func (e *E2B) publish(sb *sandbox, ev event) {
-	if !e.switches.get().DropEvents && !e2bOf(sb).silent {
+func (e *Server) publish(sb *sandbox, ev event) {
+	if !e.switches.Get().DropEvents && !own(sb).silent {
 		ev.Sandbox, ev.Run = sb.ID, len(sb.Runs)
-		e2bOf(sb).Events, e.events = append(e2bOf(sb).Events, ev), append(e.events, ev)
+		own(sb).Events, e.events = append(own(sb).Events, ev), append(e.events, ev)
 	}
 }
 
-func (e *E2B) describe(ev event, sb *sandbox) object {
+func (e *Server) describe(ev event, sb *sandbox) object {
 	name := func(parts ...any) uuid.UUID { return uuid.NewSHA1(uuid.Nil, fmt.Appendln(nil, parts...)) }
 	data := object{"sandbox_metadata": sb.Metadata}
 	if !ev.Started.IsZero() {
 		data["execution"] = object{
-			"started_at": stamp(e.skewed(ev.Started).Truncate(time.Second)), "execution_time": ev.Ran.Milliseconds(),
+			"started_at": cloud.Stamp(e.Skewed(ev.Started).Truncate(time.Second)), "execution_time": ev.Ran.Milliseconds(),
 			"vcpu_count": sb.VCPUs, "memory_mb": sb.MemoryMB,
 		}
 	}
@@ -62,32 +66,32 @@ func (e *E2B) describe(ev event, sb *sandbox) object {
 		data["kill_reason"] = sb.KillReason
 	}
 	if !ev.Deadline.IsZero() {
-		data["set_timeout"] = e.stamp(ev.Deadline)
+		data["set_timeout"] = e.Stamp(ev.Deadline)
 	}
 	return object{
-		"id": name(sb.ID, ev.Type, ev.Time.UnixNano()), "version": "v2", "type": eventPrefix + ev.Type, "timestamp": e.stamp(ev.Time),
+		"id": name(sb.ID, ev.Type, ev.Time.UnixNano()), "version": "v2", "type": eventPrefix + ev.Type, "timestamp": e.Stamp(ev.Time),
 		"sandboxId": sb.ID, "sandboxExecutionId": name(sb.ID, ev.Run), "sandboxTemplateId": "tpl" + sb.Template,
 		"sandboxBuildId": name(sb.Template), "sandboxTeamId": name("team"), "eventData": data,
 	}
 }
 
-func (e *E2B) listEvents(x *exchange) *refusal {
-	switches := e.switches.get()
-	offset, limit, types := x.number("offset", 0), x.number("limit", 10), x.r.URL.Query()["types"]
+func (e *Server) listEvents(x *exchange) *refusal {
+	switches := e.switches.Get()
+	offset, limit, types := x.Number("offset", 0), x.Number("limit", 10), x.R.URL.Query()["types"]
 	if offset < 0 || limit < 1 || limit > 100 {
-		return refuse(http.StatusBadRequest, "", "Invalid offset or limit")
+		return cloud.Refuse(http.StatusBadRequest, "", "Invalid offset or limit")
 	}
-	e.mu.Lock()
+	e.Mu.Lock()
 	var events []event
 	if x.Sandbox == "" {
 		events = e.events
-	} else if sb := e.byID[x.Sandbox]; sb != nil {
-		events = e2bOf(sb).Events
+	} else if sb := e.ByID[x.Sandbox]; sb != nil {
+		events = own(sb).Events
 	}
 	horizon := time.Now().Add(-switches.EventDelay)
 	events = events[:sort.Search(len(events), func(i int) bool { return events[i].Time.After(horizon) })]
 	order := slices.Backward(events)
-	if x.query("orderAsc") == "true" {
+	if x.Query("orderAsc") == "true" {
 		order = slices.All(events)
 	}
 	rows := []object{}
@@ -98,14 +102,14 @@ func (e *E2B) listEvents(x *exchange) *refusal {
 		if offset--; offset >= 0 {
 			continue
 		}
-		if rows = append(rows, e.describe(ev, e.byID[ev.Sandbox])); len(rows) == capped(limit, switches.PageSize) {
+		if rows = append(rows, e.describe(ev, e.ByID[ev.Sandbox])); len(rows) == cloud.Capped(limit, switches.PageSize) {
 			break
 		}
 	}
-	e.mu.Unlock()
+	e.Mu.Unlock()
 	if len(events) == 0 && x.Sandbox != "" && switches.NoEventsAsNotFound {
 		return noSuchSandbox(x.Sandbox)
 	}
-	writeJSON(x.w, http.StatusOK, rows)
+	loopback.WriteJSON(x.W, http.StatusOK, rows)
 	return nil
 }

@@ -1,4 +1,4 @@
-package standin
+package miosa
 
 import (
 	"cmp"
@@ -11,6 +11,9 @@ import (
 
 	"github.com/gorilla/websocket"
 
+	"github.com/sandmeter/sandmeter/internal/stack/standin"
+	"github.com/sandmeter/sandmeter/internal/stack/standin/cloud"
+	"github.com/sandmeter/sandmeter/internal/stack/standin/loopback"
 	"github.com/sandmeter/sandmeter/internal/stack/standin/machine"
 )
 
@@ -25,13 +28,13 @@ type terminal struct {
 }
 
 // Terminals is the number of terminals that have not been removed.
-func (m *MIOSA) Terminals() int {
-	m.mu.Lock()
-	defer m.mu.Unlock()
+func (m *Server) Terminals() int {
+	m.Mu.Lock()
+	defer m.Mu.Unlock()
 	return len(m.terminals)
 }
 
-func (m *MIOSA) openTerminal(x *exchange, sb *sandbox) *refusal {
+func (m *Server) openTerminal(x *exchange, sb *sandbox) *refusal {
 	req := struct {
 		machine.Size
 		Shell   string   `json:"shell"`
@@ -39,43 +42,43 @@ func (m *MIOSA) openTerminal(x *exchange, sb *sandbox) *refusal {
 		Command string   `json:"command"`
 		Args    []string `json:"args"`
 	}{Size: machine.Size{Cols: 80, Rows: 24}}
-	if no := x.decode(&req); no != nil {
+	if no := x.Decode(&req); no != nil {
 		return no
 	}
-	if !m.hasDir(sb, req.Cwd) {
-		return refuse(http.StatusBadRequest, "INVALID_PATH", "cwd does not exist")
+	if !m.HasDir(sb, req.Cwd) {
+		return cloud.Refuse(http.StatusBadRequest, "INVALID_PATH", "cwd does not exist")
 	}
-	process, listener, err := m.start(sb, machine.Spec{
+	process, listener, err := m.Start(sb, machine.Spec{
 		Argv: append([]string{cmp.Or(req.Command, req.Shell, "/bin/bash")}, req.Args...), Dir: req.Cwd, Account: "user",
 		Env: map[string]string{"TERM": "xterm-256color"}, Terminal: &req.Size, EndAtExit: true,
 	})
 	if err != nil {
 		return agentUnavailable()
 	}
-	id, t := randomHex(16), &terminal{sandbox: sb, token: randomHex(24), process: process, first: listener}
-	m.mu.Lock()
+	id, t := loopback.RandomHex(16), &terminal{sandbox: sb, token: loopback.RandomHex(24), process: process, first: listener}
+	m.Mu.Lock()
 	m.terminals[id] = t
-	if sb.State != StateRunning {
+	if sb.State != standin.StateRunning {
 		m.forget(id)
 	}
-	m.mu.Unlock()
+	m.Mu.Unlock()
 
-	switches, expiry := m.switches.get(), time.Now().Add(5*time.Minute)
+	switches, expiry := m.switches.Get(), time.Now().Add(5*time.Minute)
 	url := "ws" + strings.TrimPrefix(m.URL(), "http") + "/sandboxes/" + sb.ID + "/terminal/stream"
 	if !switches.BareTerminalURL {
 		url += "?session_id=" + id
 	}
 	body := object{"session_id": id, "ws_url": url, "stream_auth": t.token}
 	if switches.TerminalExpiryAsText {
-		body["stream_auth_expires_at"] = m.stamp(expiry)
+		body["stream_auth_expires_at"] = m.Stamp(expiry)
 	} else {
-		body["expires_at"] = m.skewed(expiry).Unix()
+		body["expires_at"] = m.Skewed(expiry).Unix()
 	}
 	return m.bare(x, http.StatusCreated, body)
 }
 
 // forget removes a terminal and hangs it up. It needs the lock.
-func (m *MIOSA) forget(id string) {
+func (m *Server) forget(id string) {
 	if t := m.terminals[id]; t != nil {
 		delete(m.terminals, id)
 		if t.first != nil {
@@ -86,34 +89,34 @@ func (m *MIOSA) forget(id string) {
 	}
 }
 
-func (m *MIOSA) closeTerminal(x *exchange) *refusal {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	id := x.r.PathValue("session")
+func (m *Server) closeTerminal(x *exchange) *refusal {
+	m.Mu.Lock()
+	defer m.Mu.Unlock()
+	id := x.R.PathValue("session")
 	if t := m.terminals[id]; t == nil || t.sandbox.ID != x.Sandbox {
-		return refuse(http.StatusNotFound, "", "terminal session not found")
+		return cloud.Refuse(http.StatusNotFound, "", "terminal session not found")
 	}
 	m.forget(id)
-	x.w.WriteHeader(http.StatusNoContent)
+	x.W.WriteHeader(http.StatusNoContent)
 	return nil
 }
 
 // claim checks a socket's credential, and gives its terminal or a close code.
-func (m *MIOSA) claim(x *exchange, switches MIOSASwitches) (*terminal, *machine.Listener, int) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	t := m.terminals[x.query("session_id")]
+func (m *Server) claim(x *exchange, switches Switches) (*terminal, *machine.Listener, int) {
+	m.Mu.Lock()
+	defer m.Mu.Unlock()
+	t := m.terminals[x.Query("session_id")]
 	if t == nil || t.sandbox.ID != x.Sandbox {
 		return nil, nil, 4004
 	}
 	accepts := func(form TerminalAuth, given, wanted string) bool {
-		return (switches.TerminalAuth == TerminalAuthAny || switches.TerminalAuth == form) && sameSecret(given, wanted)
+		return (switches.TerminalAuth == TerminalAuthAny || switches.TerminalAuth == form) && loopback.SameSecret(given, wanted)
 	}
 	switch {
-	case !accepts(TerminalAuthBearer, bearer(x.r), t.token) && !accepts(TerminalAuthKey, bearer(x.r), m.key) &&
-		!accepts(TerminalAuthQuery, x.query("token"), t.token):
+	case !accepts(TerminalAuthBearer, loopback.Bearer(x.R), t.token) && !accepts(TerminalAuthKey, loopback.Bearer(x.R), m.APIKey) &&
+		!accepts(TerminalAuthQuery, x.Query("token"), t.token):
 		return nil, nil, 4001
-	case t.sandbox.State != StateRunning:
+	case t.sandbox.State != standin.StateRunning:
 		return nil, nil, 4009
 	case t.sandbox.AgentDown:
 		return nil, nil, websocket.CloseInternalServerErr
@@ -127,44 +130,44 @@ func (m *MIOSA) claim(x *exchange, switches MIOSASwitches) (*terminal, *machine.
 	return t, listener, 0
 }
 
-func (m *MIOSA) attach(x *exchange) *refusal {
-	if !strings.Contains(x.r.Header.Get("Sec-WebSocket-Protocol"), terminalProtocol) {
-		return refuse(http.StatusBadRequest, "", "the subprotocol "+terminalProtocol+" is required")
+func (m *Server) attach(x *exchange) *refusal {
+	if !strings.Contains(x.R.Header.Get("Sec-WebSocket-Protocol"), terminalProtocol) {
+		return cloud.Refuse(http.StatusBadRequest, "", "the subprotocol "+terminalProtocol+" is required")
 	}
 	upgrader := websocket.Upgrader{Subprotocols: []string{terminalProtocol}}
-	conn, err := upgrader.Upgrade(x.w, x.r, nil)
+	conn, err := upgrader.Upgrade(x.W, x.R, nil)
 	if err == nil { // otherwise Upgrade has answered
 		m.converse(x, conn)
 	}
 	return nil
 }
 
-func (m *MIOSA) converse(x *exchange, conn *websocket.Conn) {
+func (m *Server) converse(x *exchange, conn *websocket.Conn) {
 	var reader sync.WaitGroup
 	defer reader.Wait()
 	defer func() { _ = conn.Close() }()
 	closeWith := func(code int) {
 		_ = conn.WriteControl(websocket.CloseMessage, websocket.FormatCloseMessage(code, ""), time.Now().Add(time.Second))
 	}
-	switches := m.switches.get()
+	switches := m.switches.Get()
 	t, listener, code := m.claim(x, switches)
 	if t == nil {
 		closeWith(code)
 		return
 	}
-	s, release := m.openStream(x, t.sandbox, func() { _ = conn.Close() })
+	s, release := m.OpenStream(x, t.sandbox, func() { _ = conn.Close() })
 	defer release()
 	reader.Go(func() {
-		defer s.cut()
+		defer s.Cut()
 		if m.feed(conn, t); switches.CloseEndsTerminal {
-			m.mu.Lock()
-			defer m.mu.Unlock()
-			m.forget(x.query("session_id"))
+			m.Mu.Lock()
+			defer m.Mu.Unlock()
+			m.forget(x.Query("session_id"))
 		}
 	})
 	_ = conn.WriteJSON(object{"type": "ready"})
 	output := func(chunk machine.Chunk) { _ = conn.WriteMessage(websocket.BinaryMessage, chunk.Data) }
-	if !s.follow(relay{process: t.process, listener: listener, output: output}, switches.Switches) {
+	if !s.Follow(cloud.Relay{Process: t.process, Listener: listener, Output: output}, switches.Switches) {
 		return
 	}
 	if exit, _ := t.process.Exit(); !switches.NoTerminalExit {
@@ -172,11 +175,11 @@ func (m *MIOSA) converse(x *exchange, conn *websocket.Conn) {
 	}
 	closeWith(websocket.CloseNormalClosure)
 	// Closing with input unread would reset the connection, and lose the last frames.
-	sleep(s.ctx, 5*time.Second)
+	loopback.Sleep(s.Ctx, 5*time.Second)
 }
 
 // feed passes input and resizes on until the socket closes.
-func (m *MIOSA) feed(conn *websocket.Conn, t *terminal) {
+func (m *Server) feed(conn *websocket.Conn, t *terminal) {
 	for {
 		kind, data, err := conn.ReadMessage()
 		if err != nil {
@@ -187,9 +190,9 @@ func (m *MIOSA) feed(conn *websocket.Conn, t *terminal) {
 			Type string `json:"type"`
 		}
 		if kind == websocket.BinaryMessage {
-			m.mu.Lock()
+			m.Mu.Lock()
 			m.touch(t.sandbox)
-			m.mu.Unlock()
+			m.Mu.Unlock()
 			_ = t.process.Input(data) // the exit frame tells that it has ended
 		} else if json.Unmarshal(data, &control) == nil && control.Type == "resize" {
 			_ = t.process.Resize(control.Size)

@@ -1,4 +1,4 @@
-package standin
+package miosa
 
 import (
 	"cmp"
@@ -7,6 +7,9 @@ import (
 	"net/http"
 	"slices"
 	"time"
+
+	"github.com/sandmeter/sandmeter/internal/stack/standin"
+	"github.com/sandmeter/sandmeter/internal/stack/standin/cloud"
 )
 
 type miosaSize struct {
@@ -32,7 +35,7 @@ type miosaSettings struct {
 }
 
 func (s *miosaSettings) read(x *exchange) *refusal {
-	if no := x.decode(s); no != nil {
+	if no := x.Decode(s); no != nil {
 		return no
 	}
 	return s.check()
@@ -40,7 +43,7 @@ func (s *miosaSettings) read(x *exchange) *refusal {
 
 func (s *miosaSettings) check() *refusal {
 	if s.Timeout != nil && (*s.Timeout < 1 || *s.Timeout > 86400) || s.Idle != nil && (*s.Idle < 0 || *s.Idle > 86400) {
-		return refuse(http.StatusBadRequest, "INVALID_TIMEOUT", "timeout_sec must be 1 to 86400, and idle_timeout_sec 0 to 86400")
+		return cloud.Refuse(http.StatusBadRequest, "INVALID_TIMEOUT", "timeout_sec must be 1 to 86400, and idle_timeout_sec 0 to 86400")
 	}
 	return nil
 }
@@ -48,21 +51,21 @@ func (s *miosaSettings) check() *refusal {
 func (s *miosaSettings) apply(sb *sandbox) {
 	sb.Name = cmp.Or(s.Name, sb.Name)
 	if s.Timeout != nil {
-		sb.TTL = seconds(*s.Timeout)
+		sb.TTL = cloud.Seconds(*s.Timeout)
 	}
 	if s.Idle != nil {
-		sb.Idle = seconds(*s.Idle)
+		sb.Idle = cloud.Seconds(*s.Idle)
 	}
 	if s.Metadata == nil {
 		return
 	}
-	sb.Metadata, miosaOf(sb).RawMetadata = map[string]string{}, map[string]json.RawMessage{}
+	sb.Metadata, own(sb).RawMetadata = map[string]string{}, map[string]json.RawMessage{}
 	for key, raw := range s.Metadata {
 		var text string
 		if raw[0] == '"' && json.Unmarshal(raw, &text) == nil {
 			sb.Metadata[key] = text
 		} else {
-			miosaOf(sb).RawMetadata[key] = raw
+			own(sb).RawMetadata[key] = raw
 		}
 	}
 }
@@ -94,10 +97,10 @@ func (req miosaCreate) build(sb *sandbox) *refusal {
 		return s.name == cmp.Or(req.Size, "small")
 	})
 	if i < 0 {
-		return refuse(http.StatusUnprocessableEntity, "", "no such size")
+		return cloud.Refuse(http.StatusUnprocessableEntity, "", "no such size")
 	}
 	sb.VCPUs, sb.MemoryMB, sb.Template = miosaSizes[i].vcpus, miosaSizes[i].memoryMB, cmp.Or(req.Template, sb.Template)
-	sb.UserID, miosaOf(sb).Workspace, miosaOf(sb).Project = req.User, req.Workspace, req.Project
+	sb.UserID, own(sb).Workspace, own(sb).Project = req.User, req.Workspace, req.Project
 	sb.TTL, sb.Idle, sb.Ephemeral = time.Hour, 30*time.Minute, req.Persistent != nil && !*req.Persistent
 	if req.apply(sb); req.AlwaysOn {
 		sb.TTL, sb.Idle = 0, 0
@@ -114,96 +117,96 @@ func (req miosaCreate) build(sb *sandbox) *refusal {
 	return req.check()
 }
 
-func (m *MIOSA) create(x *exchange) *refusal {
+func (m *Server) create(x *exchange) *refusal {
 	var req miosaCreate
-	if no := x.decode(&req); no != nil {
+	if no := x.Decode(&req); no != nil {
 		return no
 	}
-	sb, switches := m.blank(), m.switches.get()
+	sb, switches := m.Blank(), m.switches.Get()
 	if no := req.build(sb); no != nil {
 		return no
 	}
 	if switches.SOMAByDefault && req.Runtime != "standard" && !sb.Ephemeral {
-		return refuse(http.StatusUnprocessableEntity, "", "this runtime has no persistent sandboxes")
+		return cloud.Refuse(http.StatusUnprocessableEntity, "", "this runtime has no persistent sandboxes")
 	}
 	if !switches.IgnoreIdempotency {
-		sb.CreateKey = x.r.Header.Get("Idempotency-Key")
+		sb.CreateKey = x.R.Header.Get("Idempotency-Key")
 	}
 	if len(x.Body) > 0 {
 		sb.CreateBody = slices.Clone(x.Body)
 	}
-	m.mu.Lock()
-	defer m.unlock()
-	if first := m.byKey[sb.CreateKey]; first != nil {
+	m.Mu.Lock()
+	defer m.Unlock()
+	if first := m.ByKey[sb.CreateKey]; first != nil {
 		return m.created(x, first, req.Wait)
 	}
 	if no := cmp.Or(m.admits(), m.nameFree(sb.Name)); no != nil {
 		return no
 	}
-	if err := m.add(sb); err != nil {
-		return refuse(http.StatusInternalServerError, "", err.Error())
+	if err := m.Add(sb); err != nil {
+		return cloud.Refuse(http.StatusInternalServerError, "", err.Error())
 	}
 	m.names[sb.Name] = sb
-	outcome := StateRunning
+	outcome := standin.StateRunning
 	if switches.BootFails {
-		outcome = StateBroken
+		outcome = standin.StateBroken
 	}
-	boot := func() { m.pass(sb, StateStarting, switches.BootDelay, outcome) }
-	if req.Wait || x.query("wait") != "" {
+	boot := func() { m.Pass(sb, standin.StateStarting, switches.BootDelay, outcome) }
+	if req.Wait || x.Query("wait") != "" {
 		boot()
 	} else {
 		defer boot() // even an instant boot comes after the reply
 	}
 	if switches.Reconciling && sb.CreateKey != "" {
-		return refuse(http.StatusServiceUnavailable, "SANDBOX_PLACEMENT_RECONCILING", "placement is being reconciled").after(50 * time.Millisecond)
+		return cloud.Refuse(http.StatusServiceUnavailable, "SANDBOX_PLACEMENT_RECONCILING", "placement is being reconciled").After(50 * time.Millisecond)
 	}
 	return m.created(x, sb, req.Wait)
 }
 
-func (m *MIOSA) created(x *exchange, sb *sandbox, wait bool) *refusal {
-	if wait || x.query("wait") == "true" {
-		switch m.await(x.r.Context(), sb, 30*time.Second); {
-		case sb.State.waking():
-			return refuse(http.StatusGatewayTimeout, "SANDBOX_READY_TIMEOUT", "sandbox was not ready in time")
-		case sb.State == StateBroken:
-			return refuse(http.StatusBadGateway, "SANDBOX_BOOT_FAILED", "sandbox failed to boot")
+func (m *Server) created(x *exchange, sb *sandbox, wait bool) *refusal {
+	if wait || x.Query("wait") == "true" {
+		switch m.Await(x.R.Context(), sb, 30*time.Second); {
+		case sb.State.Waking():
+			return cloud.Refuse(http.StatusGatewayTimeout, "SANDBOX_READY_TIMEOUT", "sandbox was not ready in time")
+		case sb.State == standin.StateBroken:
+			return cloud.Refuse(http.StatusBadGateway, "SANDBOX_BOOT_FAILED", "sandbox failed to boot")
 		}
-	} else if n := x.number("wait", 0); n > 0 {
-		m.await(x.r.Context(), sb, seconds(min(max(n, 2), 120)))
-		x.w.Header().Set("X-Miosa-Wait", "timeout")
-		if sb.State == StateRunning {
-			x.w.Header().Set("X-Miosa-Wait", "ready")
+	} else if n := x.Number("wait", 0); n > 0 {
+		m.Await(x.R.Context(), sb, cloud.Seconds(min(max(n, 2), 120)))
+		x.W.Header().Set("X-Miosa-Wait", "timeout")
+		if sb.State == standin.StateRunning {
+			x.W.Header().Set("X-Miosa-Wait", "ready")
 		}
 	}
 	return m.bare(x, http.StatusCreated, m.record(sb))
 }
 
 // admits says why no further sandbox may run.
-func (m *MIOSA) admits() *refusal {
+func (m *Server) admits() *refusal {
 	switch {
-	case m.switches.get().NoCredit:
-		return refuse(http.StatusPaymentRequired, "", "insufficient credits")
-	case m.full():
+	case m.switches.Get().NoCredit:
+		return cloud.Refuse(http.StatusPaymentRequired, "", "insufficient credits")
+	case m.Full():
 		// MIOSA's manual says that every 429 has a Retry-After.
-		return refuse(http.StatusTooManyRequests, "SANDBOX_LIMIT_REACHED", "concurrent sandbox limit reached").after(10 * time.Second)
+		return cloud.Refuse(http.StatusTooManyRequests, "SANDBOX_LIMIT_REACHED", "concurrent sandbox limit reached").After(10 * time.Second)
 	}
 	return nil
 }
 
-func (m *MIOSA) holder(name string) *sandbox {
+func (m *Server) holder(name string) *sandbox {
 	sb := m.names[name]
-	if name == "" || sb == nil || sb.State == StateDestroyed && !m.switches.get().KeepDestroyedNames {
+	if name == "" || sb == nil || sb.State == standin.StateDestroyed && !m.switches.Get().KeepDestroyedNames {
 		return nil
 	}
 	return sb
 }
 
-func (m *MIOSA) nameFree(name string) *refusal {
+func (m *Server) nameFree(name string) *refusal {
 	switch {
 	case m.holder(name) == nil:
 		return nil
-	case m.switches.get().DuplicateName422:
-		return refuse(http.StatusUnprocessableEntity, "VALIDATION_FAILED", "name has already been taken")
+	case m.switches.Get().DuplicateName422:
+		return cloud.Refuse(http.StatusUnprocessableEntity, "VALIDATION_FAILED", "name has already been taken")
 	}
-	return refuse(http.StatusConflict, "NAME_TAKEN", "name has already been taken")
+	return cloud.Refuse(http.StatusConflict, "NAME_TAKEN", "name has already been taken")
 }

@@ -1,4 +1,4 @@
-package standin
+package cloud
 
 import (
 	"encoding/json"
@@ -10,6 +10,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sandmeter/sandmeter/internal/stack/standin"
+	"github.com/sandmeter/sandmeter/internal/stack/standin/loopback"
 	"github.com/sandmeter/sandmeter/internal/stack/standin/machine"
 )
 
@@ -26,12 +28,12 @@ type savedState struct {
 	Sandboxes []json.RawMessage `json:"sandboxes"`
 }
 
-func (c *cloud) stateFile() string { return filepath.Join(c.dir, "state.json") }
+func (c *Cloud) stateFile() string { return filepath.Join(c.Dir, "state.json") }
 
-// load reads what an earlier stand-in saved. If that one crashed, what it was
+// Load reads what an earlier stand-in saved. If that one crashed, what it was
 // running counts as paused at its last save.
-func (c *cloud) load() error {
-	if !c.options.Persist {
+func (c *Cloud) Load() error {
+	if !c.Options.Persist {
 		return nil
 	}
 	data, err := os.ReadFile(c.stateFile())
@@ -45,45 +47,45 @@ func (c *cloud) load() error {
 	if err == nil && state.Version != stateVersion {
 		err = fmt.Errorf("it has version %d, and this program reads version %d", state.Version, stateVersion)
 	}
-	var sandboxes []*sandbox
+	var sandboxes []*Record
 	for _, saved := range state.Sandboxes {
-		sb := c.provider.blank()
+		sb := c.provider.Blank()
 		err = errors.Join(err, json.Unmarshal(saved, sb), json.Unmarshal(saved, sb.Own))
 		sandboxes = append(sandboxes, sb)
 	}
 	if err != nil {
 		return fmt.Errorf("read %s (remove its folder to start without those sandboxes): %w", c.stateFile(), err)
 	}
-	c.mu.Lock()
-	defer c.unlock()
-	c.key = state.Key
+	c.Mu.Lock()
+	defer c.Unlock()
+	c.APIKey = state.Key
 	for _, sb := range sandboxes {
-		sb.machine = c.machineOf(sb.ID)
+		sb.Machine = c.machineOf(sb.ID)
 		c.register(sb)
 	}
-	for _, sb := range c.all {
-		if sb.State != StateDestroyed {
-			sb.machine.Recover()
-			sb.machine.Want(machine.Frozen)
+	for _, sb := range c.All {
+		if sb.State != standin.StateDestroyed {
+			sb.Machine.Recover()
+			sb.Machine.Want(machine.Frozen)
 		}
 		c.powerOff(sb, state.Saved)
 	}
 	return nil
 }
 
-// keepSaving saves now, to show that it can, and from then on until Close.
-func (c *cloud) keepSaving() error {
-	if !c.options.Persist {
+// KeepSaving saves now, to show that it can, and from then on until Close.
+func (c *Cloud) KeepSaving() error {
+	if !c.Options.Persist {
 		return nil
 	}
 	if err := c.save(); err != nil {
 		return err
 	}
-	c.work.Go(func() {
-		for sleep(c.ctx, saveInterval) {
-			c.mu.Lock()
-			stale := c.changes > 0 || c.inState[StateRunning] > 0
-			c.mu.Unlock()
+	c.Work.Go(func() {
+		for loopback.Sleep(c.Ctx, saveInterval) {
+			c.Mu.Lock()
+			stale := c.Changes > 0 || c.InState[standin.StateRunning] > 0
+			c.Mu.Unlock()
 			if stale {
 				_ = c.save() // Close saves again, and reports a failure
 			}
@@ -92,19 +94,19 @@ func (c *cloud) keepSaving() error {
 	return nil
 }
 
-func (c *cloud) save() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+func (c *Cloud) save() error {
+	c.Mu.Lock()
+	defer c.Mu.Unlock()
 	return c.saveLocked()
 }
 
-func (c *cloud) saveLocked() error {
-	state := savedState{Version: stateVersion, Saved: time.Now(), Key: c.key}
-	for _, sb := range c.all {
+func (c *Cloud) saveLocked() error {
+	state := savedState{Version: stateVersion, Saved: time.Now(), Key: c.APIKey}
+	for _, sb := range c.All {
 		state.Sandboxes = append(state.Sandboxes, sb.stored())
 	}
-	data := encode(state)
-	c.changes = 0
+	data := loopback.Encode(state)
+	c.Changes = 0
 	next := c.stateFile() + ".next"
 	f, err := os.OpenFile(next, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err == nil {
@@ -121,8 +123,8 @@ func (c *cloud) saveLocked() error {
 }
 
 // stored is one JSON object with the sandbox's fields and its provider's own.
-func (sb *sandbox) stored() json.RawMessage {
-	shared, own := encode(sb), encode(sb.Own)
+func (sb *Record) stored() json.RawMessage {
+	shared, own := loopback.Encode(sb), loopback.Encode(sb.Own)
 	if string(own) == "{}" {
 		return shared
 	}

@@ -1,4 +1,4 @@
-package standin
+package miosa
 
 import (
 	"bytes"
@@ -11,6 +11,8 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/sandmeter/sandmeter/internal/stack/standin/cloud"
+	"github.com/sandmeter/sandmeter/internal/stack/standin/loopback"
 	"github.com/sandmeter/sandmeter/internal/stack/standin/machine"
 )
 
@@ -23,9 +25,9 @@ type miosaExec struct {
 	WaitMillis int               `json:"wait_timeout_ms"`
 }
 
-func (req *miosaExec) read(x *exchange, switches MIOSASwitches) *refusal {
+func (req *miosaExec) read(x *exchange, switches Switches) *refusal {
 	req.Timeout = 30
-	if no := x.decode(req); no != nil {
+	if no := x.Decode(req); no != nil {
 		return no
 	}
 	if switches.IgnoreCwd {
@@ -35,25 +37,25 @@ func (req *miosaExec) read(x *exchange, switches MIOSASwitches) *refusal {
 		req.Env = nil
 	}
 	for name, value := range req.Env {
-		req.Env[name] = value[:capped(len(value), switches.MaxEnvValue)]
+		req.Env[name] = value[:cloud.Capped(len(value), switches.MaxEnvValue)]
 		if req.Env[name] != value && !switches.CutEnvValues {
-			return refuse(http.StatusBadRequest, "INVALID_ENV", "a value of env is too long")
+			return cloud.Refuse(http.StatusBadRequest, "INVALID_ENV", "a value of env is too long")
 		}
 	}
 	if req.Command == "" {
-		return refuse(http.StatusBadRequest, "", "command is required")
+		return cloud.Refuse(http.StatusBadRequest, "", "command is required")
 	}
 	if limit := cmp.Or(switches.MaxExecTimeout, 86400); req.Timeout < 1 || req.Timeout > limit {
-		return refuse(http.StatusBadRequest, "INVALID_TIMEOUT", fmt.Sprintf("timeout must be between 1 and %d seconds", limit))
+		return cloud.Refuse(http.StatusBadRequest, "INVALID_TIMEOUT", fmt.Sprintf("timeout must be between 1 and %d seconds", limit))
 	}
 	return nil
 }
 
 // exec starts a command and leaves the reply to answer.
-func (m *MIOSA) exec(answer func(*exchange, *stream, relay, miosaExec) *refusal) handler {
+func (m *Server) exec(answer func(*exchange, *cloud.Stream, cloud.Relay, miosaExec) *refusal) cloud.Handler {
 	return func(x *exchange) *refusal {
 		var req miosaExec
-		switches := m.switches.get()
+		switches := m.switches.Get()
 		if no := req.read(x, switches); no != nil {
 			return no
 		}
@@ -65,8 +67,8 @@ func (m *MIOSA) exec(answer func(*exchange, *stream, relay, miosaExec) *refusal)
 		if no != nil {
 			return no
 		}
-		if req.Cwd != "" && !path.IsAbs(req.Cwd) || !m.hasDir(sb, req.Cwd) {
-			return refuse(http.StatusBadRequest, "INVALID_PATH", "cwd must be an absolute path that exists")
+		if req.Cwd != "" && !path.IsAbs(req.Cwd) || !m.HasDir(sb, req.Cwd) {
+			return cloud.Refuse(http.StatusBadRequest, "INVALID_PATH", "cwd must be an absolute path that exists")
 		}
 		defer m.countExec(sb, -1)
 		if m.countExec(sb, 1) > 1 && switches.OneExec {
@@ -75,23 +77,23 @@ func (m *MIOSA) exec(answer func(*exchange, *stream, relay, miosaExec) *refusal)
 		if switches.HangUpKills && strings.HasPrefix(req.Command, "bash ") {
 			req.Command = "exec " + req.Command // so that one signal reaches both
 		}
-		process, listener, err := m.start(sb, machine.Spec{
-			Argv: []string{"/bin/sh", "-c", req.Command}, Env: req.Env, Dir: req.Cwd, Account: "user", Timeout: seconds(req.Timeout),
+		process, listener, err := m.Start(sb, machine.Spec{
+			Argv: []string{"/bin/sh", "-c", req.Command}, Env: req.Env, Dir: req.Cwd, Account: "user", Timeout: cloud.Seconds(req.Timeout),
 		})
 		if err != nil {
 			return agentUnavailable()
 		}
-		s, release := m.openStream(x, sb, x.interrupt)
+		s, release := m.OpenStream(x, sb, x.Interrupt)
 		defer release()
-		return answer(x, s, relay{process: process, listener: listener}, req)
+		return answer(x, s, cloud.Relay{Process: process, Listener: listener}, req)
 	}
 }
 
-func (m *MIOSA) countExec(sb *sandbox, change int) int {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	miosaOf(sb).execs += change
-	return miosaOf(sb).execs
+func (m *Server) countExec(sb *sandbox, change int) int {
+	m.Mu.Lock()
+	defer m.Mu.Unlock()
+	own(sb).execs += change
+	return own(sb).execs
 }
 
 // shellStatus is an exit as a shell reports it.
@@ -109,20 +111,20 @@ func exitBody(exit machine.Exit) object {
 	return object{"exit_code": shellStatus(exit)}
 }
 
-func (m *MIOSA) collect(x *exchange, s *stream, r relay, _ miosaExec) *refusal {
+func (m *Server) collect(x *exchange, s *cloud.Stream, r cloud.Relay, _ miosaExec) *refusal {
 	const limit = 10_000_000
-	switches, output := m.switches.get(), map[machine.Stream][]byte{}
-	r.output = func(chunk machine.Chunk) {
+	switches, output := m.switches.Get(), map[machine.Stream][]byte{}
+	r.Output = func(chunk machine.Chunk) {
 		kept := output[chunk.Stream]
 		output[chunk.Stream] = append(kept, chunk.Data[:min(len(chunk.Data), limit-len(kept))]...)
 	}
-	if !s.follow(r, switches.Switches) {
-		x.interrupt()
+	if !s.Follow(r, switches.Switches) {
+		x.Interrupt()
 		return nil
 	}
-	exit, _ := r.process.Exit()
+	exit, _ := r.Process.Exit()
 	if exit.TimedOut && switches.ExecTimeout504 {
-		return refuse(http.StatusGatewayTimeout, "EXEC_TIMEOUT", "command timed out")
+		return cloud.Refuse(http.StatusGatewayTimeout, "EXEC_TIMEOUT", "command timed out")
 	}
 	body := exitBody(exit)
 	body["stdout"], body["stderr"] = string(output[machine.Stdout]), string(output[machine.Stderr])
@@ -130,17 +132,17 @@ func (m *MIOSA) collect(x *exchange, s *stream, r relay, _ miosaExec) *refusal {
 	return m.wrapped(x, body)
 }
 
-func (m *MIOSA) streamEvents(x *exchange, s *stream, r relay, req miosaExec) *refusal {
-	events := &eventWriter{x: x, switches: m.switches.get(), held: map[machine.Stream][]byte{}}
-	x.w.Header().Set("Content-Type", "text/event-stream")
-	x.send(nil)
-	r.output, r.interval = events.output, 10*time.Second
-	r.keepalive = func() { x.send([]byte(": running\n\n")) }
-	if !s.follow(r, events.switches.Switches) {
+func (m *Server) streamEvents(x *exchange, s *cloud.Stream, r cloud.Relay, req miosaExec) *refusal {
+	events := &eventWriter{x: x, switches: m.switches.Get(), held: map[machine.Stream][]byte{}}
+	x.W.Header().Set("Content-Type", "text/event-stream")
+	x.Send(nil)
+	r.Output, r.Interval = events.output, 10*time.Second
+	r.Keepalive = func() { x.Send([]byte(": running\n\n")) }
+	if !s.Follow(r, events.switches.Switches) {
 		if events.switches.HangUpKills {
-			r.process.Signal(syscall.SIGKILL)
+			r.Process.Signal(syscall.SIGKILL)
 		}
-		x.interrupt()
+		x.Interrupt()
 		return nil
 	}
 	for _, stream := range []machine.Stream{machine.Stdout, machine.Stderr} {
@@ -148,7 +150,7 @@ func (m *MIOSA) streamEvents(x *exchange, s *stream, r relay, req miosaExec) *re
 			events.text(stream, rest)
 		}
 	}
-	exit, _ := r.process.Exit()
+	exit, _ := r.Process.Exit()
 	exit.TimedOut = exit.TimedOut || events.switches.StreamEnd == EndTimedOut
 	switch end := events.switches.StreamEnd; {
 	case end == EndNothing:
@@ -167,13 +169,13 @@ func (m *MIOSA) streamEvents(x *exchange, s *stream, r relay, req miosaExec) *re
 // eventWriter turns output into server-sent events.
 type eventWriter struct {
 	x        *exchange
-	switches MIOSASwitches
+	switches Switches
 	// held is an unfinished line, or an unfinished character.
 	held map[machine.Stream][]byte
 }
 
 func (e *eventWriter) send(name string, data object) {
-	e.x.send(fmt.Appendf(nil, "event: %s\ndata: %s\n\n", name, encode(data)))
+	e.x.Send(fmt.Appendf(nil, "event: %s\ndata: %s\n\n", name, loopback.Encode(data)))
 }
 
 // text loses bytes that are not UTF-8: JSON encoding makes each one U+FFFD.

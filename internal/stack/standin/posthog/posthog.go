@@ -1,4 +1,5 @@
-package standin
+// Package posthog is a stand-in for PostHog's flags and capture.
+package posthog
 
 import (
 	"compress/gzip"
@@ -12,14 +13,18 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/sandmeter/sandmeter/internal/stack/standin/loopback"
 )
 
-// PostHog imitates the three calls that posthog-go makes by default: remote
+type object = loopback.Object
+
+// Server imitates the three calls that posthog-go makes by default: remote
 // flag evaluation, definitions for local evaluation, and batch capture.
-type PostHog struct {
-	*server
+type Server struct {
+	*loopback.Server
 	url, key, secret string
-	switches         switchboard[PostHogSwitches]
+	switches         loopback.Switchboard[Switches]
 
 	mu          sync.Mutex
 	flags       map[string]flag
@@ -29,8 +34,8 @@ type PostHog struct {
 	definitions int
 }
 
-// PostHogSwitches make PostHog misbehave.
-type PostHogSwitches struct {
+// Switches make PostHog misbehave.
+type Switches struct {
 	// Hang answers nothing until the caller leaves.
 	Hang bool
 	// Delay comes before every answer.
@@ -79,46 +84,46 @@ type flag struct {
 	decide  func(distinctID string, person Properties) FlagValue
 }
 
-// NewPostHog starts a PostHog with no flags.
-func NewPostHog() (*PostHog, error) {
-	p := &PostHog{server: newServer(), key: "phc_" + randomHex(20), secret: "phs_" + randomHex(20), flags: map[string]flag{}}
+// New starts a PostHog with no flags.
+func New() (*Server, error) {
+	p := &Server{Server: loopback.New(), key: "phc_" + loopback.RandomHex(20), secret: "phs_" + loopback.RandomHex(20), flags: map[string]flag{}}
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /flags/{$}", p.evaluate)
 	mux.HandleFunc("GET /flags/definitions", p.define)
 	mux.HandleFunc("POST /batch/{$}", p.capture)
 	var err error
-	if p.url, err = p.listen(mux); err != nil {
+	if p.url, err = p.Listen(mux); err != nil {
 		return nil, err
 	}
 	return p, nil
 }
 
 // URL is the host to give a client.
-func (p *PostHog) URL() string { return p.url }
+func (p *Server) URL() string { return p.url }
 
 // Key is the generated project key.
-func (p *PostHog) Key() string { return p.key }
+func (p *Server) Key() string { return p.key }
 
 // SecretKey is the generated key for local evaluation, which Env leaves out.
-func (p *PostHog) SecretKey() string { return p.secret }
+func (p *Server) SecretKey() string { return p.secret }
 
 // Env gives the consumer's settings, as NAME=value.
-func (p *PostHog) Env() []string {
+func (p *Server) Env() []string {
 	return []string{"POSTHOG_HOST=" + p.url, "POSTHOG_API_KEY=" + p.key}
 }
 
 // Close ends every connection and waits for their handlers.
-func (p *PostHog) Close() error {
-	p.stop()
-	p.work.Wait()
+func (p *Server) Close() error {
+	p.Stop()
+	p.Work.Wait()
 	return nil
 }
 
 // Set changes switches, for requests from now on.
-func (p *PostHog) Set(change func(*PostHogSwitches)) { p.switches.set(change) }
+func (p *Server) Set(change func(*Switches)) { p.switches.Set(change) }
 
 // SetFlag turns a flag on or off for everybody.
-func (p *PostHog) SetFlag(key string, on bool) {
+func (p *Server) SetFlag(key string, on bool) {
 	if on {
 		p.SetPercentage(key, 100)
 	} else {
@@ -127,18 +132,18 @@ func (p *PostHog) SetFlag(key string, on bool) {
 }
 
 // SetVariant gives everybody one variant of a flag.
-func (p *PostHog) SetVariant(key, variant string) { p.put(key, flag{percent: 100, variant: variant}) }
+func (p *Server) SetVariant(key, variant string) { p.put(key, flag{percent: 100, variant: variant}) }
 
 // SetPercentage turns a flag on for the share of people that PostHog's own hash selects.
-func (p *PostHog) SetPercentage(key string, percent float64) { p.put(key, flag{percent: percent}) }
+func (p *Server) SetPercentage(key string, percent float64) { p.put(key, flag{percent: percent}) }
 
 // SetFlagFunc decides a flag for each person. Such a flag cannot be evaluated
 // locally, so a client with the secret key asks for it too.
-func (p *PostHog) SetFlagFunc(key string, decide func(distinctID string, person Properties) FlagValue) {
+func (p *Server) SetFlagFunc(key string, decide func(distinctID string, person Properties) FlagValue) {
 	p.put(key, flag{decide: decide})
 }
 
-func (p *PostHog) put(key string, f flag) {
+func (p *Server) put(key string, f flag) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.flags = maps.Clone(p.flags) // handlers read the old one without the lock
@@ -147,24 +152,24 @@ func (p *PostHog) put(key string, f flag) {
 }
 
 // FlagCalls lists the requests for remote evaluation so far.
-func (p *PostHog) FlagCalls() []FlagCall {
+func (p *Server) FlagCalls() []FlagCall {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return slices.Clone(p.calls)
 }
 
 // DefinitionCalls is the number of requests for definitions so far.
-func (p *PostHog) DefinitionCalls() int {
+func (p *Server) DefinitionCalls() int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.definitions
 }
 
 // Events lists the captured events with these names or, given none, all.
-func (p *PostHog) Events(names ...string) []CapturedEvent {
+func (p *Server) Events(names ...string) []CapturedEvent {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return keep(p.events, func(e CapturedEvent) bool { return len(names) == 0 || slices.Contains(names, e.Event) })
+	return loopback.Keep(p.events, func(e CapturedEvent) bool { return len(names) == 0 || slices.Contains(names, e.Event) })
 }
 
 func (f flag) value(key string, call FlagCall) FlagValue {
@@ -178,7 +183,7 @@ func (f flag) value(key string, call FlagCall) FlagValue {
 	return FlagValue{}
 }
 
-func (p *PostHog) evaluate(w http.ResponseWriter, r *http.Request) {
+func (p *Server) evaluate(w http.ResponseWriter, r *http.Request) {
 	var call FlagCall
 	if !p.read(w, r, &call) {
 		return
@@ -190,13 +195,13 @@ func (p *PostHog) evaluate(w http.ResponseWriter, r *http.Request) {
 	if p.misbehave(w, r) {
 		return
 	}
-	switches := p.switches.get()
+	switches := p.switches.Get()
 	if switches.QuotaLimited {
-		writeJSON(w, http.StatusOK, object{"flags": object{}, "quotaLimited": []string{"feature_flags"}})
+		loopback.WriteJSON(w, http.StatusOK, object{"flags": object{}, "quotaLimited": []string{"feature_flags"}})
 		return
 	}
 	if switches.FlagsLeftOut {
-		writeJSON(w, http.StatusOK, object{"flags": object{}, "errorsWhileComputingFlags": true})
+		loopback.WriteJSON(w, http.StatusOK, object{"flags": object{}, "errorsWhileComputingFlags": true})
 		return
 	}
 	details := object{}
@@ -214,12 +219,12 @@ func (p *PostHog) evaluate(w http.ResponseWriter, r *http.Request) {
 		}
 		details[key] = detail
 	}
-	writeJSON(w, http.StatusOK, object{"flags": details, "errorsWhileComputingFlags": switches.EvaluationFails, "requestId": randomHex(16)})
+	loopback.WriteJSON(w, http.StatusOK, object{"flags": details, "errorsWhileComputingFlags": switches.EvaluationFails, "requestId": loopback.RandomHex(16)})
 }
 
-func (p *PostHog) define(w http.ResponseWriter, r *http.Request) {
-	if !sameSecret(bearer(r), p.secret) || !sameSecret(r.URL.Query().Get("token"), p.key) {
-		writeJSON(w, http.StatusUnauthorized, object{"type": "authentication_error", "detail": "Invalid secret key."})
+func (p *Server) define(w http.ResponseWriter, r *http.Request) {
+	if !loopback.SameSecret(loopback.Bearer(r), p.secret) || !loopback.SameSecret(r.URL.Query().Get("token"), p.key) {
+		loopback.WriteJSON(w, http.StatusUnauthorized, object{"type": "authentication_error", "detail": "Invalid secret key."})
 		return
 	}
 	p.mu.Lock()
@@ -229,8 +234,8 @@ func (p *PostHog) define(w http.ResponseWriter, r *http.Request) {
 	if p.misbehave(w, r) {
 		return
 	}
-	if p.switches.get().QuotaLimited {
-		writeJSON(w, http.StatusPaymentRequired, object{"type": "quota_limited", "code": "payment_required"})
+	if p.switches.Get().QuotaLimited {
+		loopback.WriteJSON(w, http.StatusPaymentRequired, object{"type": "quota_limited", "code": "payment_required"})
 		return
 	}
 	w.Header().Set("ETag", tag)
@@ -247,24 +252,24 @@ func (p *PostHog) define(w http.ResponseWriter, r *http.Request) {
 		// Continuity needs the server's memory, so a client leaves such a flag to it.
 		list = append(list, object{"key": key, "active": true, "filters": filters, "ensure_experience_continuity": f.decide != nil})
 	}
-	writeJSON(w, http.StatusOK, object{"flags": list, "group_type_mapping": object{}, "cohorts": object{}})
+	loopback.WriteJSON(w, http.StatusOK, object{"flags": list, "group_type_mapping": object{}, "cohorts": object{}})
 }
 
-func (p *PostHog) capture(w http.ResponseWriter, r *http.Request) {
+func (p *Server) capture(w http.ResponseWriter, r *http.Request) {
 	var body struct {
 		Batch []CapturedEvent `json:"batch"`
 	}
-	if !p.read(w, r, &body) || !p.switches.get().FlagsOnly && p.misbehave(w, r) {
+	if !p.read(w, r, &body) || !p.switches.Get().FlagsOnly && p.misbehave(w, r) {
 		return
 	}
 	p.mu.Lock()
 	p.events = append(p.events, body.Batch...)
 	p.mu.Unlock()
-	writeJSON(w, http.StatusOK, object{"status": "Ok"})
+	loopback.WriteJSON(w, http.StatusOK, object{"status": "Ok"})
 }
 
 // read decodes a body and checks the key in it. If it reports false, it has answered.
-func (p *PostHog) read(w http.ResponseWriter, r *http.Request, into any) bool {
+func (p *Server) read(w http.ResponseWriter, r *http.Request, into any) bool {
 	var (
 		source io.Reader = r.Body
 		data   []byte
@@ -277,30 +282,30 @@ func (p *PostHog) read(w http.ResponseWriter, r *http.Request, into any) bool {
 		source, err = gzip.NewReader(source)
 	}
 	if err == nil {
-		data, err = io.ReadAll(io.LimitReader(source, maxBody))
+		data, err = io.ReadAll(io.LimitReader(source, loopback.MaxBody))
 	}
 	if err != nil || json.Unmarshal(data, &auth) != nil || json.Unmarshal(data, into) != nil {
-		writeJSON(w, http.StatusBadRequest, object{"type": "validation_error", "detail": "Malformed request."})
+		loopback.WriteJSON(w, http.StatusBadRequest, object{"type": "validation_error", "detail": "Malformed request."})
 		return false
 	}
-	if !sameSecret(auth.Key, p.key) {
-		writeJSON(w, http.StatusUnauthorized, object{"type": "authentication_error", "detail": "Invalid project key."})
+	if !loopback.SameSecret(auth.Key, p.key) {
+		loopback.WriteJSON(w, http.StatusUnauthorized, object{"type": "authentication_error", "detail": "Invalid project key."})
 		return false
 	}
 	return true
 }
 
 // misbehave applies the switches, and reports whether it has answered.
-func (p *PostHog) misbehave(w http.ResponseWriter, r *http.Request) bool {
-	switches := p.switches.get()
+func (p *Server) misbehave(w http.ResponseWriter, r *http.Request) bool {
+	switches := p.switches.Get()
 	if switches.Hang {
 		<-r.Context().Done()
 	}
-	if switches.Hang || !sleep(r.Context(), switches.Delay) {
-		hangUp()
+	if switches.Hang || !loopback.Sleep(r.Context(), switches.Delay) {
+		loopback.HangUp()
 	}
 	if switches.Status != 0 {
-		writeJSON(w, switches.Status, object{"type": "server_error", "detail": http.StatusText(switches.Status)})
+		loopback.WriteJSON(w, switches.Status, object{"type": "server_error", "detail": http.StatusText(switches.Status)})
 	}
 	return switches.Status != 0
 }

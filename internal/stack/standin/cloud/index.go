@@ -1,0 +1,85 @@
+package cloud
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/sandmeter/sandmeter/internal/stack/standin"
+	"github.com/sandmeter/sandmeter/internal/stack/standin/loopback"
+)
+
+// Shelf names a list of sandboxes that is kept in order, so that a page of a
+// common query is a slice of it, however many sandboxes there are.
+type Shelf struct {
+	// state is "" for the states that a list shows unasked.
+	state standin.State
+	// label and value are "" for the whole account.
+	label, value string
+}
+
+func Position(list []*Record, order int64) int {
+	i, _ := slices.BinarySearchFunc(list, order, func(sb *Record, order int64) int { return cmp.Compare(sb.Order, order) })
+	return i
+}
+
+// Shelve puts a sandbox on these shelves and no others. Its Order may change
+// only while it is on none.
+func (c *Cloud) Shelve(sb *Record, shelves []Shelf) {
+	for _, s := range sb.shelved {
+		if slices.Contains(shelves, s) {
+			continue
+		}
+		list := c.index[s]
+		switch i := Position(list, sb.Order); {
+		case len(list) == 1:
+			delete(c.index, s)
+		case i == 0: // the oldest tends to go first, and costs no copying
+			c.index[s] = list[1:]
+		default:
+			c.index[s] = slices.Delete(list, i, i+1)
+		}
+	}
+	for _, s := range shelves {
+		if list := c.index[s]; !slices.Contains(sb.shelved, s) {
+			c.index[s] = slices.Insert(list, Position(list, sb.Order), sb)
+		}
+	}
+	sb.shelved = shelves
+}
+
+// ShelvesFor gives the shelves of a state: the account's, and one for each label.
+func ShelvesFor(state standin.State, labels map[string]string) []Shelf {
+	shelves := append(make([]Shelf, 0, len(labels)+1), Shelf{state: state})
+	for label, value := range labels {
+		if label != "" {
+			shelves = append(shelves, Shelf{state, label, value})
+		}
+	}
+	return shelves
+}
+
+// Lookup gives the sandboxes in a state that have all the labels, oldest
+// first. The result must not be changed, nor kept past the lock.
+func (c *Cloud) Lookup(state standin.State, labels map[string]string) []*Record {
+	wanted := ShelvesFor(state, labels)
+	if len(wanted) <= 2 {
+		return c.index[wanted[len(wanted)-1]]
+	}
+	shortest := slices.MinFunc(wanted, func(a, b Shelf) int { return len(c.index[a]) - len(c.index[b]) })
+	return loopback.Keep(c.index[shortest], func(sb *Record) bool {
+		return !slices.ContainsFunc(wanted, func(s Shelf) bool { return !slices.Contains(sb.shelved, s) })
+	})
+}
+
+// Window gives up to limit items from offset on, counted from the end if backwards.
+func Window[T any](list []T, offset, limit int, backwards bool) []T {
+	page := []T{}
+	for i := offset; i < len(list) && len(page) < limit; i++ {
+		if backwards {
+			page = append(page, list[len(list)-1-i])
+		} else {
+			page = append(page, list[i])
+		}
+	}
+	return page
+}
