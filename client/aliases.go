@@ -50,6 +50,26 @@ type (
 	FlagProperties = events.FlagProperties
 	// RunAs is the account that a command runs under.
 	RunAs = events.RunAs
+	// Restored describes the checkpoint that a sandbox's files came from.
+	Restored = events.Restored
+	// Checkpoint describes a stored checkpoint.
+	Checkpoint = events.CheckpointResult
+	// CommandStatus is the outcome of a status command.
+	CommandStatus = events.CommandStatus
+	// CommandState is how far a command has come.
+	CommandState = events.CommandState
+	// Listing is a user's sandboxes, open sessions and running commands.
+	Listing = events.Listing
+	// ListedSandbox is one of a user's sandboxes.
+	ListedSandbox = events.ListedSandbox
+	// ListedSession is an open session.
+	ListedSession = events.ListedSession
+	// ListedCommand is a running command.
+	ListedCommand = events.ListedCommand
+	// Port is how to reach a port in a sandbox.
+	Port = events.PortResult
+	// UserCost is what a user has spent in a UTC month.
+	UserCost = events.UserCost
 	// OutputStream is Stdout or Stderr.
 	OutputStream = events.OutputStream
 )
@@ -81,6 +101,12 @@ const (
 	CancelCancelled    = events.CancelCancelled
 	CancelAlreadyEnded = events.CancelAlreadyEnded
 	CancelNotStarted   = events.CancelNotStarted
+
+	CommandNotStarted = events.CommandNotStarted
+	CommandRunning    = events.CommandRunning
+	CommandEnded      = events.CommandEnded
+
+	DefaultWorkspace = events.DefaultWorkspace
 
 	TypeFile      = events.TypeFile
 	TypeDirectory = events.TypeDirectory

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -36,6 +37,8 @@ type call struct {
 	within time.Duration
 	// out is nil for a command without output.
 	out *output
+	// owned is set once the ID is known to be this user's. Only a call without a digest needs that.
+	owned atomic.Bool
 	// cancelling is set once a cancel is on its way.
 	cancelling bool
 
@@ -91,7 +94,9 @@ func (k *call) run(ctx, life context.Context, accepted func()) (*Result, error) 
 		return nil, fmt.Errorf("command %s: %w", k.id, err)
 	case result == nil:
 		return nil, &NoResultError{ID: k.id, Sent: sent, Err: err}
-	case k.out != nil:
+	}
+	k.observe(result)
+	if k.out != nil {
 		err = k.out.finish(life, result.Exec)
 	}
 	if result.Error != nil {
@@ -196,6 +201,7 @@ func (k *call) decode(msg *nats.Msg) (*Result, error) {
 	if k.foreign(msg) || result.UserID != k.userID || k.op != "" && result.Op != k.op {
 		return nil, ErrIDInUse
 	}
+	k.owned.Store(true)
 	return &result, nil
 }
 

@@ -35,6 +35,7 @@ type Client struct {
 	nc          *nats.Conn
 	patience    time.Duration
 	startWithin time.Duration
+	observe     func(*Result)
 }
 
 // Option changes a [Client].
@@ -48,10 +49,14 @@ func WithPatience(d time.Duration) Option { return func(c *Client) { c.patience 
 // expires. The default is 5 minutes.
 func WithStartWithin(d time.Duration) Option { return func(c *Client) { c.startWithin = d } }
 
+// WithObserver has observe see every result before its caller does. That is how to learn of a move or
+// a restore during a call that gives no [Result], such as an upload. It may be called from several goroutines.
+func WithObserver(observe func(*Result)) Option { return func(c *Client) { c.observe = observe } }
+
 // New does no I/O. The connection stays the caller's to close; open it with
 // nats.MaxReconnects(-1) so that it outlasts a long outage.
 func New(nc *nats.Conn, opts ...Option) *Client {
-	c := &Client{nc: nc, patience: defaultPatience}
+	c := &Client{nc: nc, patience: defaultPatience, observe: func(*Result) {}}
 	for _, opt := range opts {
 		opt(c)
 	}
@@ -74,6 +79,40 @@ func (c *Client) Cancel(ctx context.Context, userID, commandID string) (CancelSt
 // With [ErrTerminateIncomplete], the result's Terminated.Failed says what is left.
 func (c *Client) Terminate(ctx context.Context, userID string) (*Result, error) {
 	return c.do(ctx, &events.Terminate{Header: c.header(userID)})
+}
+
+// TerminateWorkspace is [Client.Terminate] for one workspace, whose checkpoints are erased too.
+func (c *Client) TerminateWorkspace(ctx context.Context, userID, workspace string) (*Result, error) {
+	if workspace == "" { // it would be left out, and so mean all of them
+		return nil, events.Errorf(events.CodeInvalidCommand, "workspace is required")
+	}
+	return c.do(ctx, &events.Terminate{Header: c.header(userID), Workspace: workspace})
+}
+
+// List gives the user's sandboxes, open sessions and running commands.
+func (c *Client) List(ctx context.Context, userID string) (*Listing, error) {
+	result, err := c.do(ctx, &events.List{Header: c.header(userID)})
+	if err != nil {
+		return nil, err
+	}
+	return result.List, nil
+}
+
+// Usage gives what the user has spent in this UTC month, and their limit.
+func (c *Client) Usage(ctx context.Context, userID string) (*UserCost, error) {
+	return userCostOf(c.do(ctx, &events.Usage{Header: c.header(userID)}))
+}
+
+// SetLimit sets the most that the user may spend in a UTC month. Nil goes back to the deployment's default.
+func (c *Client) SetLimit(ctx context.Context, userID string, monthly *Micros) (*UserCost, error) {
+	return userCostOf(c.do(ctx, &events.SetLimit{Header: c.header(userID), MonthlyMicros: monthly}))
+}
+
+func userCostOf(result *Result, err error) (*UserCost, error) {
+	if err != nil {
+		return nil, err
+	}
+	return result.UserCost, nil
 }
 
 // Adopt makes a sandbox that was created elsewhere the user's, charging only from now.

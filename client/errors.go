@@ -19,6 +19,7 @@ var (
 	ErrWorkspaceUnavailable error = &Error{Code: events.CodeWorkspaceUnavailable}
 	ErrSandboxChanged       error = &Error{Code: events.CodeSandboxChanged}
 	ErrBudgetExceeded       error = &Error{Code: events.CodeBudgetExceeded}
+	ErrUserLimitExceeded    error = &Error{Code: events.CodeUserLimitExceeded}
 	ErrLimitExceeded        error = &Error{Code: events.CodeLimitExceeded}
 	ErrTerminateIncomplete  error = &Error{Code: events.CodeTerminateIncomplete}
 	ErrOutcomeUnknown       error = &Error{Code: events.CodeOutcomeUnknown}
@@ -31,7 +32,7 @@ var (
 	ErrIDInUse = errors.New("a different command has already used this ID; send it under a new one")
 	// ErrNoAnswer is the cause of a [NoResultError] when NATS works and the result is overdue.
 	ErrNoAnswer = errors.New("no consumer answered in time; check that one is running and ready")
-	// ErrFileChanged means that a file's size changed during its download.
+	// ErrFileChanged means that a file shrank while it was being copied.
 	ErrFileChanged = errors.New("the file changed while it was being read")
 	// ErrListTruncated comes with the first entries of a folder that has too many for one result.
 	ErrListTruncated = errors.New("the folder has more entries than fit in a result")
@@ -43,7 +44,7 @@ var (
 type NoResultError struct {
 	ID string
 	// Sent means that the command may have been stored, and so may have run or may
-	// yet run: [Session.Resume] picks it up. Otherwise this call ran nothing.
+	// yet run: [Session.Wait] and [Session.Resume] pick it up. Otherwise this call ran nothing.
 	Sent bool
 	// Err is the context's error, [ErrNoAnswer], or what went wrong with NATS.
 	Err error

@@ -24,6 +24,13 @@ type Command struct {
 	// Timeout is 10 minutes by default, and at most 24 hours.
 	Timeout time.Duration
 	RunAs   RunAs
+	// Stdin is up to 512 KiB of standard input, which then ends. Upload more, and redirect from that file.
+	Stdin []byte
+	// ExcerptBytes lowers the cap on each of the result's Stdout and Stderr, to 256 at the least. [Output] still gets all.
+	ExcerptBytes int64
+	// KeepRunning makes the end of the context stop only the wait, with a
+	// [*NoResultError]. The command runs on, and [Session.Wait] picks it up.
+	KeepRunning bool
 }
 
 // Exec runs a command and writes its output as it comes. How it ended is in the
@@ -31,22 +38,26 @@ type Command struct {
 //
 // When ctx ends, the command is cancelled in the sandbox and Exec waits for its
 // result. If that ended it, the result comes with the context's error.
+// Command.KeepRunning turns that off.
 func (s *Session) Exec(ctx context.Context, cmd Command, to Output) (*Result, error) {
 	return s.exec(ctx, cmd, to, false)
 }
 
 // Background starts a command and returns at once. The result has its ID for
-// [Session.Cancel], its Exec.PID, and the Exec.OutputDir that takes its output.
+// [Session.Wait] and [Session.Cancel], its Exec.PID, and the Exec.OutputDir that keeps its output.
 func (s *Session) Background(ctx context.Context, cmd Command) (*Result, error) {
 	return s.exec(ctx, cmd, Output{}, true)
 }
 
 func (s *Session) exec(ctx context.Context, cmd Command, to Output, background bool) (*Result, error) {
 	command := &events.Exec{
-		InSandbox: s.inSandbox(), Command: cmd.Line, Background: background,
+		InSandbox: s.inSandbox(), Command: cmd.Line, Background: background, Stdin: cmd.Stdin,
 		Process: events.Process{Cwd: cmd.Cwd, Env: cmd.Env, TimeoutMS: millis(cmd.Timeout), RunAs: cmd.RunAs},
 	}
 	command.ID = cmd.ID
+	if cmd.ExcerptBytes != 0 {
+		command.ExcerptBytes = &cmd.ExcerptBytes
+	}
 	runs := command.Timeout()
 	if background {
 		runs = 0
@@ -56,21 +67,35 @@ func (s *Session) exec(ctx context.Context, cmd Command, to Output, background b
 		return nil, err
 	}
 	k.out = newOutput(k, to)
+	if cmd.KeepRunning {
+		ctx, stop := k.out.untilWriteFails(ctx)
+		defer stop()
+		return k.run(ctx, ctx, func() {})
+	}
 	return k.follow(ctx)
 }
 
 // Resume picks up an exec that was sent earlier, by this process or another, up
 // to 24 hours after it ended. From there on it is like [Session.Exec].
 //
-// An ID that was never sent looks like a silent command, and is waited for as
-// long as any command can take. If in doubt, call Exec again with that ID.
+// An ID that no consumer has begun may still be in the queue, so it is waited
+// for until ctx ends, and is then left as it is.
 func (s *Session) Resume(ctx context.Context, commandID string, to Output) (*Result, error) {
+	k, err := s.earlier(commandID, to)
+	if err != nil {
+		return nil, err
+	}
+	return k.follow(ctx)
+}
+
+// earlier is a call for a command that was sent before.
+func (s *Session) earlier(commandID string, to Output) (*call, error) {
 	if !events.ValidID(commandID) {
 		return nil, events.Errorf(events.CodeInvalidCommand, "a command's ID is 1 to %d of A-Z, a-z, 0-9, _ and -, got %.40q", events.MaxIDLength, commandID)
 	}
 	k := &call{Client: s.client, id: commandID, userID: s.userID, known: true, within: events.MaxTimeout + events.DefaultStartWithin}
 	k.out = newOutput(k, to)
-	return k.follow(ctx)
+	return k, nil
 }
 
 // follow is run for a command that ctx cancels.
@@ -92,8 +117,13 @@ func (k *call) follow(caller context.Context) (*Result, error) {
 	})
 	result, err := k.run(ctx, life, func() {
 		beside.Go(func() {
-			if endsFirst(ctx, over) {
+			if !endsFirst(ctx, over) {
+				return
+			}
+			if k.body != nil || k.worthCancelling(life) {
 				cancelErr = k.sendCancel(life)
+			} else {
+				end(context.Cause(ctx))
 			}
 		})
 	})
@@ -138,6 +168,14 @@ func (k *call) stalls(over <-chan struct{}) bool {
 			return true
 		}
 	}
+}
+
+// worthCancelling is for a command that we did not send. Cancelling an ID that nobody has sent would use it up.
+func (k *call) worthCancelling(ctx context.Context) bool {
+	ctx, stop := context.WithTimeout(ctx, requestTimeout)
+	defer stop()
+	begun, _ := k.begun(ctx) // without an answer, the caller is told that it may still run
+	return begun
 }
 
 // sendCancel does not wait for the cancel's own result: the target's says what happened.

@@ -1,12 +1,16 @@
 package client
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"os"
 	"path"
+	"strconv"
 	"strings"
 	"time"
 
@@ -40,7 +44,18 @@ func (s *Session) Remove(ctx context.Context, name string) error {
 }
 
 // Download writes a file of any size to w, all from one sandbox, and gives the number of bytes written.
+// Of a file that is growing, it gives as much as was there at first.
+//
+// If w is a folder opened with [os.Open], name is a folder to copy into it, as by [Session.DownloadPath].
 func (s *Session) Download(ctx context.Context, name string, w io.Writer) (written int64, err error) {
+	if folder, ok := w.(*os.File); ok && isFolder(folder) {
+		copied, err := s.downloadFolder(ctx, name, folder.Name(), CopyOptions{})
+		return copied.Bytes, err
+	}
+	return s.download(ctx, name, w, CopyOptions{})
+}
+
+func (s *Session) download(ctx context.Context, name string, w io.Writer, o CopyOptions) (written int64, err error) {
 	read := func(ctx context.Context, s *Session, offset int64) (*Result, error) {
 		return s.persist(ctx, func() events.Command { return &events.FileRead{AtPath: s.at(name), Offset: offset} })
 	}
@@ -54,14 +69,19 @@ func (s *Session) Download(ctx context.Context, name string, w io.Writer) (writt
 	for result, asked := first, int64(piece); ; {
 		content := result.File.Content
 		// A file under /proc has content but no size, and ends with its first short piece.
-		if result.File.Size != size || size > 0 && len(content) == piece && written+piece > size {
-			return written, fmt.Errorf("download %q: %w", name, ErrFileChanged)
+		if result != first && size > 0 {
+			want := min(piece, size-written)
+			if result.File.Size < size || int64(len(content)) < want {
+				return written, fmt.Errorf("download %q: %w", name, ErrFileChanged)
+			}
+			content = content[:want]
 		}
 		n, err := w.Write(content)
 		if written += int64(n); err == nil && n < len(content) {
 			err = io.ErrShortWrite
 		}
-		if err != nil || len(content) < piece || written == size {
+		o.report(written, size)
+		if err != nil || len(content) < piece || (size > 0 && written >= size) {
 			return written, err
 		}
 		for ; !ahead.full() && (asked < size || asked == written); asked += piece {
@@ -74,17 +94,18 @@ func (s *Session) Download(ctx context.Context, name string, w io.Writer) (writt
 	}
 }
 
-// Upload replaces a file with all that r gives, making parent folders, and gives its size.
-//
-// The file changes in one step or not at all. More than 512 KiB goes to a
-// hidden draft beside it, all in one sandbox, and an exec then renames that.
-func (s *Session) Upload(ctx context.Context, name string, r io.Reader) (int64, error) {
+// WriteFile is [Session.Upload] that also sets the file's permissions. A mode of zero leaves them as they are.
+func (s *Session) WriteFile(ctx context.Context, name string, r io.Reader, mode fs.FileMode) (int64, error) {
+	var octal string
+	if mode != 0 {
+		octal = fmt.Sprintf("%03o", mode.Perm())
+	}
 	content, last, err := readPiece(r)
 	if err = cmp.Or(err, context.Cause(ctx)); err != nil {
 		return 0, err
 	}
 	if last {
-		if _, err := s.client.do(ctx, &events.FileWrite{AtPath: s.at(name), Content: content}); err != nil {
+		if _, err := s.client.do(ctx, &events.FileWrite{AtPath: s.at(name), Content: content, Mode: octal}); err != nil {
 			return 0, err
 		}
 		return int64(len(content)), nil
@@ -94,27 +115,64 @@ func (s *Session) Upload(ctx context.Context, name string, r io.Reader) (int64, 
 	if base == "" || base == "." || base == ".." || name == "~" || strings.ContainsRune(name, 0) {
 		return 0, events.Errorf(events.CodeInvalidCommand, "path must name a file, got %.80q", name)
 	}
-	draft := ".sandmeter-upload-" + NewID()
+	draft := folder + ".sandmeter-upload-" + NewID()
+	size, err := s.viaDraft(ctx, draft, io.MultiReader(bytes.NewReader(content), r), func(s *Session, size int64) error {
+		_, err := s.script(ctx, replaceScript, shellPath(draft), shellPath(name), strconv.FormatInt(size, 10), octal)
+		return err
+	})
+	if err != nil {
+		return 0, fmt.Errorf("upload %q: %w", name, err)
+	}
+	return size, nil
+}
+
+// Upload replaces a file with all that r gives, making parent folders, and gives its size.
+//
+// The file changes in one step or not at all. More than 512 KiB goes to a
+// hidden draft beside it, all in one sandbox, and an exec then renames that.
+//
+// If r is a folder opened with [os.Open], it is copied as by [Session.UploadPath].
+func (s *Session) Upload(ctx context.Context, name string, r io.Reader) (int64, error) {
+	if folder, ok := r.(*os.File); ok && isFolder(folder) {
+		copied, err := s.uploadFolder(ctx, folder.Name(), name, CopyOptions{})
+		return copied.Bytes, err
+	}
+	return s.WriteFile(ctx, name, r, 0)
+}
+
+// viaDraft writes all of r to a new file, and calls use with a session that
+// is held to that file's sandbox. After any failure it removes the file.
+func (s *Session) viaDraft(ctx context.Context, draft string, r io.Reader, use func(s *Session, size int64) error) (int64, error) {
+	content, last, err := readPiece(r)
+	if err != nil {
+		return 0, err
+	}
 	// Pieces on their way are waited for even after ctx ends: one that landed
 	// after the draft's removal would bring it back.
 	life, end := outlast(ctx, cleanUpTimeout)
 	defer end()
-	first, err := s.writePiece(life, folder+draft, 0, content)
-	var size int64
+	size := int64(len(content))
+	first, err := s.writePiece(life, draft, 0, content)
 	if err == nil {
 		s = s.Expect(first.Sandbox.Identity)
-		size, err = s.writeRest(ctx, life, folder+draft, r)
+	}
+	if err == nil && !last {
+		size, err = s.writeRest(ctx, life, draft, r)
 	}
 	if err == nil {
-		err = s.rename(ctx, folder, draft, base, size)
+		err = use(s, size)
 	}
 	if err != nil {
-		ctx, cancel := context.WithTimeout(life, cleanUpTimeout)
-		defer cancel()
-		_ = s.Remove(ctx, folder+draft) // at worst a hidden file stays
-		return 0, fmt.Errorf("upload %q: %w", name, err)
+		s.discard(ctx, draft)
 	}
-	return size, nil
+	return size, err
+}
+
+// discard removes a draft, even after ctx has ended.
+func (s *Session) discard(ctx context.Context, draft string) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTimeout)
+	defer cancel()
+	_ = s.Remove(ctx, draft) // at worst a hidden file stays
 }
 
 // outlast gives a context that ends some time after ctx does.
@@ -177,32 +235,6 @@ func (s *Session) persist(ctx context.Context, command func() events.Command) (*
 			return nil, context.Cause(ctx)
 		}
 	}
-}
-
-// renameScript does as file_write does: it follows a link, keeps the mode, and spares a read-only file.
-const renameScript = `PATH=/usr/bin:/bin draft=./%s size=%d
-IFS= read -r -d '' file < <(realpath -z -m -- ./%s) || exit 1
-[[ $(stat -c %%s -- "$draft") == "$size" ]] || { echo 'its draft was changed in the sandbox' >&2; exit 1; }
-if [[ -e $file ]]; then
-	[[ -f $file && -w $file ]] || { echo 'it is not a file that may be written' >&2; exit 1; }
-	chmod --reference="$file" -- "$draft" || exit 1
-fi
-mv -fT -- "$draft" "$file"`
-
-func (s *Session) rename(ctx context.Context, folder, draft, base string, size int64) error {
-	quoted := "'" + strings.ReplaceAll(base, "'", `'\''`) + "'"
-	result, err := s.Exec(ctx, Command{Line: fmt.Sprintf(renameScript, draft, size, quoted), Cwd: folder}, Output{})
-	switch {
-	case err != nil:
-		return err
-	case result.Exec.Status == StatusBudgetExceeded:
-		return ErrBudgetExceeded
-	case result.Exec.Status != StatusExited:
-		return events.Errorf(events.CodeOutcomeUnknown, "the last step ended as %s, so the file is either the old one or the new", result.Exec.Status)
-	case *result.Exec.ExitCode != 0:
-		return events.Errorf(events.CodeInvalidCommand, "the file was not replaced: %s", strings.TrimSpace(result.Exec.Stderr))
-	}
-	return nil
 }
 
 func (s *Session) at(name string) events.AtPath {

@@ -27,7 +27,7 @@ const (
 // Output says where a command's output goes.
 type Output struct {
 	// Stdout and Stderr get the exact bytes, from one goroutine. Nil discards them.
-	// If a write fails, the command is cancelled.
+	// If a write fails, that counts as the end of the context.
 	Stdout, Stderr io.Writer
 	// StdoutFrom and StderrFrom skip as many bytes as the caller already has.
 	StdoutFrom, StderrFrom int64
@@ -62,6 +62,13 @@ func newOutput(k *call, to Output) *output {
 		stdout: sink{w: to.Stdout, next: max(0, to.StdoutFrom), lost: OutputLostError{Stream: Stdout}},
 		stderr: sink{w: to.Stderr, next: max(0, to.StderrFrom), lost: OutputLostError{Stream: Stderr}},
 	}
+}
+
+// untilWriteFails gives a context that also ends when a writer fails, with that failure as its cause.
+func (o *output) untilWriteFails(ctx context.Context) (_ context.Context, stop func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	o.writeFailed = func() { cancel(o.writeErr) }
+	return ctx, func() { cancel(nil) }
 }
 
 // offer runs on the subscription's goroutine.
@@ -102,13 +109,19 @@ func (o *output) takeLive(ctx context.Context, msg *nats.Msg) error {
 			return err
 		}
 	}
-	return o.take(msg)
+	return o.take(ctx, msg)
 }
 
 // take is for a message before which the stream has nothing more to give.
-func (o *output) take(msg *nats.Msg) error {
+func (o *output) take(ctx context.Context, msg *nats.Msg) error {
 	if o.foreign(msg) {
 		return ErrIDInUse
+	}
+	// Output does not name its user, so none is passed on until a consumer has said whose the command is.
+	if s, _ := o.place(msg); s != nil && o.digest == "" {
+		if _, err := o.begun(ctx); err != nil {
+			return err
+		}
 	}
 	o.started()
 	if s, offset := o.place(msg); s != nil {
@@ -152,7 +165,7 @@ func (o *output) look(ctx context.Context) error {
 	if s, _ := o.place(msg); s != nil {
 		return o.catchUp(ctx)
 	}
-	return o.take(msg)
+	return o.take(ctx, msg)
 }
 
 // catchUp reads all that is stored now.
@@ -172,7 +185,7 @@ func (o *output) catchUp(ctx context.Context) error {
 		}
 		o.cursor = seq
 		o.progress.Add(2)
-		if err := o.take(msg); err != nil {
+		if err := o.take(ctx, msg); err != nil {
 			return err
 		}
 	}

@@ -3,6 +3,8 @@ package client
 import (
 	"cmp"
 	"context"
+	"errors"
+	"time"
 
 	"github.com/sandmeter/sandmeter/internal/events"
 )
@@ -23,6 +25,15 @@ type SessionOptions struct {
 	// Labels go on the session's ledger entries, and are fixed when it opens.
 	Labels         Labels
 	FlagProperties FlagProperties
+	// Workspace names the set of the user's files to work on, and is fixed when the session opens.
+	Workspace string
+	// Fresh asks for a new sandbox of today's template, with the same files.
+	Fresh bool
+	// Lease is how long the session outlasts its last command, from 1 second
+	// to 24 hours. By default it is the deployment's SESSION_LEASE.
+	Lease time.Duration
+	// Tools names more programs to look for, for the sandbox's Capabilities.
+	Tools []string
 }
 
 // Session is a hold on a user's sandbox. It is safe for concurrent use.
@@ -42,6 +53,7 @@ func (c *Client) Acquire(ctx context.Context, userID string, o SessionOptions) (
 	result, err := c.do(ctx, &events.Acquire{
 		InSession: s.inSession(), Provider: o.Provider, KeepWorkspace: o.KeepWorkspace,
 		BudgetMicros: o.Budget, Env: o.Env, Labels: o.Labels, FlagProperties: o.FlagProperties,
+		Workspace: o.Workspace, Fresh: o.Fresh, LeaseMS: millis(o.Lease), Tools: o.Tools,
 	})
 	if err != nil {
 		return nil, err
@@ -78,6 +90,46 @@ func (s *Session) Cancel(ctx context.Context, commandID string) (CancelStatus, e
 	return s.client.Cancel(ctx, s.userID, commandID)
 }
 
+// KeepAlive gives the session this lease, and renews it until ctx ends. Run it in a goroutine while only
+// a background command or a port is in use, since neither renews a lease. If this process dies, the session lapses.
+//
+// It outlasts failures that may pass, and returns any other, such as [ErrSessionClosed] after a release.
+func (s *Session) KeepAlive(ctx context.Context, lease time.Duration) error {
+	if lease == 0 {
+		return events.Errorf(events.CodeInvalidCommand, "lease_ms is required")
+	}
+	for {
+		renewal := &events.Acquire{InSession: s.inSession(), LeaseMS: millis(lease)}
+		// A renewal that waited in the queue must not reopen the session long after we have gone.
+		renewal.StartWithinMS = millis(lease)
+		_, err := s.client.do(ctx, renewal)
+		if refusal, ok := errors.AsType[*Error](err); ok && !refusal.Retryable {
+			return err
+		}
+		if !pause(ctx, lease/3) {
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// Port gives a URL that reaches a port in the sandbox. Every request needs its Headers.
+func (s *Session) Port(ctx context.Context, port int) (*Port, error) {
+	result, err := s.client.do(ctx, &events.Port{InSandbox: s.inSandbox(), Port: port})
+	if err != nil {
+		return nil, err
+	}
+	return result.Port, nil
+}
+
+// Checkpoint copies the workspace's files out of the sandbox, and returns once they are stored.
+func (s *Session) Checkpoint(ctx context.Context) (*Checkpoint, error) {
+	result, err := s.client.do(ctx, &events.Checkpoint{InSandbox: s.inSandbox()})
+	if err != nil {
+		return nil, err
+	}
+	return result.Checkpoint, nil
+}
+
 // Metrics samples the sandbox's load. The sample is nil if sampling failed.
 func (s *Session) Metrics(ctx context.Context) (*Sample, error) {
 	result, err := s.client.do(ctx, &events.Metrics{InSandbox: s.inSandbox()})
@@ -89,7 +141,10 @@ func (s *Session) Metrics(ctx context.Context) (*Sample, error) {
 
 // Usage gives the cost so far, without renewing the session.
 func (s *Session) Usage(ctx context.Context) (Cost, error) {
-	return costOf(s.client.do(ctx, &events.Usage{Header: s.inSession().Header, SessionID: s.inSession().SessionID}))
+	if s.id == "" { // it would be left out, and so ask for the user's month
+		return Cost{}, events.Errorf(events.CodeInvalidCommand, "session_id is required")
+	}
+	return costOf(s.client.do(ctx, &events.Usage{Header: s.client.header(s.userID), SessionID: s.id}))
 }
 
 // Release cancels the session's commands, closes it, and gives its cost. Files stay.
