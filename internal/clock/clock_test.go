@@ -71,7 +71,7 @@ func TestTransportBelievesOnlyMarkedRequestsThatTheServerAnswered(t *testing.T) 
 	}))
 	defer server.Close()
 	var offset clock.Offset
-	client := http.Client{Transport: clock.Transport{Next: server.Client().Transport, Clock: clock.New(start), Offset: &offset}}
+	client := http.Client{Transport: clock.Transport{Next: server.Client().Transport, Clock: clock.New(start)}}
 	get := func(ctx context.Context, path string) (time.Duration, bool) {
 		req, err := http.NewRequestWithContext(ctx, http.MethodGet, server.URL+path, nil)
 		if err != nil {
@@ -87,10 +87,10 @@ func TestTransportBelievesOnlyMarkedRequestsThatTheServerAnswered(t *testing.T) 
 	if _, measured := get(t.Context(), "/"); measured {
 		t.Fatal("an unmarked request was measured")
 	}
-	if _, measured := get(clock.Measuring(t.Context()), "/proxy"); measured {
+	if _, measured := get(clock.Measuring(t.Context(), &offset), "/proxy"); measured {
 		t.Fatal("a proxy's error was measured")
 	}
-	if got, _ := get(clock.Measuring(t.Context()), "/"); got != -89500*time.Millisecond {
+	if got, _ := get(clock.Measuring(t.Context(), &offset), "/"); got != -89500*time.Millisecond {
 		t.Fatalf("the offset is %s, want the middle of the second that begins 90 s behind", got)
 	}
 }

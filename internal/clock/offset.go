@@ -40,6 +40,13 @@ func (o *Offset) Get() (offset time.Duration, measured bool) {
 	return time.Duration(o.estimate.Load()), measured
 }
 
+// Bounds gives the least and the most that the offset can be, and whether any sample has been taken.
+func (o *Offset) Bounds() (low, high time.Duration, measured bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.low, o.high, o.measured.Load()
+}
+
 // Add takes a sample. One that contradicts the earlier ones replaces them, because a clock has been set since.
 func (o *Offset) Add(s Sample) {
 	low, high := s.Stamp.Sub(s.Received), s.Stamp.Add(s.Resolution).Sub(s.Sent)

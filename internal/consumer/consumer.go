@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/sandmeter/sandmeter/internal/clock"
 	"github.com/sandmeter/sandmeter/internal/consumer/commands"
 	"github.com/sandmeter/sandmeter/internal/consumer/reconcile"
 	"github.com/sandmeter/sandmeter/internal/consumer/rollout"
@@ -35,7 +36,8 @@ func Run(ctx context.Context, cfg Config, log *slog.Logger) error {
 	transport := NewTransport()
 	defer transport.CloseIdleConnections()
 	policy, policyErr := cfg.Policy()
-	backends, backendErr := cfg.Backends(transport)
+	now := clock.New(time.Now)
+	backends, backendErr := cfg.Backends(clock.Transport{Next: transport, Clock: now})
 	flags, rolloutErr := rollout.New(cfg.Rollout, cfg.Providers(), log)
 	if rolloutErr == nil {
 		defer flags.Close()
@@ -58,7 +60,7 @@ func Run(ctx context.Context, cfg Config, log *slog.Logger) error {
 	}
 
 	reg := ops.NewRegistry()
-	stored := store.New(js, &policy, func() state.Time { return meter.At(time.Now()) })
+	stored := store.New(js, &policy, func() state.Time { return meter.At(now.Now()) })
 	pools := sandboxes.New(sandboxes.Options{
 		Backends: backends, Records: stored.Records, Policy: &policy, Deployment: cfg.Deployment, Log: log, Metrics: reg,
 	})
@@ -69,6 +71,7 @@ func Run(ctx context.Context, cfg Config, log *slog.Logger) error {
 	runner := commands.New(commands.Options{
 		JetStream: js, Sessions: service, AckWait: cfg.AckWait, AcquireTimeout: cfg.AcquireTimeout, MaxRunning: cfg.MaxRunning, Log: log, Metrics: reg,
 	})
+	timekeeper := newTimekeeper(now, streams.ServerTime(js), pools, log, reg)
 	upkeep := &streamKeeper{js: js, replicas: cfg.NATS.Replicas, log: log, exist: make(chan struct{})}
 
 	// Metering and the endpoints outlast the command loop, which still needs them while it hands over.
@@ -100,6 +103,10 @@ func Run(ctx context.Context, cfg Config, log *slog.Logger) error {
 	case <-ctx.Done():
 		return nil
 	}
+	if !timekeeper.start(ctx) {
+		return nil
+	}
+	wg.Go(func() { timekeeper.run(background) })
 	wg.Go(func() { reconciler.Run(background) })
 	runner.Run(ctx)
 	_ = nc.FlushTimeout(time.Second) // what is not handed over now is taken over after ACK_WAIT

@@ -115,6 +115,7 @@ const (
 )
 
 // Sandbox is a provider's description of a sandbox. What it does not say is zero.
+// Its times are on the provider's own clock.
 type Sandbox struct {
 	ID    string
 	State State
@@ -131,8 +132,9 @@ type Sandbox struct {
 	RunEnded time.Time
 	// GoneAt is when the sandbox was destroyed, whether or not it ran until then.
 	GoneAt time.Time
-	// Deadline is when the provider will stop a running sandbox.
+	// Deadline is when the provider will stop a running sandbox. Some give TimeLeft until then instead.
 	Deadline time.Time
+	TimeLeft time.Duration
 	// Runtime is the provider's final count of running time, on a sandbox that is Gone.
 	Runtime *time.Duration
 }

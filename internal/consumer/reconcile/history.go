@@ -20,7 +20,8 @@ func (w *sweeper) readHistory(ctx context.Context, awake map[string]userBox, sin
 	callCtx, cancel := context.WithTimeout(ctx, max(w.policy.MeterInterval, 15*time.Second))
 	defer cancel()
 	overlap := min(max(3*w.policy.MeterInterval, 30*time.Second), 10*time.Minute)
-	runs, err := w.pool.Provider.History(callCtx, "", since.Add(-overlap).UTC())
+	ahead, _ := w.pool.ClockOffset.Get()
+	runs, err := w.pool.Provider.History(callCtx, "", since.Add(ahead-overlap).UTC())
 	if err != nil {
 		return err
 	}
@@ -48,7 +49,7 @@ func (w *sweeper) readHistory(ctx context.Context, awake map[string]userBox, sin
 func (w *sweeper) applyRun(ctx context.Context, userID string, run providers.Run) error {
 	_, err := w.records.Change(ctx, userID, func(rec state.Change) error {
 		if box := rec.Sandbox(w.pool.Ref(run.SandboxID)); box != nil {
-			rec.ApplyHistory(box, []providers.Run{run})
+			rec.ApplyHistory(box, []providers.Run{run}, w.pool.ClockBounds())
 		} else if run.Killed {
 			// A create that was never heard of again may have run and been killed, and then no list shows it.
 			gone := providers.Sandbox{ID: run.SandboxID, State: providers.Gone, RunStarted: run.From, RunEnded: run.To}

@@ -30,7 +30,7 @@ func (p *Pool) Create(ctx, callCtx context.Context, userID, token string) (*stat
 	})
 	spec := providers.Spec{Mark: p.mark(userID, token), TTL: p.ttl()}
 	unclear := false
-	made, createErr := providers.Retry(callCtx, func(callCtx context.Context) (providers.Sandbox, error) {
+	made, createErr := providers.Retry(p.Measuring(callCtx), func(callCtx context.Context) (providers.Sandbox, error) {
 		if unclear {
 			if found, err := p.Provider.Find(callCtx, spec.Mark); !errors.Is(err, providers.ErrNotFound) {
 				return found, err

@@ -17,7 +17,7 @@ func (p *Pool) List(ctx context.Context, filter providers.Filter, admit func() e
 				return err
 			}
 		}
-		callCtx, cancel := context.WithTimeout(ctx, pageTimeout)
+		callCtx, cancel := context.WithTimeout(p.Measuring(ctx), pageTimeout)
 		page, err := providers.Retry(callCtx, func(callCtx context.Context) (providers.Page, error) { return p.Provider.List(callCtx, filter, cursor) })
 		cancel()
 		if err != nil {

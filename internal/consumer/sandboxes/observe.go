@@ -3,6 +3,7 @@ package sandboxes
 import (
 	"context"
 
+	"github.com/sandmeter/sandmeter/internal/clock"
 	"github.com/sandmeter/sandmeter/internal/consumer/state"
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/providers"
@@ -20,14 +21,29 @@ func (p *Pool) MarkedUser(seen providers.Sandbox) string {
 	return ""
 }
 
+// Measuring marks calls to the provider's control plane, whose replies then measure its clock.
+func (p *Pool) Measuring(ctx context.Context) context.Context {
+	return clock.Measuring(ctx, &p.ClockOffset)
+}
+
+// ClockBounds gives the measurement of the provider's clock, or nil before the first.
+func (p *Pool) ClockBounds() *state.ClockBounds {
+	low, high, measured := p.ClockOffset.Bounds()
+	if !measured {
+		return nil
+	}
+	return &state.ClockBounds{Low: state.Time(low.Milliseconds()), High: state.Time(high.Milliseconds())}
+}
+
 // Observation stamps an answer that has just come.
 func (p *Pool) Observation(seen providers.Sandbox, generation int, caused bool) state.Observation {
-	return state.Observation{Sandbox: seen, Generation: generation, At: p.now(), Caused: caused, TTL: p.ttl(), Swept: p.Health.Sweep().Swept}
+	return state.Observation{Sandbox: seen, Generation: generation, At: p.now(), Clock: p.ClockBounds(), Caused: caused, TTL: p.ttl(), Swept: p.Health.Sweep().Swept}
 }
 
 // look asks the provider about a sandbox. If the answer is a surprise, it gathers what else the provider can say.
 func (p *Pool) look(ctx context.Context, box *state.Sandbox) (state.Observation, error) {
-	get := func(ctx context.Context) (providers.Sandbox, error) { return p.Provider.Get(ctx, box.ID) }
+	asked := p.now()
+	get := func(ctx context.Context) (providers.Sandbox, error) { return p.Provider.Get(p.Measuring(ctx), box.ID) }
 	seen, err := providers.Retry(ctx, get)
 	if err == nil && p.Provider.Traits().KeepsHistory && seen.State != box.State && seen.State != providers.Running {
 		// One answer of "gone" or "paused" can be false, and would cost a user their files.
@@ -37,9 +53,10 @@ func (p *Pool) look(ctx context.Context, box *state.Sandbox) (state.Observation,
 		return state.Observation{}, err
 	}
 	observation := p.Observation(seen, box.Generation, false)
+	observation.Asked = asked
 	if p.Provider.Traits().KeepsHistory && box.Surprises(seen, observation.At) {
 		// Whatever this misses, the next sweep reads.
-		observation.Runs, _ = p.Provider.History(ctx, box.ID, box.Meter.Horizon.UTC())
+		observation.Runs, _ = p.Provider.History(ctx, box.ID, box.Clock.Theirs(box.Meter.Horizon))
 	}
 	return observation, nil
 }

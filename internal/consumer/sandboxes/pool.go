@@ -13,6 +13,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/sandmeter/sandmeter/internal/clock"
 	"github.com/sandmeter/sandmeter/internal/consumer/state"
 	"github.com/sandmeter/sandmeter/internal/consumer/store"
 	"github.com/sandmeter/sandmeter/internal/events"
@@ -41,6 +42,8 @@ type Pool struct {
 	Provider providers.Provider
 	Pacer    *providers.Pacer
 	Health   *Health
+	// ClockOffset is how far the provider's clock is ahead of the deployment's time.
+	ClockOffset clock.Offset
 
 	records    *store.Records
 	policy     *state.Policy

@@ -76,7 +76,7 @@ func (j job) check(ctx context.Context) error {
 
 // find looks for the sandbox of a create whose answer never came.
 func (j job) find(ctx context.Context, token string) error {
-	seen, findErr := j.pool.Provider.Find(j.callCtx, j.pool.mark(j.userID, token))
+	seen, findErr := j.pool.Provider.Find(j.pool.Measuring(j.callCtx), j.pool.mark(j.userID, token))
 	observation := j.pool.Observation(seen, 0, false)
 	answered := findErr == nil || errors.Is(findErr, providers.ErrNotFound)
 	_, err := j.pool.records.Change(ctx, j.userID, func(rec state.Change) error {

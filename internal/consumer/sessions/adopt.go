@@ -16,7 +16,7 @@ func (s *Service) Adopt(ctx context.Context, c *events.Adopt) (*events.Sandbox, 
 		return nil, err
 	}
 	pool := s.pools[c.Provider]
-	callCtx, cancel := context.WithTimeout(ctx, s.policy.AcquireTimeout)
+	callCtx, cancel := context.WithTimeout(pool.Measuring(ctx), s.policy.AcquireTimeout)
 	defer cancel()
 	seen, err := providers.Retry(callCtx, func(callCtx context.Context) (providers.Sandbox, error) { return pool.Provider.Get(callCtx, ref.ID) })
 	switch {

@@ -34,6 +34,13 @@ func (s *Service) Stopped(ctx context.Context, userID, sessionID, tag string, re
 	return "", false, nil
 }
 
+// RolledBack reports whether a sandbox's disk may have gone back in time since a command was sent
+// to it under the given binding. If so, nothing that the sandbox says of that command is proof.
+func (s *Service) RolledBack(ctx context.Context, userID string, sent state.Binding) (bool, error) {
+	rec, err := s.records.Read(ctx, userID)
+	return err == nil && rec.RolledBackSince(sent), err
+}
+
 // Fate is what has become of a sandbox that a command lost touch with.
 type Fate int
 

@@ -8,6 +8,7 @@ package sessions
 import (
 	"context"
 	"log/slog"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -51,6 +52,9 @@ func New(o Options) *Service {
 		usageBackedUp: o.UsageBackedUp, log: o.Log, metrics: newMetrics(o.Metrics, o.Pools),
 	}
 }
+
+// Now is the deployment's time, which is the only one to store or to compare with what NATS stamped.
+func (s *Service) Now() time.Time { return s.records.Now().UTC() }
 
 // Box gives the way into a sandbox.
 func (s *Service) Box(ref state.Ref) (guest.Box, error) { return s.pools.Box(ref) }

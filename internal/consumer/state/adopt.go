@@ -17,7 +17,9 @@ func (rec Change) Discover(provider string, s Observation) *Sandbox {
 	if c := rec.Create(s.Mark.Token); c != nil && c.Provider == provider {
 		return rec.CompleteCreate(c.Token, s)
 	}
-	box := rec.add(ref, Stray, min(s.At, cmp.Or(meter.At(s.FirstStarted), meter.At(s.RunStarted), s.At)))
+	var clock ProviderClock
+	clock.follow(s.Clock)
+	box := rec.add(ref, Stray, min(s.At, cmp.Or(clock.ours(s.FirstStarted), clock.ours(s.RunStarted), s.At)))
 	box.Run.Span = meter.Span{From: box.Seen, To: box.Seen}
 	s.Generation, s.Swept = box.Generation, 0
 	rec.Observe(box, s)

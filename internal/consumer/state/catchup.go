@@ -66,7 +66,7 @@ func (rec Change) CatchUp(box *Sandbox, missed Missed) {
 	box.Meter.Rebase(missed.Last, missed.Until)
 	if missed.Last.State != events.StateRunning && box.Seen < missed.Until && box.Awake() {
 		// The stream saw it stop after the record last saw it run.
-		rec.endRun(box, missed.Until, true)
+		box.endRun(missed.Until, true)
 		rec.setState(box, pausedOrGone(missed.Last.State))
 	}
 	box.StreamSeq, box.CheckAt = missed.StreamSeq, rec.Now

@@ -108,7 +108,7 @@ func (rec Change) CompleteCreate(token string, s Observation) *Sandbox {
 	box := rec.add(Ref{c.Provider, s.ID}, role, c.At)
 	box.Workspace, box.Token, box.Fresh, box.Booting = c.Workspace, token, true, true
 	box.Run.Span = meter.Span{From: c.At, To: c.At}
-	rec.runUntil(box, c.At.Add(s.TTL))
+	box.runUntil(c.At.Add(s.TTL))
 	box.RenewAt = c.At.Add(s.TTL / 2)
 	if role == Current {
 		box.WantedUntil = rec.Now.Add(rec.Policy.AcquireTimeout)

@@ -8,57 +8,58 @@ import (
 	"github.com/sandmeter/sandmeter/internal/providers"
 )
 
-// ApplyHistory takes finished runs from the provider's history.
-func (rec Change) ApplyHistory(box *Sandbox, runs []providers.Run) {
-	rec.recallAll(box, runs)
+// ApplyHistory takes finished runs from the provider's history. clock is as in an [Observation].
+func (rec Change) ApplyHistory(box *Sandbox, runs []providers.Run, clock *ClockBounds) {
+	box.followClock(clock)
+	rec.applyRuns(box, runs)
 	if box.Meter.Owes(box.Meter.Cursor) || !box.Awake() {
 		rec.takeReadings(box)
 	}
 }
 
-func (rec Change) recallAll(box *Sandbox, runs []providers.Run) {
+func (rec Change) applyRuns(box *Sandbox, runs []providers.Run) {
 	for _, r := range runs {
-		rec.recall(box, meter.Span{From: meter.At(r.From), To: min(meter.At(r.To), rec.Now)})
+		rec.applyRun(box, meter.Span{From: meter.At(r.From), To: meter.At(r.To)})
 	}
 }
 
-// recallOvertaking ends the run that was just seen, if history has already told
-// of its end: in runs, which were read after the sighting, or before we knew of the run at all.
-func (rec Change) recallOvertaking(box *Sandbox, runs []providers.Run) {
+// applyLaterHistory ends the run that was just seen running, if history has already told of its
+// end: either in runs, which were read after that answer, or before we knew of the run at all.
+func (rec Change) applyLaterHistory(box *Sandbox, runs []providers.Run) {
 	key := box.Run.Key
 	same := func(r Run) bool {
-		return r.Key == 0 && r.Exact && r.To > key && max(r.From-key, key-r.From) <= countResolution
+		theirs := r.onProviderClock()
+		return r.Key == 0 && r.Exact && theirs.To > key && abs(theirs.From-key) <= countResolution
 	}
 	if i := slices.IndexFunc(box.Ended, same); i >= 0 {
-		told := box.Ended[i].Span
+		theirs := box.Ended[i].onProviderClock()
 		box.Ended = slices.Delete(box.Ended, i, i+1)
-		rec.recall(box, told)
+		rec.applyRun(box, theirs)
 	}
-	rec.recallAll(box, runs)
+	rec.applyRuns(box, runs)
 }
 
-func (rec Change) recall(box *Sandbox, told meter.Span) {
-	if told.To <= box.Meter.Horizon {
-		return
+// applyRun takes one finished run, whose times are on the provider's clock.
+func (rec Change) applyRun(box *Sandbox, theirs meter.Span) {
+	run, offset := box.matchRun(theirs), box.Clock.Offset
+	if run != nil {
+		offset = run.Offset
 	}
-	run := box.match(told)
+	told := meter.Span{From: theirs.From - offset, To: min(theirs.To-offset, rec.Now)}
 	switch {
+	case told.To <= box.Meter.Horizon:
+		// It is too old to correct.
 	case run == nil:
+		// It began and ended between two looks.
 		box.Meter.Runs = box.Meter.Runs.With(told)
-		box.Ended = lastN(append(box.Ended, Run{Span: told, Exact: true}), keptRuns)
+		box.Ended = lastN(append(box.Ended, Run{Span: told, Offset: offset, Exact: true}), keptRuns)
 		box.CheckAt = cmp.Or(box.CheckAt, rec.Now)
 	case run.Exact && told.To >= run.To:
 		// History times a pause after its snapshot, which is later than the billing stopped.
 		// An earlier end counts: ours may be the time of an answer that came late.
 	default:
-		rest := meter.Spans{{From: told.To, To: run.To}}
-		for i, other := range box.Ended {
-			if other.Exact && run != &box.Ended[i] {
-				rest = rest.Without(other.Span)
-			}
-		}
-		box.Meter.Runs = box.Meter.Runs.With(meter.Span{From: run.From, To: told.To}).Without(rest...)
-		run.To, run.Exact = max(run.From, told.To), true
+		box.moveEnd(run, max(told.To, run.earliestEnd()))
+		run.Exact = true
 		if run == &box.Run && box.Awake() {
 			rec.setState(box, providers.Paused)
 			box.CheckAt = rec.Now
@@ -66,17 +67,23 @@ func (rec Change) recall(box *Sandbox, told meter.Span) {
 	}
 }
 
-// match finds the run that history tells of: the one that began nearest to it,
-// and before it ended, or the one that we met in its middle.
-func (s *Sandbox) match(told meter.Span) *Run {
+// onProviderClock gives the run as the provider would.
+func (r Run) onProviderClock() meter.Span {
+	return meter.Span{From: cmp.Or(r.Key, r.From+r.Offset), To: r.To + r.Offset}
+}
+
+// matchRun finds the known run that history tells of, or gives nil. That is the one which
+// began nearest to it, if the two overlap, or else one that we first met in its middle.
+func (s *Sandbox) matchRun(theirs meter.Span) *Run {
 	known := []*Run{&s.Run}
 	for i := range s.Ended {
 		known = append(known, &s.Ended[i])
 	}
-	distance := func(r *Run) Time { d := cmp.Or(r.Key, r.From) - told.From; return max(d, -d) }
+	distance := func(r *Run) Time { return abs(r.onProviderClock().From - theirs.From) }
 	nearest := slices.MinFunc(known, func(a, b *Run) int { return cmp.Compare(distance(a), distance(b)) })
-	if distance(nearest) <= 2*countResolution && cmp.Or(nearest.Key, nearest.From) < told.To && nearest.To > told.From ||
-		nearest.Key == 0 && told.Has(nearest.From) {
+	ours := nearest.onProviderClock()
+	sameStart := distance(nearest) <= 2*countResolution && ours.From < theirs.To && ours.To > theirs.From
+	if sameStart || (nearest.Key == 0 && theirs.Has(ours.From)) {
 		return nearest
 	}
 	return nil

@@ -12,6 +12,9 @@ type Binding struct {
 	LeftBehind   Ref                    `json:"left_behind,omitzero"`
 	// Epoch identifies the sandbox's record of started commands.
 	Epoch string `json:"epoch"`
+	// Rollbacks is the sandbox's count of them, and RolledBackTo is set if the session has to be told of the latest.
+	Rollbacks    int  `json:"rollbacks,omitempty"`
+	RolledBackTo Time `json:"rolled_back_to,omitempty"`
 }
 
 // Describe gives the sandbox field of a result, or nil if there is no sandbox.
@@ -19,10 +22,14 @@ func (b Binding) Describe() *events.Sandbox {
 	if b.Ref == (Ref{}) {
 		return nil
 	}
-	return &events.Sandbox{
+	described := &events.Sandbox{
 		Provider: b.Provider, ID: b.ID, Identity: b.String(), Workspace: b.Workspace.String(), Boot: b.Boot,
 		SelectionReason: b.Reason, FallbackFrom: b.FallbackFrom, LeftBehind: b.LeftBehind.String(),
 	}
+	if b.RolledBackTo != 0 {
+		described.RolledBackTo = b.RolledBackTo.UTC()
+	}
+	return described
 }
 
 // Held gives the sandbox that the session holds, or nil.
@@ -61,6 +68,8 @@ func (rec Change) Bind(s *Session, b Binding, from Time) bool {
 		return false
 	}
 	b.Workspace, b.LeftBehind = s.Workspace, rec.leftBehind(s, b.Ref)
+	b.Rollbacks, b.RolledBackTo = box.Rollbacks.Count, rec.rollbackToTell(s, box)
+	box.Rollbacks.Untold = false
 	if rec.Held(s) != box {
 		rec.LetGo(s, rec.Now)
 		box.Meter.Join(s.Holder, from)

@@ -38,7 +38,7 @@ func (rec Change) Confirm(box *Sandbox, swept Time) {
 	if swept > box.Seen.Add(rec.Policy.maxUnobserved()) {
 		rec.markUnverified(box, box.Seen)
 	}
-	box.Seen = swept
+	box.Seen, box.Run.SeenRunning = swept, swept
 }
 
 // maxUnobserved is how long a sandbox can go unseen before it may have been paused and woken meanwhile.

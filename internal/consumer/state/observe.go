@@ -4,21 +4,22 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/sandmeter/sandmeter/internal/meter"
 	"github.com/sandmeter/sandmeter/internal/providers"
 )
 
-// Observation is a provider's answer about one sandbox.
+// Observation is a provider's answer about one sandbox. The times in Sandbox and
+// Runs are on the provider's clock, and the rest on the deployment's.
 type Observation struct {
 	providers.Sandbox
-	// Generation is the sandbox's when the question was asked, and At is when the answer came.
+	// Generation is the sandbox's when the question was asked.
 	Generation int
-	At         Time
+	// Asked, if set, is when the call was first sent, and At is when the answer came.
+	Asked, At Time
 	// Caused means that the answer follows our own create, resume, pause or
 	// destroy at once, so that a change of state happened at At.
 	Caused bool
-	// Asked, if set, is when that call was first sent.
-	Asked Time
+	// Clock is the latest measurement of the provider's clock, or nil.
+	Clock *ClockBounds
 	// TTL is how long a sandbox found running is taken to run on, if the provider does not say.
 	TTL time.Duration
 	// Runs is the provider's history of the sandbox, if it was asked for.
@@ -27,50 +28,49 @@ type Observation struct {
 	Swept Time
 }
 
-// promptAnswer is how soon a call must be answered for the answer's time to stand for the change's.
-const promptAnswer = 250 * time.Millisecond
+const (
+	// promptAnswer is how soon a call must be answered for the answer's time to stand for the change's.
+	promptAnswer = 250 * time.Millisecond
+	// dyingTime is how long a sandbox that we destroyed may still be shown as running.
+	dyingTime = 5 * time.Second
+)
 
-// Observe brings the belief about a sandbox in line with a sighting. It reports
-// false, and changes nothing, if the sighting may be older than the belief.
-//
-// The provider's times are on the provider's clock, so each is clamped to the
-// window in which we know, by ours, that the change must have happened.
-func (rec Change) Observe(box *Sandbox, s Observation) bool {
-	key := meter.At(s.RunStarted)
-	const dying = 5 * time.Second // how long a sandbox that we destroyed may still be shown
-	if s.Generation != box.Generation || key != 0 && key < box.Run.Key ||
-		box.Killed && s.State != providers.Gone && (s.State != providers.Running || s.At < box.Changed.Add(dying)) {
+// Observe brings the record of a sandbox in line with a provider's answer. It
+// reports false, and changes nothing, if the answer may be older than the record.
+func (rec Change) Observe(box *Sandbox, o Observation) bool {
+	if box.outdates(o) {
 		return false
 	}
-	rec.recallAll(box, s.Runs)
-	box.Template = cmp.Or(s.Template, box.Template)
-	if s.VCPUs > 0 && s.MemoryMB > 0 {
-		box.Meter.VCPUs, box.Meter.MemoryMB = s.VCPUs, s.MemoryMB
+	box.followClock(o.Clock)
+	rec.applyRuns(box, o.Runs)
+	box.Template = cmp.Or(o.Template, box.Template)
+	if o.VCPUs > 0 && o.MemoryMB > 0 {
+		box.Meter.VCPUs, box.Meter.MemoryMB = o.VCPUs, o.MemoryMB
 	}
 	box.CheckAt = 0
-	switch s.State {
+	switch o.State {
 	case providers.Starting:
 		box.CheckAt = rec.Now.Add(rec.Policy.MeterInterval)
 		return true
 	case providers.Running:
-		rec.seenRunning(box, s)
-		rec.recallOvertaking(box, s.Runs)
+		rec.seenRunning(box, o)
+		rec.applyLaterHistory(box, o.Runs)
 	default:
-		rec.seenStopped(box, s)
+		rec.seenStopped(box, o)
 	}
-	if s.Caused && s.Asked != 0 && s.At > s.Asked.Add(promptAnswer) {
+	if o.Caused && o.Asked != 0 && o.At > o.Asked.Add(promptAnswer) {
 		// The call was repeated, or its sender was held up: the change came at some time since it was sent.
-		rec.markUnverified(box, s.Asked)
+		rec.markUnverified(box, o.Asked)
 	}
-	box.Seen, box.ListMismatch = max(box.Seen, s.At), false
-	if s.Runtime != nil {
-		counted := s.At
-		if s.State == providers.Gone {
-			counted = max(s.At, rec.Now) // the count is final, so it also covers what was charged after the answer came
+	box.Seen, box.ListMismatch = max(box.Seen, o.At), false
+	if o.Runtime != nil {
+		counted := o.At
+		if o.State == providers.Gone {
+			counted = max(o.At, rec.Now) // the count is final, so it also covers what was charged after the answer came
 		}
-		rec.applyRuntimeCount(box, *s.Runtime, counted)
+		rec.applyRuntimeCount(box, *o.Runtime, counted)
 	}
-	if s.Caused && s.State == providers.Running {
+	if o.Caused && o.State == providers.Running {
 		// The session that woke it is about to join, and pays for this time too.
 		box.ReadingAt = rec.Now.Add(rec.Policy.MeterInterval)
 	} else {
@@ -79,120 +79,18 @@ func (rec Change) Observe(box *Sandbox, s Observation) bool {
 	return true
 }
 
-// isNewRun reports whether the provider speaks of a later run than the one that we know.
-func (s *Sandbox) isNewRun(seen providers.Sandbox) bool {
-	return s.Run.Key != 0 && meter.At(seen.RunStarted) > s.Run.Key
+// outdates reports whether the record knows of something later than the answer does.
+func (s *Sandbox) outdates(o Observation) bool {
+	if o.Generation != s.Generation {
+		return true
+	}
+	survived := o.State == providers.Running && o.At >= s.Changed.Add(dyingTime)
+	return s.Killed && o.State != providers.Gone && !survived
 }
 
-// Surprises reports whether the provider's word differs from the belief.
+// Surprises reports whether the provider's word differs from the record.
 func (s *Sandbox) Surprises(seen providers.Sandbox, now Time) bool {
-	return seen.State != s.State || s.isNewRun(seen) || seen.State == providers.Running && !s.Running(now)
-}
-
-func (rec Change) seenRunning(box *Sandbox, s Observation) {
-	key := meter.At(s.RunStarted)
-	switch {
-	case box.Booting:
-		rec.booted(box, s)
-	case box.isNewRun(s.Sandbox):
-		rec.startNewRun(box, s)
-	case box.Awake():
-		if box.ListMismatch || box.Run.To < s.At || s.At > box.Seen.Add(rec.Policy.maxUnobserved()) {
-			rec.markUnverified(box, box.Seen)
-		}
-	case key != 0 && key == box.Run.Key:
-		// It never stopped: the provider's earlier word was false.
-		box.Run.Exact, box.RenewAt = false, rec.Now
-	default:
-		rec.woke(box, s)
-	}
-	box.Run.Key, box.WakeAsked = cmp.Or(key, box.Run.Key), 0
-
-	deadline := meter.At(s.Deadline)
-	if deadline <= s.At {
-		deadline = box.Run.To
-	}
-	if deadline <= s.At {
-		deadline = s.At.Add(s.TTL)
-	}
-	rec.runUntil(box, deadline)
-	box.RenewAt = min(cmp.Or(box.RenewAt, meter.Forever), (s.At+deadline)/2)
-	if box.State != providers.Running {
-		box.IdleFrom = max(box.IdleFrom, box.Run.From)
-		rec.setState(box, providers.Running)
-	}
-}
-
-// booted trims the time that a new sandbox spent starting, which no provider bills.
-func (rec Change) booted(box *Sandbox, s Observation) {
-	started := cmp.Or(meter.At(s.RunStarted), meter.At(s.FirstStarted))
-	if started == 0 {
-		rec.markUnverified(box, box.Run.From)
-		return
-	}
-	started = started.Clamp(box.Run.From, s.At)
-	box.Meter.Runs = box.Meter.Runs.Without(meter.Span{From: box.Run.From, To: started})
-	box.Run.From = started
-}
-
-// startNewRun closes the known run, if it is open, where the provider's latest
-// began. That may be too late; its history will say.
-func (rec Change) startNewRun(box *Sandbox, s Observation) {
-	started := meter.At(s.RunStarted).Clamp(box.Run.From, s.At)
-	if box.Awake() {
-		rec.endRun(box, started, false)
-	}
-	rec.beginRun(box, started)
-	box.Run.Key = meter.At(s.RunStarted)
-}
-
-// woke starts a run that began at a time which the provider may not give.
-func (rec Change) woke(box *Sandbox, s Observation) {
-	asleep := rec.lastKnownStopped(box, s.Swept)
-	switch {
-	case !s.RunStarted.IsZero():
-		rec.beginRun(box, meter.At(s.RunStarted).Clamp(box.Run.To, s.At))
-	case s.Caused:
-		rec.beginRun(box, s.At)
-	default:
-		// The latest time that fits: a true-up mends a charge that is too low, but nothing mends one too high.
-		rec.beginRun(box, cmp.Or(box.WakeAsked, s.At).Clamp(asleep, s.At))
-		rec.markUnverified(box, min(box.Run.From, asleep))
-	}
-}
-
-func (rec Change) seenStopped(box *Sandbox, s Observation) {
-	ended := meter.At(s.RunEnded)
-	switch {
-	case box.isNewRun(s.Sandbox):
-		rec.startNewRun(box, s)
-		rec.endRun(box, cmp.Or(ended, s.At).Clamp(box.Run.From, s.At), ended != 0)
-	case !box.Awake():
-		if box.ListMismatch {
-			// A list showed it running, and it has stopped again.
-			rec.markUnverified(box, box.Seen)
-		}
-		if box.WakeAsked != 0 && s.At >= box.WantedUntil {
-			// A resume was sent, and nobody saw what came of it.
-			rec.markUnverified(box, box.WakeAsked)
-			box.WakeAsked = 0
-		}
-	case ended != 0:
-		rec.endRun(box, ended.Clamp(box.Run.From, s.At), true)
-	case s.Caused && !box.Booting:
-		rec.endRun(box, s.At, true)
-	default:
-		latest := min(s.At, box.Run.To, cmp.Or(meter.At(s.GoneAt), meter.Forever), cmp.Or(box.StopAsked, meter.Forever))
-		rec.markUnverified(box, min(box.Seen, latest))
-		rec.endRun(box, max(latest, box.Seen), false)
-	}
-	if box.State != s.State {
-		rec.setState(box, s.State)
-	}
-	if box.WakeAsked != 0 {
-		box.CheckAt = box.WantedUntil
-	}
-	box.StopAsked = 0
+	return seen.State != s.State || s.isNewRun(seen) || (seen.State == providers.Running && !s.Running(now))
 }
 
 // setState records a new state, and what follows from it.

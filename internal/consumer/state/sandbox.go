@@ -66,6 +66,9 @@ type Sandbox struct {
 	// Run is the latest run, and Ended the earlier ones that a provider's history may still speak of.
 	Run   Run   `json:"run,omitzero"`
 	Ended []Run `json:"ended,omitempty"`
+	// Clock relates the provider's times for it to ours.
+	Clock     ProviderClock `json:"clock,omitzero"`
+	Rollbacks Rollbacks     `json:"rollbacks,omitzero"`
 	// Resumed means that it has had more than one run, so that the provider's counters may have reset.
 	Resumed bool `json:"resumed,omitempty"`
 	// UnverifiedSpan is a window in which it may have started or stopped unseen.

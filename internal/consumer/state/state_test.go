@@ -39,8 +39,8 @@ func TestHistoryGivesTheRunsThatNobodySaw(t *testing.T) {
 			}
 			w.Observe(w.Sandbox(ref), sighting)
 			w.settle()
-			w.ApplyHistory(w.Sandbox(ref), runs)
-			w.ApplyHistory(w.Sandbox(ref), runs)
+			w.ApplyHistory(w.Sandbox(ref), runs, nil)
+			w.ApplyHistory(w.Sandbox(ref), runs, nil)
 			w.wantRan(ref, 35*time.Second)
 			if !w.Sandbox(ref).Running(w.Now) {
 				t.Fatal("its latest run was ended too")
@@ -57,7 +57,7 @@ func TestRunWhoseEndIsToldBeforeItsStartEndsOnTime(t *testing.T) {
 	w.pass(time.Minute)
 	woke := w.Now.UTC()
 	w.pass(time.Minute)
-	w.ApplyHistory(w.Sandbox(ref), []providers.Run{{From: woke, To: w.Now.UTC()}})
+	w.ApplyHistory(w.Sandbox(ref), []providers.Run{{From: woke, To: w.Now.UTC()}}, nil)
 	w.see(ref, providers.Sandbox{State: providers.Running, RunStarted: woke}, false)
 	w.pass(time.Hour)
 	w.see(ref, providers.Sandbox{State: providers.Gone}, false)
@@ -237,7 +237,7 @@ func TestLateAnswerToADestroyIsPutRight(t *testing.T) {
 		if provider == events.MIOSA {
 			w.report(ref, time.Minute, 0)
 		} else {
-			w.ApplyHistory(box, []providers.Run{{From: start.UTC(), To: asked.UTC(), Killed: true}})
+			w.ApplyHistory(box, []providers.Run{{From: start.UTC(), To: asked.UTC(), Killed: true}}, nil)
 		}
 		w.wantRan(ref, time.Minute)
 	}

@@ -82,7 +82,7 @@ func (r record) sandbox() providers.Sandbox {
 		s.Mark = providers.Mark(r.Metadata)
 	}
 	if left := r.RemainingMS.Duration(time.Millisecond); left != nil && s.State == providers.Running {
-		s.Deadline = time.Now().Add(*left).UTC()
+		s.TimeLeft = *left
 	}
 	if s.State == providers.Gone {
 		s.GoneAt, s.Runtime = r.DestroyedAt.Time, r.RuntimeSec.Duration(time.Second)

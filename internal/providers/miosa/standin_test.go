@@ -65,7 +65,7 @@ func TestLifecycle(t *testing.T) {
 			must(t, err)
 			truth, _ := cloud.Sandbox(id)
 			if ready.Mark != mark || ready.VCPUs != 4 || ready.FirstStarted.Sub(truth.Runs[0].From).Abs() > time.Second ||
-				!ready.RunStarted.IsZero() || ready.Deadline.Before(truth.Deadline.Add(-time.Second)) {
+				!ready.RunStarted.IsZero() || time.Now().Add(ready.TimeLeft).Before(truth.Deadline.Add(-time.Second)) {
 				t.Errorf("got %+v for %+v", ready, truth)
 			}
 
