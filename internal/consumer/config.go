@@ -1,11 +1,13 @@
 package consumer
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
 	"time"
 
+	"github.com/sandmeter/sandmeter/internal/consumer/placement"
 	"github.com/sandmeter/sandmeter/internal/consumer/rollout"
 	"github.com/sandmeter/sandmeter/internal/consumer/sandboxes"
 	"github.com/sandmeter/sandmeter/internal/consumer/state"
@@ -29,6 +31,8 @@ type Config struct {
 	HTTPAddr   string `name:"http-addr" env:"HTTP_ADDR" default:"127.0.0.1:9464" help:"Where to serve /healthz, /readyz and /metrics."`
 	Deployment string `name:"deployment" env:"DEPLOYMENT" default:"sandmeter" help:"Name that marks our sandboxes. Deployments that share a provider account need different ones."`
 	RatesFile  string `name:"rates-file" env:"RATES_FILE" placeholder:"FILE" help:"Dated prices, as JSON. By default the providers' published ones."`
+	// Fallbacks is the default if it is empty.
+	Fallbacks  string `name:"fallbacks" env:"FALLBACKS" default:"miosa:e2b" help:"Who falls back to whom: pairs of FROM:TO with commas between them, or none."`
 	MaxRunning int    `name:"max-running" env:"MAX_RUNNING" default:"10000" help:"Commands that this consumer runs at once."`
 
 	MeterInterval  time.Duration `name:"meter-interval" env:"METER_INTERVAL" default:"60s" group:"Timing" help:"How often a running sandbox is metered."`
@@ -76,6 +80,14 @@ func (c Config) Policy() (state.Policy, error) {
 		Rates: rates, MeterInterval: c.MeterInterval, IdlePauseAfter: c.IdlePauseAfter,
 		SessionLease: c.SessionLease, AcquireTimeout: c.AcquireTimeout, AckWait: c.AckWait,
 	}, errors.Join(errs...)
+}
+
+// Placement checks the settings that choose a session's provider.
+func (c Config) Placement() (placement.Rules, error) {
+	return placement.NewRules(placement.Settings{
+		Known: []string{events.MIOSA, events.E2B}, Configured: c.Providers(), Treatment: events.MIOSA, Control: events.E2B,
+		Forced: c.Rollout.Provider, Fallbacks: cmp.Or(c.Fallbacks, events.MIOSA+":"+events.E2B),
+	})
 }
 
 // Providers names those that have a key.

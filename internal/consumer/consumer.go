@@ -38,12 +38,16 @@ func Run(ctx context.Context, cfg Config, log *slog.Logger) error {
 	policy, policyErr := cfg.Policy()
 	now := clock.New(time.Now)
 	backends, backendErr := cfg.Backends(clock.Transport{Next: transport, Clock: now})
-	flags, rolloutErr := rollout.New(cfg.Rollout, cfg.Providers(), log)
+	rules, rulesErr := cfg.Placement()
+	flags, rolloutErr := rollout.New(cfg.Rollout, log)
 	if rolloutErr == nil {
 		defer flags.Close()
 	}
-	if err := errors.Join(policyErr, backendErr, rolloutErr); err != nil {
+	if err := errors.Join(policyErr, backendErr, rulesErr, rolloutErr); err != nil {
 		return err
+	}
+	if warning := rules.Warning(); warning != "" {
+		log.Warn(warning)
 	}
 	policy.Traits = map[string]providers.Traits{}
 	for _, b := range backends {
@@ -66,7 +70,7 @@ func Run(ctx context.Context, cfg Config, log *slog.Logger) error {
 	})
 	reconciler := reconcile.New(reconcile.Options{JetStream: js, Store: stored, Pools: pools, Policy: &policy, Log: log, Metrics: reg})
 	service := sessions.New(sessions.Options{
-		Store: stored, Pools: pools, Rollout: flags, Policy: &policy, UsageBackedUp: reconciler.UsageBackedUp, Log: log, Metrics: reg,
+		Store: stored, Pools: pools, Rules: rules, Rollout: flags, Policy: &policy, UsageBackedUp: reconciler.UsageBackedUp, Log: log, Metrics: reg,
 	})
 	runner := commands.New(commands.Options{
 		JetStream: js, Sessions: service, AckWait: cfg.AckWait, AcquireTimeout: cfg.AcquireTimeout, MaxRunning: cfg.MaxRunning, Log: log, Metrics: reg,

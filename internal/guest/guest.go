@@ -29,6 +29,8 @@ var (
 	ErrNotStarted = errors.New("not started")
 	// ErrLost means that a command's outcome can never be known.
 	ErrLost = errors.New("outcome lost")
+	// ErrUnfit means that a sandbox answered that it cannot run commands, which trying again will not change.
+	ErrUnfit = errors.New("the sandbox cannot run commands")
 	// ErrSilent means that a stream was dropped because nothing came on it.
 	ErrSilent = errors.New("the sandbox went silent")
 )

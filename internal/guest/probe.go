@@ -3,7 +3,6 @@ package guest
 import (
 	"context"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"math"
 	"strconv"
@@ -55,9 +54,9 @@ func (b Box) Probe(ctx context.Context) (Facts, error) {
 	}
 	if a.kind == wire.Refused && len(a.fields) == 1 {
 		if tool, ok := strings.CutPrefix(a.fields[0], "needs_"); ok {
-			return Facts{}, fmt.Errorf("the sandbox has no %.20s; its image needs bash, coreutils, util-linux and /proc", tool)
+			return Facts{}, fmt.Errorf("%w: it has no %.20s; its image needs bash, coreutils, util-linux and /proc", ErrUnfit, tool)
 		}
-		return Facts{}, errors.New("the sandbox's home or ~/.sandmeter cannot be written")
+		return Facts{}, fmt.Errorf("%w: its home or ~/.sandmeter cannot be written", ErrUnfit)
 	}
 	if a.kind != wire.Probed || len(a.fields) != 4 {
 		return Facts{}, wire.ErrDamaged

@@ -28,3 +28,13 @@ func Every(ctx context.Context, period time.Duration, do func(context.Context)) 
 	})
 	return func() { cancel(); wg.Wait() }
 }
+
+// Linger gives a context that outlives ctx by d, for recording the outcome of work that a shutdown has waited for.
+func Linger(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
+	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() {
+		For(longer, d)
+		cancel()
+	})
+	return longer, func() { stop(); cancel() }
+}

@@ -23,8 +23,7 @@ func (d *doctor) checkFlag(ctx context.Context) []line {
 		}
 		return []line{{skipped, name, detail, ""}}
 	}
-	cfg.Provider = "" // the check of the settings reports a bad one
-	flags, err := rollout.New(cfg, d.Consumer.Providers(), slog.New(slog.DiscardHandler))
+	flags, err := rollout.New(cfg, slog.New(slog.DiscardHandler))
 	if err != nil {
 		return []line{{failed, name, err.Error(), "Correct POSTHOG_API_KEY, POSTHOG_SECRET_KEY and POSTHOG_HOST."}}
 	}

@@ -1,4 +1,4 @@
-// Package rollout chooses the provider for a session, and tells PostHog how acquiring went.
+// Package rollout asks PostHog for the rollout flag, and tells it how acquiring went.
 //
 // PostHog can delay a choice by FlagTimeout and no more. Telemetry never blocks
 // or fails a command, and carries no command text, env or provider's message.
@@ -11,12 +11,12 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/posthog/posthog-go"
 
+	"github.com/sandmeter/sandmeter/internal/consumer/placement"
 	"github.com/sandmeter/sandmeter/internal/events"
 )
 
@@ -35,24 +35,15 @@ type Config struct {
 
 // Rollout is safe for concurrent use.
 type Rollout struct {
-	cfg        Config
-	configured []string
-	log        *slog.Logger
-	client     posthog.Client // nil without a key
-	asking     sync.WaitGroup
+	cfg    Config
+	log    *slog.Logger
+	client posthog.Client // nil without a key
+	asking sync.WaitGroup
 }
 
-// New takes the names of the providers that have a key.
-func New(cfg Config, configured []string, log *slog.Logger) (*Rollout, error) {
-	switch {
-	case cfg.Provider != "" && cfg.Provider != events.MIOSA && cfg.Provider != events.E2B:
-		return nil, fmt.Errorf("CLOUD_SANDBOX_PROVIDER must be miosa, e2b or unset, got %q", cfg.Provider)
-	case cfg.Provider == events.E2B && !slices.Contains(configured, events.E2B):
-		return nil, errors.New("CLOUD_SANDBOX_PROVIDER is e2b, but E2B_API_KEY is not set")
-	case cfg.Provider == events.MIOSA && !slices.Contains(configured, events.MIOSA):
-		log.Warn("CLOUD_SANDBOX_PROVIDER is miosa, but MIOSA_API_KEY is not set; every session will fall back to E2B")
-	}
-	r := &Rollout{cfg: cfg, configured: configured, log: log}
+// New makes a Rollout, which without a key calls nobody.
+func New(cfg Config, log *slog.Logger) (*Rollout, error) {
+	r := &Rollout{cfg: cfg, log: log}
 	if cfg.APIKey == "" {
 		return r, nil
 	}
@@ -83,47 +74,17 @@ func (r *Rollout) Close() {
 	r.asking.Wait()
 }
 
-// Need is a session's need for a sandbox.
-type Need struct {
-	UserID string
-	// Requested is the provider that the command names, and LastWorked the one where the user last worked.
-	Requested, LastWorked string
-	KeepWorkspace         bool
-	Properties            events.FlagProperties
-}
-
-// Choice is the preferred provider, and why.
-type Choice struct {
-	Provider string
-	Reason   events.SelectionReason
-}
-
-// Choose applies the selection table: the first row that fits.
-func (r *Rollout) Choose(ctx context.Context, need Need) Choice {
-	switch {
-	case need.KeepWorkspace && need.LastWorked != "":
-		return Choice{need.LastWorked, events.ReasonWorkspaceKept}
-	case need.Requested != "":
-		return Choice{need.Requested, events.ReasonRequested}
-	case r.cfg.Provider != "":
-		return Choice{r.cfg.Provider, events.ReasonConfigured}
-	case !slices.Contains(r.configured, events.MIOSA):
-		return Choice{events.E2B, events.ReasonMiosaUnconfigured}
-	case !slices.Contains(r.configured, events.E2B):
-		return Choice{events.MIOSA, events.ReasonConfigured}
-	}
-	on, err := r.Flag(ctx, need.UserID, need.Properties)
+// Ask is [Rollout.Flag] for a choice of provider. It logs why the flag is unavailable.
+func (r *Rollout) Ask(ctx context.Context, userID string, properties events.FlagProperties) placement.Flag {
+	on, err := r.Flag(ctx, userID, properties)
 	switch {
 	case on:
-		return Choice{events.MIOSA, events.ReasonRollout}
+		return placement.FlagOn
 	case err == nil || errors.Is(err, ErrNoFlag):
-		return Choice{events.E2B, events.ReasonRolloutControl}
+		return placement.FlagOff
 	}
 	r.log.Warn("the rollout flag is unavailable", "error", err)
-	if need.LastWorked != "" {
-		return Choice{need.LastWorked, events.ReasonFlagUnavailable}
-	}
-	return Choice{events.E2B, events.ReasonFlagUnavailable}
+	return placement.FlagUnavailable
 }
 
 // ErrNoFlag means that PostHog answered, and has no such flag or has it disabled.

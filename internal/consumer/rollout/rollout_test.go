@@ -6,19 +6,16 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sandmeter/sandmeter/internal/consumer/placement"
 	"github.com/sandmeter/sandmeter/internal/consumer/rollout"
 	"github.com/sandmeter/sandmeter/internal/events"
 	posthogstandin "github.com/sandmeter/sandmeter/internal/stack/standin/posthog"
 	"github.com/sandmeter/sandmeter/internal/test/testenv"
 )
 
-const (
-	flag  = "rollout"
-	miosa = events.MIOSA
-	e2b   = events.E2B
-)
+const flag = "rollout"
 
-func setup(t *testing.T, tune func(*posthogstandin.Server, *rollout.Config), keys ...string) (*rollout.Rollout, *posthogstandin.Server) {
+func setup(t *testing.T, tune func(*posthogstandin.Server, *rollout.Config)) (*rollout.Rollout, *posthogstandin.Server) {
 	t.Helper()
 	posthog, err := posthogstandin.New()
 	if err != nil {
@@ -30,10 +27,7 @@ func setup(t *testing.T, tune func(*posthogstandin.Server, *rollout.Config), key
 	if tune != nil {
 		tune(posthog, &cfg)
 	}
-	if keys == nil {
-		keys = []string{miosa, e2b}
-	}
-	r, err := rollout.New(cfg, keys, slog.New(slog.DiscardHandler))
+	r, err := rollout.New(cfg, slog.New(slog.DiscardHandler))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -41,9 +35,8 @@ func setup(t *testing.T, tune func(*posthogstandin.Server, *rollout.Config), key
 	return r, posthog
 }
 
-func TestSelectionTable(t *testing.T) {
+func TestWhatTheFlagSays(t *testing.T) {
 	type tune = func(*posthogstandin.Server, *rollout.Config)
-	forced := func(_ *posthogstandin.Server, c *rollout.Config) { c.Provider = e2b }
 	switched := func(s posthogstandin.Switches) tune {
 		return func(p *posthogstandin.Server, _ *rollout.Config) {
 			p.Set(func(to *posthogstandin.Switches) { *to = s })
@@ -60,40 +53,30 @@ func TestSelectionTable(t *testing.T) {
 		}
 	}
 	for name, c := range map[string]struct {
-		tune     tune
-		keys     []string
-		need     rollout.Need
-		provider string
-		reason   events.SelectionReason
+		tune tune
+		want placement.Flag
 	}{
-		"workspace kept":       {forced, nil, rollout.Need{KeepWorkspace: true, LastWorked: miosa, Requested: e2b}, miosa, "workspace_kept"},
-		"no workspace to keep": {nil, nil, rollout.Need{KeepWorkspace: true}, miosa, "miosa_rollout"},
-		"requested":            {forced, nil, rollout.Need{Requested: miosa}, miosa, "requested"},
-		"configured":           {forced, nil, rollout.Need{}, e2b, "configured"},
-		"no MIOSA key":         {nil, []string{e2b}, rollout.Need{}, e2b, "miosa_configuration_unavailable"},
-		"no E2B key":           {nil, []string{miosa}, rollout.Need{}, miosa, "configured"},
-		"flag true":            {nil, nil, rollout.Need{LastWorked: e2b}, miosa, "miosa_rollout"},
-		"flag true, locally":   {func(p *posthogstandin.Server, c *rollout.Config) { c.SecretKey = p.SecretKey() }, nil, rollout.Need{}, miosa, "miosa_rollout"},
-		"flag false":           {func(p *posthogstandin.Server, _ *rollout.Config) { p.SetFlag(flag, false) }, nil, rollout.Need{LastWorked: miosa}, e2b, "miosa_rollout_control"},
-		"a variant":            {func(p *posthogstandin.Server, _ *rollout.Config) { p.SetVariant(flag, "miosa") }, nil, rollout.Need{}, e2b, "miosa_rollout_control"},
-		"no such flag":         {func(_ *posthogstandin.Server, c *rollout.Config) { c.Flag = "other" }, nil, rollout.Need{}, e2b, "miosa_rollout_control"},
-		"no PostHog":           {func(_ *posthogstandin.Server, c *rollout.Config) { c.APIKey = "" }, nil, rollout.Need{}, e2b, "miosa_rollout_control"},
-		"PostHog fails":        {switched(posthogstandin.Switches{Status: 500}), nil, rollout.Need{}, e2b, "flag_unavailable"},
-		"evaluation fails":     {switched(posthogstandin.Switches{EvaluationFails: true}), nil, rollout.Need{LastWorked: miosa}, miosa, "flag_unavailable"},
-		"past its quota":       {switched(posthogstandin.Switches{QuotaLimited: true}), nil, rollout.Need{LastWorked: miosa}, miosa, "flag_unavailable"},
-		"flag left out":        {switched(posthogstandin.Switches{FlagsLeftOut: true}), nil, rollout.Need{LastWorked: miosa}, miosa, "flag_unavailable"},
-		"secret, all well":     {withSecret(posthogstandin.Switches{}), nil, rollout.Need{}, miosa, "miosa_rollout"},
-		"secret, past quota":   {withSecret(posthogstandin.Switches{QuotaLimited: true}), nil, rollout.Need{LastWorked: miosa}, miosa, "flag_unavailable"},
-		"secret, left out":     {withSecret(posthogstandin.Switches{FlagsLeftOut: true}), nil, rollout.Need{LastWorked: miosa}, miosa, "flag_unavailable"},
-		"secret, flag failed":  {withSecret(posthogstandin.Switches{EvaluationFails: true}), nil, rollout.Need{LastWorked: miosa}, miosa, "flag_unavailable"},
-		"PostHog hangs":        {switched(posthogstandin.Switches{Hang: true}), nil, rollout.Need{LastWorked: miosa}, miosa, "flag_unavailable"},
+		"flag true":           {nil, placement.FlagOn},
+		"flag true, locally":  {func(p *posthogstandin.Server, c *rollout.Config) { c.SecretKey = p.SecretKey() }, placement.FlagOn},
+		"flag false":          {func(p *posthogstandin.Server, _ *rollout.Config) { p.SetFlag(flag, false) }, placement.FlagOff},
+		"a variant":           {func(p *posthogstandin.Server, _ *rollout.Config) { p.SetVariant(flag, "miosa") }, placement.FlagOff},
+		"no such flag":        {func(_ *posthogstandin.Server, c *rollout.Config) { c.Flag = "other" }, placement.FlagOff},
+		"no PostHog":          {func(_ *posthogstandin.Server, c *rollout.Config) { c.APIKey = "" }, placement.FlagOff},
+		"PostHog fails":       {switched(posthogstandin.Switches{Status: 500}), placement.FlagUnavailable},
+		"evaluation fails":    {switched(posthogstandin.Switches{EvaluationFails: true}), placement.FlagUnavailable},
+		"past its quota":      {switched(posthogstandin.Switches{QuotaLimited: true}), placement.FlagUnavailable},
+		"flag left out":       {switched(posthogstandin.Switches{FlagsLeftOut: true}), placement.FlagUnavailable},
+		"secret, all well":    {withSecret(posthogstandin.Switches{}), placement.FlagOn},
+		"secret, past quota":  {withSecret(posthogstandin.Switches{QuotaLimited: true}), placement.FlagUnavailable},
+		"secret, left out":    {withSecret(posthogstandin.Switches{FlagsLeftOut: true}), placement.FlagUnavailable},
+		"secret, flag failed": {withSecret(posthogstandin.Switches{EvaluationFails: true}), placement.FlagUnavailable},
+		"PostHog hangs":       {switched(posthogstandin.Switches{Hang: true}), placement.FlagUnavailable},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r, _ := setup(t, c.tune, c.keys...)
-			c.need.UserID = "u1"
-			if got := r.Choose(t.Context(), c.need); got != (rollout.Choice{Provider: c.provider, Reason: c.reason}) {
-				t.Errorf("got %+v, want %s for %s", got, c.provider, c.reason)
+			r, _ := setup(t, c.tune)
+			if got := r.Ask(t.Context(), "u1", nil); got != c.want {
+				t.Errorf("got %v, want %v", got, c.want)
 			}
 		})
 	}
@@ -116,12 +99,5 @@ func TestFlagGetsThePersonsProperties(t *testing.T) {
 	})
 	if got := posthog.FlagCalls()[0]; got.DistinctID != "u1" || got.PersonProperties["seats"] != 12.0 || got.PersonProperties["environment"] != "staging" {
 		t.Fatalf("got %+v", got)
-	}
-}
-
-func TestUnknownProviderStopsStartUp(t *testing.T) {
-	_, err := rollout.New(rollout.Config{Provider: "modal"}, []string{e2b}, slog.New(slog.DiscardHandler))
-	if err == nil || !strings.Contains(err.Error(), "CLOUD_SANDBOX_PROVIDER") {
-		t.Fatalf("got %v", err)
 	}
 }

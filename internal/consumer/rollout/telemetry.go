@@ -7,37 +7,33 @@ import (
 
 	"github.com/posthog/posthog-go"
 
+	"github.com/sandmeter/sandmeter/internal/consumer/placement"
 	"github.com/sandmeter/sandmeter/internal/events"
 )
 
-// ByFlag reports whether the choice is an arm of the rollout.
-func (c Choice) ByFlag() bool {
-	return c.Reason == events.ReasonRollout || c.Reason == events.ReasonRolloutControl
-}
-
 // Exposed records the arm that a session was assigned, whatever it gets in the end.
-func (r *Rollout) Exposed(userID string, choice Choice) {
+func (r *Rollout) Exposed(userID string, choice placement.Choice) {
 	r.capture(userID, "miosa_cloud_sandbox_rollout_exposed", posthog.Properties{
-		"variant": choice.Provider, "$feature/" + r.cfg.Flag: choice.Provider == events.MIOSA,
+		"variant": choice.Provider, "$feature/" + r.cfg.Flag: choice.Reason == events.ReasonRollout,
 	})
 }
 
 // FellBack records that one provider stands in for another.
-func (r *Rollout) FellBack(userID, from, to, errorCode string) {
+func (r *Rollout) FellBack(userID, from, to string, cause placement.Cause) {
 	r.capture(userID, "cloud_sandbox_provider_fallback", posthog.Properties{
-		"from_provider": from, "to_provider": to, "error_code": errorCode,
+		"from_provider": from, "to_provider": to, "error_code": cause.String(),
 	})
 }
 
 // Failed records that a provider did not deliver a sandbox.
-func (r *Rollout) Failed(userID, provider, errorCode string, took time.Duration) {
+func (r *Rollout) Failed(userID, provider string, cause placement.Cause, took time.Duration) {
 	r.capture(userID, "cloud_sandbox_acquisition_failed", posthog.Properties{
-		"provider": provider, "error_code": errorCode, "duration_ms": took.Milliseconds(),
+		"provider": provider, "error_code": cause.String(), "duration_ms": took.Milliseconds(),
 	})
 }
 
 // Completed records that a session has its sandbox.
-func (r *Rollout) Completed(userID string, choice Choice, got *events.Sandbox, took time.Duration) {
+func (r *Rollout) Completed(userID string, choice placement.Choice, got *events.Sandbox, took time.Duration) {
 	r.capture(userID, "cloud_sandbox_acquisition_completed", posthog.Properties{
 		"preferred_provider": choice.Provider, "sandbox_provider": got.Provider,
 		"provider_selection_reason": string(choice.Reason), "fallback_used": got.FallbackFrom != "",

@@ -1,80 +1,62 @@
 package sandboxes
 
 import (
-	"errors"
 	"log/slog"
+	"sync"
 	"sync/atomic"
-	"time"
 
-	lru "github.com/hashicorp/golang-lru/v2"
-	"github.com/sony/gobreaker/v2"
-
+	"github.com/sandmeter/sandmeter/internal/consumer/placement"
+	"github.com/sandmeter/sandmeter/internal/consumer/state"
 	"github.com/sandmeter/sandmeter/internal/consumer/store"
-)
-
-const (
-	breakerFailures = 3
-	breakerPause    = 30 * time.Second
-)
-
-// Why new sessions skip a provider.
-var (
-	ErrDrained     = errors.New("drained by an operator")
-	ErrBreakerOpen = errors.New("skipped after three failed acquisitions")
 )
 
 // Health is what this consumer knows of one provider. Package reconcile keeps it fresh.
 type Health struct {
 	log      *slog.Logger
-	breaker  atomic.Pointer[gobreaker.TwoStepCircuitBreaker[struct{}]]
+	now      func() state.Time
 	switches atomic.Pointer[store.Switch]
 	sweep    atomic.Pointer[store.Sweep]
-	// failedFor holds the users whose own sandboxes have failed since the last success.
-	failedFor *lru.Cache[string, struct{}]
-	running   atomic.Int64
+	running  atomic.Int64
+
+	mu      sync.Mutex
+	breaker placement.Breaker
 }
 
-func newHealth(log *slog.Logger) *Health {
-	h := &Health{log: log}
-	h.failedFor, _ = lru.New[string, struct{}](breakerFailures) // fails only for a size below 1
+func newHealth(log *slog.Logger, now func() state.Time) *Health {
+	h := &Health{log: log, now: now}
 	h.sweep.Store(&store.Sweep{})
-	h.resetBreaker()
 	return h
 }
 
-func (h *Health) resetBreaker() {
-	h.breaker.Store(gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{
-		Timeout:     breakerPause,
-		ReadyToTrip: func(c gobreaker.Counts) bool { return c.ConsecutiveFailures >= breakerFailures },
-		OnStateChange: func(_ string, _, to gobreaker.State) {
-			h.log.Warn("the provider's breaker changed", "state", to.String())
-		},
-	}))
+// Drained reports whether an operator keeps new sessions away.
+func (h *Health) Drained() bool {
+	sw := h.switches.Load()
+	return sw != nil && sw.Drained
 }
 
-// Skipped says why new sessions must skip the provider, or gives nil.
-func (h *Health) Skipped() error {
-	if sw := h.switches.Load(); sw != nil && sw.Drained {
-		return ErrDrained
-	}
-	if h.breaker.Load().State() == gobreaker.StateOpen {
-		return ErrBreakerOpen
-	}
-	return nil
+// BreakerOpen reports whether no new sandbox is to be asked for.
+func (h *Health) BreakerOpen() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.breaker.Open(h.now().UTC())
 }
 
-// Count tells the breaker how an acquisition went. A failure of a user's own
-// sandbox may be that sandbox's alone, so each user counts once in a run of them.
-func (h *Health) Count(userID string, ownSandbox bool, err error) {
-	if err == nil {
-		h.failedFor.Purge()
-	} else if ownSandbox {
-		if again, _ := h.failedFor.ContainsOrAdd(userID, struct{}{}); again {
-			return
-		}
-	}
-	if done, refused := h.breaker.Load().Allow(); refused == nil {
-		done(err)
+// Skipped reports whether the provider is drained or its breaker is open.
+func (h *Health) Skipped() bool { return h.Drained() || h.BreakerOpen() }
+
+// Succeeded tells the breaker that a user got a sandbox.
+func (h *Health) Succeeded() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.breaker.Succeeded()
+}
+
+// Failed tells the breaker that a user got none, by the provider's fault.
+func (h *Health) Failed(userID string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.breaker.Failed(userID, h.now().UTC()) {
+		h.log.Warn("the provider's breaker changed", "state", "open", "for", placement.BreakerPause)
 	}
 }
 
@@ -86,7 +68,9 @@ func (h *Health) SetSwitch(sw store.Switch) {
 	old := h.switches.Swap(&sw)
 	if (old == nil && sw.Drained) || (old != nil && !old.Changed.Equal(sw.Changed)) {
 		h.log.Info("an operator set the provider's switch", "drained", sw.Drained)
-		h.resetBreaker()
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		h.breaker = placement.Breaker{}
 	}
 }
 

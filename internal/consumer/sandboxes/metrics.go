@@ -36,7 +36,7 @@ func (m *metrics) register(reg prometheus.Registerer, p *Pool) {
 		Name: "sandmeter_provider_skipped", Help: "1 while new sessions skip the provider: it is drained, or its breaker is open.",
 		ConstLabels: prometheus.Labels{"provider": p.Name()},
 	}, func() float64 {
-		if p.Health.Skipped() != nil {
+		if p.Health.Skipped() {
 			return 1
 		}
 		return 0

@@ -2,10 +2,18 @@ package sandboxes
 
 import (
 	"context"
+	"fmt"
+	"time"
 
 	"github.com/sandmeter/sandmeter/internal/consumer/state"
 	"github.com/sandmeter/sandmeter/internal/providers"
+	"github.com/sandmeter/sandmeter/internal/streams"
+	"github.com/sandmeter/sandmeter/internal/wait"
 )
+
+// PauseTimeout is how long a pause is waited for once it is sent, even at shutdown. Saving
+// a sandbox's memory takes about 4 s a GiB, and hanging up meanwhile can lose the sandbox.
+const PauseTimeout = 75 * time.Second
 
 func (j job) pause(ctx context.Context) error {
 	if !j.seenLately() {
@@ -15,24 +23,49 @@ func (j job) pause(ctx context.Context) error {
 		return j.finish(ctx, state.Pause, nil, func(state.Change, *state.Sandbox) {})
 	}
 	// A consumer that was frozen past its claim must not pause what a session may hold by now.
-	asked, err := j.pool.now(), j.callCtx.Err()
-	if err == nil {
-		err = j.pool.Provider.Pause(j.callCtx, j.box.ID)
+	if err := j.callCtx.Err(); err != nil {
+		return j.finish(ctx, state.Pause, err, nil)
 	}
-	observation := j.pool.Observation(providers.Sandbox{ID: j.box.ID, State: providers.Paused}, j.box.Generation, true)
-	observation.Asked = asked
-	if err == nil && j.pool.Provider.Traits().KeepsHistory {
-		// Such a provider says exactly when the run ended.
-		if seen, err := j.pool.Provider.Get(j.callCtx, j.box.ID); err == nil && seen.State == providers.Paused {
-			observation.Sandbox = seen
-		}
-	}
+	sent, cancel := context.WithTimeout(context.WithoutCancel(ctx), PauseTimeout)
+	defer cancel()
+	stopClaim := j.keepClaim(sent, state.Pause)
+	observation, err := j.sendPause(sent)
+	stopClaim()
+
+	ctx, cancel = wait.Linger(ctx, streams.CallTimeout)
+	defer cancel()
 	return j.finish(ctx, state.Pause, err, func(rec state.Change, box *state.Sandbox) {
 		rec.Confirm(box, observation.Swept)
 		if !rec.Observe(box, observation) {
-			box.CheckAt = rec.Now
+			rec.CheckNow(box)
 		}
 	})
+}
+
+// errResumed means that a sandbox runs although its pause was answered as done. A
+// provider's "already paused" can also mean that somebody has resumed it since.
+var errResumed = fmt.Errorf("%w: it is running again after its pause", providers.ErrBusy)
+
+func (j job) sendPause(callCtx context.Context) (state.Observation, error) {
+	asked := j.pool.now()
+	if err := j.pool.Provider.Pause(callCtx, j.box.ID); err != nil {
+		return state.Observation{}, err
+	}
+	observation := j.pool.Observation(providers.Sandbox{ID: j.box.ID, State: providers.Paused}, j.box.Generation, true)
+	observation.Asked = asked
+	if !j.pool.Provider.Traits().KeepsHistory {
+		return observation, nil
+	}
+	// Such a provider says exactly when the run ended.
+	callCtx, cancel := context.WithTimeout(callCtx, state.CostTimeout)
+	defer cancel()
+	switch seen, err := j.pool.Provider.Get(callCtx, j.box.ID); {
+	case err == nil && seen.State == providers.Running:
+		return observation, errResumed
+	case err == nil && seen.State == providers.Paused:
+		observation.Sandbox = seen
+	}
+	return observation, nil
 }
 
 // seenLately reports whether the sandbox was seen so lately that asking again before pausing it would add little.

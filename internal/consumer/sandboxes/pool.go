@@ -61,7 +61,7 @@ func New(o Options) Pools {
 	for _, b := range o.Backends {
 		log := o.Log.With("provider", b.Name())
 		pools[b.Name()] = &Pool{
-			Provider: b.Provider, Pacer: b.Pacer, Health: newHealth(log),
+			Provider: b.Provider, Pacer: b.Pacer, Health: newHealth(log, o.Records.Now),
 			records: o.Records, policy: o.Policy, deployment: o.Deployment, log: log, metrics: m,
 		}
 		m.register(o.Metrics, pools[b.Name()])

@@ -7,6 +7,7 @@ import (
 
 	"github.com/sandmeter/sandmeter/internal/consumer/state"
 	"github.com/sandmeter/sandmeter/internal/providers"
+	"github.com/sandmeter/sandmeter/internal/wait"
 )
 
 // job is a claimed task on one sandbox.
@@ -21,13 +22,19 @@ func (j job) log() *slog.Logger { return j.pool.log.With("sandbox_id", j.box.ID)
 
 // Do carries out a claimed task. A task that fails is due again later, so its error is only logged.
 func (p *Pool) Do(ctx context.Context, record *state.Record, task state.Task) {
-	callCtx, cancel := context.WithTimeout(ctx, p.policy.ClaimFor(task.TaskKind))
+	timeout := p.policy.ClaimFor(task.TaskKind)
+	if task.TaskKind == state.Resume {
+		timeout = p.policy.AcquireTimeout
+	}
+	callCtx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	j := job{pool: p, userID: record.UserID, box: record.Sandbox(task.Ref), callCtx: callCtx}
 	var err error
 	switch task.TaskKind {
 	case state.Kill:
 		err = j.kill(ctx, j.box.Stops)
+	case state.Resume:
+		err = j.resume(ctx)
 	case state.Renew:
 		err = j.renew(ctx)
 	case state.Pause:
@@ -52,12 +59,26 @@ func (j job) finish(ctx context.Context, kind state.TaskKind, callErr error, rec
 	_, err := j.pool.records.ChangeSandbox(ctx, j.userID, j.box.Ref, func(rec state.Change, box *state.Sandbox) {
 		if callErr == nil {
 			record(rec, box)
-		} else if errors.Is(callErr, providers.ErrNotFound) || errors.Is(callErr, providers.ErrNotRunning) || errors.Is(callErr, providers.ErrBroken) {
-			box.CheckAt = rec.Now
+		} else if surprising(callErr) {
+			rec.CheckNow(box)
 		}
 		rec.Finish(box, kind, callErr == nil)
 	})
 	return errors.Join(callErr, err)
+}
+
+// surprising reports whether a refusal suggests that the sandbox is not in the state that we believe.
+func surprising(err error) bool {
+	return errors.Is(err, providers.ErrNotFound) || errors.Is(err, providers.ErrNotRunning) ||
+		errors.Is(err, providers.ErrBroken) || errors.Is(err, providers.ErrBusy)
+}
+
+// keepClaim extends the claim on a task that may outlast it, until stop is called. If that
+// fails, another consumer does the task as well, which is what follows a crash too.
+func (j job) keepClaim(ctx context.Context, kind state.TaskKind) (stop func()) {
+	return wait.Every(ctx, j.pool.policy.ClaimFor(kind)/3, func(ctx context.Context) {
+		_, _ = j.pool.records.ChangeSandbox(ctx, j.userID, j.box.Ref, func(rec state.Change, box *state.Sandbox) { rec.ExtendClaim(box, kind) })
+	})
 }
 
 func (j job) renew(ctx context.Context) error {

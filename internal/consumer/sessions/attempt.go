@@ -4,161 +4,206 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/google/uuid"
 
+	"github.com/sandmeter/sandmeter/internal/consumer/placement"
 	"github.com/sandmeter/sandmeter/internal/consumer/sandboxes"
 	"github.com/sandmeter/sandmeter/internal/consumer/state"
 	"github.com/sandmeter/sandmeter/internal/consumer/store"
 	"github.com/sandmeter/sandmeter/internal/events"
+	"github.com/sandmeter/sandmeter/internal/guest"
 	"github.com/sandmeter/sandmeter/internal/providers"
 	"github.com/sandmeter/sandmeter/internal/wait"
 )
 
-// keepFilesGrace is how long a failing provider is tried again for a sandbox that holds a
-// user's files. With nothing to lose, a session falls back in about a second.
-const keepFilesGrace = 10 * time.Second
-
-// attempt is the work of making one provider's sandbox ready for one user.
+// attempt is the work of getting a session a working sandbox from one provider.
 type attempt struct {
 	records *store.Records
 	pool    *sandboxes.Pool
-	userID  string
+	seeker  seeker
+	// binding is what the session is to have, less the sandbox.
+	binding state.Binding
+	// only is the one sandbox that will do. If it is zero, that is the workspace's current one, made if need be.
+	only        state.Ref
+	canFallBack bool
+	// setAside means that this search has set a sandbox aside at this provider already.
+	setAside bool
 	// callCtx ends when the provider's time is up.
 	callCtx context.Context
+	// began is from when the session pays for the sandbox. trying is the same, until a restart moves it.
+	began, trying state.Time
 }
 
-// try binds the session to a working sandbox of binding's provider: the one
-// given, or else the user's current one there, made if need be. What the
-// provider is to blame for comes back as a *failure.
-func (f *search) try(ctx context.Context, binding state.Binding, only state.Ref) (*placed, error) {
-	provider, from := binding.Provider, f.records.Now()
-	if f.pools[provider] == nil {
-		return nil, &failure{provider: provider, cause: errUnconfigured}
-	}
-	if f.deadlines[provider].IsZero() {
-		f.deadlines[provider] = time.Now().Add(f.policy.AcquireTimeout)
-	}
-	callCtx, cancel := context.WithDeadline(ctx, f.deadlines[provider])
-	defer cancel()
-	a := attempt{records: f.records, pool: f.pools[provider], userID: f.userID, callCtx: callCtx}
+// candidate is a sandbox that has been reserved for an attempt.
+type candidate struct {
+	box  *state.Sandbox
+	made bool
+	// rival is the sandbox that was set aside for it, if any.
+	rival *state.Sandbox
+}
 
-	for delay := 10 * time.Millisecond; ; delay = min(2*delay, 250*time.Millisecond) {
-		box, made, err := a.want(ctx, f, only)
-		if box != nil {
-			var got *placed
-			if got, err = a.bind(ctx, f, box, binding, made, from); got != nil {
-				return got, nil
-			}
-			if errors.Is(err, sandboxes.ErrUnresponsive) && !f.fallsBack(provider) && !f.keeps {
-				return f.replace(ctx, binding, box.Ref, only, err)
-			}
-			if errors.Is(err, providers.ErrUnavailable) && !box.Fresh && time.Since(f.began) < keepFilesGrace && a.pool.Health.Skipped() == nil && wait.For(callCtx, time.Second) {
-				continue
-			}
-			// An old sandbox that is beyond use makes way for a new one; a new one does not, or this might never end.
-			if errors.Is(err, sandboxes.ErrUnusable) && !made && only == (state.Ref{}) {
-				continue
+// run gives a *failure for what the provider is to blame for.
+func (a *attempt) run(ctx context.Context) (*placed, error) {
+	poll, retry := wait.Poll.Backoff(), wait.Provider.Backoff()
+	for {
+		began := a.records.Now()
+		c, err := a.want(ctx)
+		var facts guest.Facts
+		resumed := false
+		if err == nil && c.box != nil {
+			facts, resumed, err = a.pool.Ready(ctx, a.callCtx, a.seeker.userID, c.box)
+			if err == nil {
+				if got, err := a.bind(ctx, c, facts, resumed); got != nil || err != nil {
+					return got, err
+				}
 			}
 		}
-		if _, refused := errors.AsType[*events.Error](err); refused || errors.Is(err, errOvertaken) || ctx.Err() != nil {
+		if err == nil {
+			if poll.Wait(a.callCtx) {
+				continue
+			}
+			c, err = candidate{}, fmt.Errorf("not ready within ACQUIRE_TIMEOUT: %w", a.callCtx.Err())
+		}
+		if endsSearch(err) || ctx.Err() != nil {
 			return nil, errors.Join(err, ctx.Err())
 		}
-		if err == nil && only == (state.Ref{}) {
-			err = a.pool.Health.Skipped()
+
+		step, changeErr := a.decide(ctx, c, err, began, resumed)
+		if changeErr == nil && step == placement.Retry && !retry.Failed(a.callCtx, "making a sandbox ready", err) {
+			step, changeErr = a.decide(ctx, c, err, began, resumed) // the time ran out meanwhile
 		}
-		if err == nil && !wait.For(callCtx, delay) {
-			err = fmt.Errorf("not ready within ACQUIRE_TIMEOUT: %w", callCtx.Err())
-		}
-		if err != nil {
-			return nil, &failure{provider: provider, ownSandbox: box != nil && !made, made: made, cause: err}
+		switch {
+		case changeErr != nil:
+			return nil, changeErr
+		case step == placement.Restart:
+			a.pool.Restart(a.callCtx, c.box.ID)
+			a.trying = a.records.Now()
+		case step == placement.Retry, step == placement.Replace && a.only == state.Ref{}:
+		default:
+			return nil, &failure{provider: a.pool.Name(), err: err, made: c.made, step: step}
 		}
 	}
 }
 
-// fallsBack reports whether there is another provider to go to.
-func (f *search) fallsBack(provider string) bool {
-	return provider == events.MIOSA && f.pools[events.E2B] != nil
-}
-
-// replace gives up on a sandbox that has used up its provider's time, and allows as much again for another.
-func (f *search) replace(ctx context.Context, binding state.Binding, stuck, only state.Ref, cause error) (*placed, error) {
-	if _, err := f.records.ChangeSandbox(ctx, f.userID, stuck, state.Change.Retire); err != nil {
-		return nil, err
-	}
-	delete(f.deadlines, stuck.Provider)
-	if only == (state.Ref{}) {
-		return f.try(ctx, binding, only)
-	}
-	return nil, &failure{provider: stuck.Provider, ownSandbox: true, cause: fmt.Errorf("%w: %w", sandboxes.ErrUnusable, cause)}
-}
-
-// want gives the sandbox to make ready, or nil if somebody else's change has to finish first.
-func (a attempt) want(ctx context.Context, f *search, only state.Ref) (box *state.Sandbox, made bool, err error) {
+// want reserves the sandbox to make ready. It gives none if somebody else's change has to finish first.
+func (a *attempt) want(ctx context.Context) (c candidate, err error) {
 	var intent *state.Create
-	token := uuid.NewString()
-	_, err = a.records.Change(ctx, a.userID, func(rec state.Change) error {
-		session, err := f.working(rec, only)
-		if err != nil {
+	token, provider := uuid.NewString(), a.pool.Name()
+	_, err = a.records.Change(ctx, a.seeker.userID, func(rec state.Change) error {
+		c, intent = candidate{}, nil
+		session, err := a.seeker.working(rec, a.only)
+		switch {
+		case err != nil:
 			return err
-		}
-		if only == (state.Ref{}) {
-			box, intent = rec.Want(session.Workspace, a.pool.Name(), token)
+		case a.only != state.Ref{}:
+			box := rec.Sandbox(a.only)
+			if box == nil || box.Dead() {
+				return sandboxes.ErrUnusable
+			}
+			if rec.Reserve(box) {
+				c.box = box
+			}
 			return nil
+		case a.pool.Health.Drained():
+			return errDrained
+		case rec.Current(session.Workspace, provider) == nil && a.pool.Health.BreakerOpen():
+			return errBreakerOpen
 		}
-		if box = rec.Sandbox(only); box == nil || box.Dead() {
-			return sandboxes.ErrUnusable
-		}
-		if !rec.Reserve(box) {
-			box = nil
-		}
+		c.box, intent = rec.Want(session.Workspace, provider, token)
+		c.rival = rec.SetAsideAt(session.Workspace, provider)
 		return nil
 	})
 	if err != nil {
-		return nil, false, err
+		return candidate{}, err
 	}
 	if intent == nil {
-		return box, false, nil
+		return c, nil
 	}
-	if box, err = a.pool.Create(ctx, a.callCtx, a.userID, token); box != nil && box.Role == state.Doomed {
-		return nil, false, nil // given up on meanwhile
+	c.made = true
+	c.box, err = a.pool.Create(ctx, a.callCtx, a.seeker.userID, token)
+	if c.box != nil && c.box.Role == state.Doomed {
+		return candidate{}, nil // given up on meanwhile
 	}
-	return box, true, err
+	return c, err
 }
 
-// bind makes the sandbox ready and gives it to the session. Nil with no error means that it should be tried again.
-func (a attempt) bind(ctx context.Context, f *search, box *state.Sandbox, binding state.Binding, made bool, from state.Time) (*placed, error) {
-	ref := box.Ref
-	facts, resumed, err := a.pool.Ready(ctx, a.callCtx, a.userID, box)
-	if err != nil {
-		_, changeErr := a.records.ChangeSandbox(ctx, a.userID, ref, func(rec state.Change, box *state.Sandbox) {
-			rec.AbortAcquire(box, made)
-			if errors.Is(err, sandboxes.ErrUnusable) {
-				rec.Retire(box)
-			}
-		})
-		return nil, errors.Join(err, changeErr)
+// decide asks placement what follows a failed try, and records that in the same write as the failure.
+func (a *attempt) decide(ctx context.Context, c candidate, cause error, began state.Time, resumed bool) (placement.Step, error) {
+	f := placement.Failure{
+		Cause: causeOf(cause), Made: c.made, Resumed: resumed, Unresponsive: errors.Is(cause, sandboxes.ErrUnresponsive),
+		Trying: a.records.Now().Sub(a.trying), OutOfTime: a.callCtx.Err() != nil, Skipped: a.pool.Health.Skipped(),
+		Kept: a.seeker.keeps && a.only != state.Ref{}, CanFallBack: a.canFallBack, SetAsideBefore: a.setAside,
 	}
+	step := placement.Next(f)
+	if c.box == nil {
+		return step, nil
+	}
+	_, err := a.records.ChangeSandbox(ctx, a.seeker.userID, c.box.Ref, func(rec state.Change, box *state.Sandbox) {
+		rec.AbortAcquire(box, c.made)
+		if !f.Cause.AboutSandbox() {
+			return
+		}
+		rec.NoteFailure(box, began)
+		f.HasFiles, f.CanRestart = !box.Fresh, a.pool.CanRestart() && !box.Trouble.Restarted
+		f.FailingFor, f.Acquires, f.AcquireTimeout = rec.Now.Sub(box.Trouble.Since), box.Trouble.Acquires, rec.Policy.AcquireTimeout
+		step = placement.Next(f)
+		switch {
+		case f.Cause.BeyondUse():
+			rec.Retire(box)
+		case step == placement.Restart:
+			rec.NoteRestart(box)
+		case step == placement.SetAside:
+			rec.SetAside(box)
+		case step != placement.Retry:
+			rec.NoteFailedAcquire(box)
+		}
+	})
+	return step, err
+}
+
+// bind gives the session a sandbox that is ready. Nil with no error means that it should be tried again.
+func (a *attempt) bind(ctx context.Context, c candidate, facts guest.Facts, resumed bool) (*placed, error) {
+	userID, ref := a.seeker.userID, c.box.Ref
+	if c.rival != nil && a.worksAgain(ctx, c.rival.Ref) {
+		_, err := a.records.ChangeSandbox(ctx, userID, ref, func(rec state.Change, box *state.Sandbox) {
+			rec.AbortAcquire(box, true)
+			rec.TakeBack(box.Workspace, box.Provider)
+		})
+		return nil, err
+	}
+	binding := a.binding
 	binding.Ref, binding.Epoch, binding.Boot = ref, facts.Epoch, events.BootReused
-	if made {
+	if c.made {
 		binding.Boot = events.BootCreated
 	} else if resumed {
 		binding.Boot = events.BootResumed
 	}
 	var got *placed
-	_, err = a.records.Change(ctx, a.userID, func(rec state.Change) error {
+	_, err := a.records.Change(ctx, userID, func(rec state.Change) error {
 		got = nil
-		session, err := f.working(rec, ref)
-		if err == nil && rec.Bind(session, binding, from) {
+		session, err := a.seeker.working(rec, ref)
+		if err == nil && rec.Bind(session, binding, a.began) {
 			got = &placed{session: session, box: rec.Sandbox(ref), facts: facts}
 		}
 		return err
 	})
 	if err != nil {
 		// The session closed or was placed meanwhile, and nobody may be left who wants the sandbox.
-		_, changeErr := a.records.ChangeSandbox(ctx, a.userID, ref, func(rec state.Change, box *state.Sandbox) { rec.AbortAcquire(box, false) })
+		_, changeErr := a.records.ChangeSandbox(ctx, userID, ref, func(rec state.Change, box *state.Sandbox) { rec.AbortAcquire(box, false) })
 		return nil, errors.Join(err, changeErr)
 	}
 	return got, nil
+}
+
+// worksAgain gives a sandbox that was set aside its last chance. The new one may
+// work only because an outage has just ended, and then the user keeps their files.
+func (a *attempt) worksAgain(ctx context.Context, ref state.Ref) bool {
+	callCtx, cancel := context.WithTimeout(ctx, placement.LastChance(a.records.Policy().AcquireTimeout))
+	defer cancel()
+	if a.pool.WakeIf(ctx, callCtx, a.seeker.userID, ref, func(state.Change, *state.Sandbox) bool { return true }) != nil {
+		return false
+	}
+	_, err := providers.Retry(callCtx, a.pool.Box(ref.ID).Probe)
+	return err == nil
 }

@@ -55,7 +55,7 @@ const (
 
 // Recover finds out why a command lost touch with its sandbox, and resumes the sandbox if its session still holds it.
 func (s *Service) Recover(ctx, callCtx context.Context, userID, sessionID string, ref state.Ref) (Fate, error) {
-	box, err := s.records.ChangeSandbox(ctx, userID, ref, func(_ state.Change, box *state.Sandbox) { box.NeedsProbe = !box.Dead() })
+	box, err := s.records.ChangeSandbox(ctx, userID, ref, state.Change.RequireProbe)
 	pool := s.pools[ref.Provider]
 	if err != nil || pool == nil {
 		return Unclear, err
@@ -74,15 +74,11 @@ func (s *Service) Recover(ctx, callCtx context.Context, userID, sessionID string
 		return Unclear, nil
 	}
 
-	held := false
-	box, err = s.records.ChangeSandbox(ctx, userID, ref, func(rec state.Change, box *state.Sandbox) {
+	err = pool.WakeIf(ctx, callCtx, userID, ref, func(rec state.Change, box *state.Sandbox) bool {
 		session := rec.Session(sessionID, rec.Now)
-		held = session != nil && rec.Held(session) == box && rec.Reserve(box)
+		return session != nil && rec.Held(session) == box
 	})
-	if err != nil || box == nil || !held {
-		return Unclear, err
-	}
-	if _, err := pool.Wake(ctx, callCtx, userID, box); errors.Is(err, sandboxes.ErrUnusable) {
+	if errors.Is(err, sandboxes.ErrUnusable) {
 		return Lost, nil
 	}
 	return Unclear, ctx.Err()

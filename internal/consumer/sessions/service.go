@@ -12,6 +12,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/sandmeter/sandmeter/internal/consumer/placement"
 	"github.com/sandmeter/sandmeter/internal/consumer/rollout"
 	"github.com/sandmeter/sandmeter/internal/consumer/sandboxes"
 	"github.com/sandmeter/sandmeter/internal/consumer/state"
@@ -24,6 +25,7 @@ import (
 type Options struct {
 	Store   *store.Store
 	Pools   sandboxes.Pools
+	Rules   placement.Rules
 	Rollout *rollout.Rollout
 	Policy  *state.Policy
 	// UsageBackedUp reports whether readings have gone unsent for so long that no session may open.
@@ -37,6 +39,7 @@ type Service struct {
 	store         *store.Store
 	records       *store.Records
 	pools         sandboxes.Pools
+	rules         placement.Rules
 	rollout       *rollout.Rollout
 	policy        *state.Policy
 	usageBackedUp func() bool
@@ -48,7 +51,7 @@ type Service struct {
 // New does no I/O.
 func New(o Options) *Service {
 	return &Service{
-		store: o.Store, records: o.Store.Records, pools: o.Pools, rollout: o.Rollout, policy: o.Policy,
+		store: o.Store, records: o.Store.Records, pools: o.Pools, rules: o.Rules, rollout: o.Rollout, policy: o.Policy,
 		usageBackedUp: o.UsageBackedUp, log: o.Log, metrics: newMetrics(o.Metrics, o.Pools),
 	}
 }

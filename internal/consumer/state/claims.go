@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/sandmeter/sandmeter/internal/providers"
+	"github.com/sandmeter/sandmeter/internal/wait"
 )
 
 // Wait keeps a task from being done before Until: it is claimed (Held), or it has failed Tries times.
@@ -87,13 +88,20 @@ func (rec Change) Take(box *Sandbox, kind TaskKind) {
 	}
 }
 
+// ExtendClaim keeps a task that takes long from being taken over. A claim that has run out stays so.
+func (rec Change) ExtendClaim(box *Sandbox, kind TaskKind) {
+	if box.Claimed(kind, rec.Now) {
+		box.wait(kind).Until = rec.Now.Add(rec.Policy.ClaimFor(kind))
+	}
+}
+
 // Finish gives a claim back. A task that failed is tried again, less and less often.
 func (rec Change) Finish(box *Sandbox, kind TaskKind, ok bool) {
 	if ok {
 		delete(box.Waits, kind.claimKind())
 		return
 	}
-	limit := min(rec.Policy.MeterInterval, 30*time.Second)
+	limit := min(rec.Policy.MeterInterval, wait.Task.Max)
 	if kind.claimKind() == Cost {
 		limit = pollEvery * rec.Policy.MeterInterval
 		if box.State == providers.Gone && rec.Now > box.Changed.Add(createWindow) {
@@ -104,6 +112,6 @@ func (rec Change) Finish(box *Sandbox, kind TaskKind, ok bool) {
 }
 
 func (w *Wait) fail(now Time, limit time.Duration) {
-	w.Until, w.Held = now.Add(min(500*time.Millisecond<<min(w.Tries, 20), limit)), false
+	w.Until, w.Held = now.Add(wait.Task.UpTo(limit).Delay(w.Tries)), false
 	w.Tries++
 }

@@ -80,7 +80,8 @@ func (rec Change) Bind(s *Session, b Binding, from Time) bool {
 	rec.completeFresh(rec.EditWorkspace(s.Workspace))
 	s.Binds++
 	s.cost(b.Ref)
-	box.Fresh, box.NeedsProbe, box.WokeUnready, box.WantedUntil, box.StopAsked = false, false, false, 0, 0
+	box.Fresh, box.NeedsProbe, box.WantedUntil, box.StopAsked = false, false, 0, 0
+	rec.endTrouble(box)
 	rec.reinstate(box) // it works after all
 	rec.Renew(s)
 	return true

@@ -15,6 +15,8 @@ type TaskKind string
 const (
 	// Kill ends the commands of sessions that have closed or reached their budget.
 	Kill TaskKind = "kill"
+	// Resume wakes a sandbox that its provider paused under a background command.
+	Resume TaskKind = "resume"
 	// Renew moves the provider's deadline.
 	Renew   TaskKind = "renew"
 	Pause   TaskKind = "pause"
@@ -29,7 +31,9 @@ const (
 )
 
 // TaskKinds lists them all.
-func TaskKinds() []TaskKind { return []TaskKind{Kill, Renew, Pause, Destroy, Find, Check, Cost, Poll} }
+func TaskKinds() []TaskKind {
+	return []TaskKind{Kill, Resume, Renew, Pause, Destroy, Find, Check, Cost, Poll}
+}
 
 const (
 	// CostTimeout bounds one read of a provider's counters.
@@ -84,6 +88,10 @@ func (rec Change) due(box *Sandbox, kind TaskKind) Time {
 	case Kill:
 		// A destroy ends the commands by itself, unless it fails.
 		if len(box.Stops) > 0 && box.State == providers.Running && (box.Role != Doomed || !box.Waits[Destroy].Untried()) {
+			at = box.Changed
+		}
+	case Resume:
+		if rec.FrozenUnderBackground(box) {
 			at = box.Changed
 		}
 	case Renew:

@@ -61,8 +61,8 @@ type Sandbox struct {
 	ListMismatch bool `json:"questioned,omitempty"`
 	// NeedsProbe means that a command lost touch with it, so the next one checks first.
 	NeedsProbe bool `json:"doubted,omitempty"`
-	// WokeUnready means that it was resumed, and never became ready.
-	WokeUnready bool `json:"woke_unready,omitempty"`
+	// Trouble is how it has failed acquires.
+	Trouble Trouble `json:"trouble,omitzero"`
 	// Run is the latest run, and Ended the earlier ones that a provider's history may still speak of.
 	Run   Run   `json:"run,omitzero"`
 	Ended []Run `json:"ended,omitempty"`

@@ -53,6 +53,12 @@ type Session struct {
 // Open reports whether the session has not been closed.
 func (s *Session) Open() bool { return s.Ending == "" }
 
+// Expose records that PostHog is being told the session's arm, and reports whether that is the first time.
+func (s *Session) Expose() (first bool) {
+	first, s.Exposed = !s.Exposed, true
+	return first
+}
+
 // Forgotten reports whether the session closed so long ago that its ID is free again.
 func (s *Session) Forgotten(now Time) bool {
 	return !s.Open() && now > s.ClosedAt.Add(events.Retention)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/base64"
+	"errors"
 	"fmt"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -12,6 +13,14 @@ import (
 	"github.com/sandmeter/sandmeter/internal/consumer/state"
 	"github.com/sandmeter/sandmeter/internal/streams"
 )
+
+// ErrBadRecord means that one user's record cannot be read or stored, however often that is tried:
+// it is damaged, of a newer format, or too large. The error names the user, and concerns nobody else.
+var ErrBadRecord = errors.New("unusable record")
+
+func badRecord(userID string, err error) error {
+	return fmt.Errorf("%w of user %q: %w", ErrBadRecord, userID, err)
+}
 
 // Records reads and changes user records.
 type Records struct {
@@ -41,6 +50,9 @@ func (r *Records) OnChange(changed func(key string, record *state.Record, revisi
 // Now is the time on the clock that records are kept by.
 func (r *Records) Now() state.Time { return r.now() }
 
+// Policy is what changes depend on besides the record.
+func (r *Records) Policy() *state.Policy { return r.policy }
+
 // userKey makes any user ID a valid key.
 func userKey(userID string) string { return base64.RawURLEncoding.EncodeToString([]byte(userID)) }
 
@@ -65,7 +77,7 @@ func (r *Records) Read(ctx context.Context, userID string) (state.Change, error)
 		}
 		record, err := streams.Decode[state.Record](raw)
 		if err != nil {
-			return nil, streams.Fatal(fmt.Errorf("user record: %w", err))
+			return nil, streams.Fatal(badRecord(userID, err))
 		}
 		if outdated = !bytes.HasPrefix(raw, recordPrefix); !outdated {
 			r.decoded.Add(userID, streams.Stored[state.Record]{Value: record, Raw: raw})
@@ -87,10 +99,11 @@ func (r *Records) Change(ctx context.Context, userID string, edit func(state.Cha
 		return state.Change{}, lockErr
 	}
 	defer unlock()
+	var editErr error
 	stored, err := streams.Change(ctx, r.bucket, userKey(userID), func(record *state.Record) error {
 		rec := r.atNow(record)
-		if err := edit(rec); err != nil {
-			return err
+		if editErr = edit(rec); editErr != nil {
+			return editErr
 		}
 		// A user who has never had anything gets no record.
 		if record.UserID != "" || len(record.Sessions)+len(record.Sandboxes)+len(record.Terminates) > 0 {
@@ -98,6 +111,9 @@ func (r *Records) Change(ctx context.Context, userID string, edit func(state.Cha
 		}
 		return nil
 	})
+	if err != nil && editErr == nil && ctx.Err() == nil {
+		err = badRecord(userID, err) // all other trouble is waited out
+	}
 	if err != nil {
 		return state.Change{}, err
 	}
