@@ -96,6 +96,7 @@ func TestUpOnRealProviders(t *testing.T) {
 	up := live.up()
 	deployment := d.shows(up.Stdout(), "real sandboxes from MIOSA and E2B", `deployment "(local-\w+)"`)
 
+	d.shows(d.do(1, "provider", "break", "miosa").Stderr(), "on real providers")
 	d.hides(d.do(0, "run", "--user", "idle", "--provider", "miosa", "true").Stderr(), "stand-in")
 	d.await(d.start("run", "--user", "busy", "--provider", "e2b", "echo started; sleep 600"), "started")
 	testenv.Eventually(t, "a charge", func() bool { return d.query(up, "SELECT count(*) FROM ledger.entries WHERE user_id = 'idle'") != "0" })

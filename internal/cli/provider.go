@@ -24,6 +24,8 @@ type providerVerb struct {
 	Status statusVerb `cmd:"" default:"1" help:"Show which providers are drained."`
 	Drain  drainVerb  `cmd:"" help:"Keep new sessions away from a provider. Open sessions stay."`
 	Enable enableVerb `cmd:"" help:"Let new sessions use a provider again."`
+	Break  breakVerb  `cmd:"" help:"Start an outage of a stand-in of the running 'sandmeter up', to try the fallback."`
+	Mend   mendVerb   `cmd:"" help:"End a stand-in's outage."`
 }
 
 type (
@@ -32,6 +34,8 @@ type (
 		Name string `arg:"" help:"miosa or e2b."`
 	}
 	enableVerb drainVerb
+	breakVerb  drainVerb
+	mendVerb   drainVerb
 )
 
 func (statusVerb) Run(ctx context.Context, p *providerVerb) error {
@@ -42,9 +46,62 @@ func (v drainVerb) Run(ctx context.Context, p *providerVerb) error { return p.se
 
 func (v enableVerb) Run(ctx context.Context, p *providerVerb) error { return p.set(ctx, v.Name, false) }
 
-func (p *providerVerb) set(ctx context.Context, name string, drained bool) error {
+func (v breakVerb) Run(ctx context.Context, p *providerVerb) error {
+	return p.setOutage(ctx, v.Name, true)
+}
+
+func (v mendVerb) Run(ctx context.Context, p *providerVerb) error {
+	return p.setOutage(ctx, v.Name, false)
+}
+
+func providerNamed(name string) (string, error) {
 	if name = strings.ToLower(name); name != events.MIOSA && name != events.E2B {
-		return exit{exitUsage, fmt.Errorf("the provider must be miosa or e2b, got %q", name)}
+		return "", exit{exitUsage, fmt.Errorf("the provider must be miosa or e2b, got %q", name)}
+	}
+	return name, nil
+}
+
+func (p *providerVerb) setOutage(ctx context.Context, name string, broken bool) error {
+	name, err := providerNamed(name)
+	if err != nil {
+		return err
+	}
+	up, err := p.up()
+	if up == nil {
+		return cmp.Or(err, errors.New("no `sandmeter up` is running, and only its stand-ins can be broken; start one, or set SANDMETER_HOME"))
+	}
+	limited, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	if err := up.SetOutage(limited, name, broken); err != nil {
+		return err
+	}
+	if broken {
+		fmt.Printf("Broke %s: its stand-in refuses every connection, while its sandboxes run on.\nEnd the outage with `sandmeter provider mend %[1]s`.\n", name)
+		return nil
+	}
+	// Writing the switch again makes the consumer try the provider without waiting for its breaker.
+	p.NATS = up.NATS()
+	return p.with(ctx, func(ctx context.Context, js jetstream.JetStream) error {
+		switches := store.OpenSwitches(js)
+		sw, err := switches.Read(ctx, name)
+		switch {
+		case err != nil:
+			return err
+		case sw.Drained:
+			fmt.Printf("Mended %s. It is still drained; use `sandmeter provider enable %[1]s`.\n", name)
+			return nil
+		}
+		if err = switches.SetDrained(ctx, name, false); err == nil {
+			fmt.Printf("Mended %s. New sessions can use it again within 5 s.\n", name)
+		}
+		return err
+	})
+}
+
+func (p *providerVerb) set(ctx context.Context, name string, drained bool) error {
+	name, err := providerNamed(name)
+	if err != nil {
+		return err
 	}
 	return p.with(ctx, func(ctx context.Context, js jetstream.JetStream) error {
 		if err := store.OpenSwitches(js).SetDrained(ctx, name, drained); err != nil {

@@ -79,9 +79,10 @@ type Running struct {
 
 // StandInSettings reach a stack's stand-ins.
 type StandInSettings struct {
-	MIOSA   miosa.Config   `json:"miosa"`
-	E2B     e2b.Config     `json:"e2b"`
-	Rollout rollout.Config `json:"rollout"`
+	MIOSA     miosa.Config   `json:"miosa"`
+	E2B       e2b.Config     `json:"e2b"`
+	Rollout   rollout.Config `json:"rollout"`
+	OutageURL string         `json:"outage_url,omitempty"`
 }
 
 // NATS is the settings of a connection to the stack.

@@ -33,7 +33,7 @@ type Provider interface {
 	Shelves(sb *Record) []Shelf
 }
 
-// Record is guarded by the cloud's lock. Its exported fields are the stored format.
+// Record is guarded by the cloud's lock. Its tags are the stored format.
 type Record struct {
 	standin.Sandbox
 	Env map[string]string `json:"env,omitempty"`
@@ -61,8 +61,8 @@ type Record struct {
 	// Own points to what only this sandbox's provider knows. Its fields are stored beside these.
 	Own any `json:"-"`
 
-	Machine *machine.Machine
-	Active  time.Time
+	Machine *machine.Machine `json:"-"`
+	Active  time.Time        `json:"-"`
 	timer   *time.Timer
 	moved   chan struct{} // closed at the next change of state
 	streams map[*Stream]struct{}
@@ -74,6 +74,7 @@ type Cloud struct {
 	*loopback.Server
 	provider Provider
 	Options  standin.Options
+	name     string
 	Dir      string
 	APIKey   string
 	Addr     string
@@ -114,7 +115,7 @@ func New(name, keyPrefix string, p Provider, options standin.Options) (*Cloud, e
 		return nil, fmt.Errorf("make the %s stand-in's folder: %w", name, err)
 	}
 	return &Cloud{
-		Server: loopback.New(), provider: p, Options: options, Dir: dir, APIKey: keyPrefix + loopback.RandomHex(20),
+		Server: loopback.New(), provider: p, Options: options, name: name, Dir: dir, APIKey: keyPrefix + loopback.RandomHex(20),
 		log:  requestLog{counts: map[standin.Call]int{}},
 		ByID: map[string]*Record{}, ByKey: map[string]*Record{},
 		index: map[Shelf][]*Record{}, InState: map[standin.State]int{},
@@ -140,6 +141,9 @@ func (c *Cloud) Skewed(t time.Time) time.Time {
 	}
 	return t.Add(c.provider.Common().ClockSkew)
 }
+
+// Name is that of the provider which it stands in for.
+func (c *Cloud) Name() string { return c.name }
 
 // Key is the generated API key.
 func (c *Cloud) Key() string { return c.APIKey }

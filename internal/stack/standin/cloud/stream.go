@@ -24,6 +24,13 @@ type Stream struct {
 // CutStreams breaks every open exec and terminal stream. Their commands run on.
 func (c *Cloud) CutStreams() { c.eachStream(func(s *Stream) { s.Cut() }) }
 
+// Unplug is an outage of the whole provider, until Plug: every connection breaks, and
+// new ones are refused. The sandboxes run on.
+func (c *Cloud) Unplug() {
+	c.Server.Unplug()
+	c.CutStreams()
+}
+
 // SilenceStreams leaves every open stream open with nothing more to come, not
 // even keepalives or its end. Their commands run on, and new streams work.
 func (c *Cloud) SilenceStreams() { c.eachStream(func(s *Stream) { s.silent.Store(true) }) }

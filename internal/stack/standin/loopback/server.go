@@ -7,6 +7,7 @@ import (
 	"crypto/subtle"
 	"encoding/hex"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -14,17 +15,34 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/sandmeter/sandmeter/internal/stack/embedded/reserve"
 )
 
 // Server owns a stand-in's listeners and every goroutine that serves them.
 type Server struct {
-	Ctx     context.Context
-	cancel  context.CancelFunc
-	Work    sync.WaitGroup
-	gate    sync.RWMutex // orders new requests against stop's wait for them
-	servers []*http.Server
+	// Ctx ends at Stop.
+	Ctx    context.Context
+	cancel context.CancelFunc
+	// Work counts the goroutines that the owner waits for after Stop.
+	Work sync.WaitGroup
+	gate sync.RWMutex // orders new requests against Stop's wait for them
+
+	mu        sync.Mutex
+	sites     []*site
+	unplugged bool
+	stopped   bool
 }
 
+// site is one port and what is served there. The port stays ours while nothing listens on it.
+type site struct {
+	port    int
+	release func()
+	handler http.Handler
+	server  *http.Server
+}
+
+// New makes a Server that listens nowhere yet.
 func New() *Server {
 	ctx, cancel := context.WithCancel(context.Background())
 	return &Server{Ctx: ctx, cancel: cancel}
@@ -32,9 +50,28 @@ func New() *Server {
 
 // Listen serves h on a free loopback port, and gives its URL.
 func (s *Server) Listen(h http.Handler) (string, error) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.stopped || s.unplugged {
+		return "", net.ErrClosed
+	}
+	port, release, err := reserve.Port(0)
 	if err != nil {
-		return "", fmt.Errorf("listen on loopback: %w", err)
+		return "", err
+	}
+	at := &site{port: port, release: release, handler: h}
+	if err := s.open(at); err != nil {
+		release()
+		return "", err
+	}
+	s.sites = append(s.sites, at)
+	return "http://" + reserve.Addr(port), nil
+}
+
+func (s *Server) open(at *site) error {
+	listener, err := net.Listen("tcp", reserve.Addr(at.port))
+	if err != nil {
+		return fmt.Errorf("listen on loopback: %w", err)
 	}
 	srv := &http.Server{
 		ReadHeaderTimeout: time.Minute,
@@ -44,12 +81,43 @@ func (s *Server) Listen(h http.Handler) (string, error) {
 				HangUp()
 			}
 			defer s.Work.Done()
-			h.ServeHTTP(w, r)
+			at.handler.ServeHTTP(w, r)
 		}),
 	}
-	s.servers = append(s.servers, srv)
+	at.server = srv
 	s.Work.Go(func() { _ = srv.Serve(listener) })
-	return "http://" + listener.Addr().String(), nil
+	return nil
+}
+
+func (at *site) close() {
+	if at.server != nil {
+		_ = at.server.Close()
+		at.server = nil
+	}
+}
+
+// Unplug breaks every connection and refuses new ones, until Plug.
+func (s *Server) Unplug() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.unplugged = true
+	for _, at := range s.sites {
+		at.close()
+		reserve.AwaitVacant(at.port)
+	}
+}
+
+// Plug listens again at the same addresses.
+func (s *Server) Plug() (err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.unplugged = false
+	for _, at := range s.sites {
+		if at.server == nil {
+			err = errors.Join(err, s.open(at))
+		}
+	}
+	return err
 }
 
 // Admit counts a piece of work in, unless the server is stopping.
@@ -65,9 +133,13 @@ func (s *Server) Admit() bool {
 
 // Stop closes every connection. The caller then waits for work.
 func (s *Server) Stop() {
-	for _, srv := range s.servers {
-		_ = srv.Close()
+	s.mu.Lock()
+	for _, at := range s.sites {
+		at.close()
+		at.release()
 	}
+	s.sites, s.stopped = nil, true
+	s.mu.Unlock()
 	s.gate.Lock()
 	defer s.gate.Unlock()
 	s.cancel()
