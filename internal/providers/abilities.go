@@ -3,6 +3,8 @@ package providers
 import (
 	"context"
 	"io"
+
+	"github.com/sandmeter/sandmeter/internal/events"
 )
 
 // These abilities are optional. A caller finds one by a type assertion on its [Provider].
@@ -26,4 +28,11 @@ type FileStreamer interface {
 	MaxWrite() int64
 	// ReadFile opens a file of any size, or gives ErrNoFile. The stream lives as long as ctx.
 	ReadFile(ctx context.Context, id, path string) (io.ReadCloser, error)
+}
+
+// PortOpener can give an address at which a sandbox's own servers are reached.
+type PortOpener interface {
+	// OpenPort works whether or not anything listens yet, and may be repeated. ErrInvalid refuses
+	// this port. Nothing in the answer lets its holder run a command or reach another sandbox.
+	OpenPort(ctx context.Context, id string, port int) (events.PortResult, error)
 }

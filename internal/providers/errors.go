@@ -53,7 +53,9 @@ type Error struct {
 	// Status and Code are the provider's own, if it answered.
 	Status int
 	Code   string
-	// NoEffect means that the request certainly changed nothing and ran nothing.
+	// NoEffect means that the request was never sent, or got a refusal which the provider's
+	// source or manual gives only for a request that it did not act on. A status alone is
+	// not that: a proxy can give any status after it has passed the request on.
 	NoEffect bool
 	// Permanent means that the provider said not to repeat the request.
 	Permanent bool

@@ -128,7 +128,8 @@ type Sandbox struct {
 	FirstStarted time.Time
 	// RunStarted is when the latest run began, if the provider certainly resets it on resume.
 	RunStarted time.Time
-	// RunEnded is when the latest run ended.
+	// RunEnded is when the latest run ended. A provider that has lost that run, and gone back
+	// to the pause before, gives that pause's time, which may be before RunStarted.
 	RunEnded time.Time
 	// GoneAt is when the sandbox was destroyed, whether or not it ran until then.
 	GoneAt time.Time
@@ -169,6 +170,10 @@ type Run struct {
 	// Killed means that the run ended with the sandbox's destruction.
 	Killed bool
 }
+
+// StartFolder is where a client asks that scripts start. Any other folder can be
+// removed by a user, after which the provider would start nothing at all.
+const StartFolder = "/"
 
 // Command is a bash script to run in a sandbox, with no standard input.
 type Command struct {

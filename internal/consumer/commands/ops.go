@@ -52,7 +52,7 @@ func init() {
 
 		events.OpSetLimit: {handle: notYet, journalled: true, repeatable: true, uncounted: true},
 
-		events.OpPort: {handle: notYet, needsSession: true, repeatable: true},
+		events.OpPort: {handle: takes((*handler).port), needsSession: true, repeatable: true},
 
 		events.OpCheckpoint: {handle: notYet, needsSession: true, repeatable: true},
 	}

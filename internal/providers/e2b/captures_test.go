@@ -100,7 +100,8 @@ func TestStartIsSentAsRecorded(t *testing.T) {
 	_, err := client.Exec(t.Context(), "ia", providers.Command{Script: "echo $A $USER $HOME; pwd", Env: map[string]string{"A": "1"}})
 	scripted.Check(t, err, outcome{})
 	sent := server.Requests()[1]
-	sameJSON(t, sent.Content[5:], recorded.Request.Frames[0].Payload)
+	// This recording names no folder. The one of a bad folder shows that the field is spelt so.
+	sameJSON(t, sent.Content[5:], strings.Replace(recorded.Request.Frames[0].Payload, `"cmd"`, `"cwd":"/","cmd"`, 1))
 	for name, want := range recorded.Request.Headers {
 		if got := sent.Header.Get(name); got != want {
 			t.Errorf("%s is %q, want %q", name, got, want)

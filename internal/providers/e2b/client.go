@@ -1,8 +1,8 @@
 // Package e2b is the client of E2B: its control plane, and envd, the agent
 // inside each sandbox.
 //
-// The API key goes only to the configured API URL, and a sandbox's token only
-// to the configured sandbox URL; no reply can name another host.
+// The API key goes only to the configured API URL. A sandbox's token goes to the
+// configured sandbox URL or, if there is none, to the domain that came with that token.
 // docs/providers.md lists what is assumed.
 package e2b
 
@@ -24,11 +24,13 @@ import (
 
 // Config is how to reach E2B, and what to ask it for. Empty text means the default.
 type Config struct {
-	APIKey     string `name:"e2b-api-key" env:"E2B_API_KEY" placeholder:"KEY" help:"E2B API key. Without one, E2B is not used."`
-	Template   string `name:"e2b-template" env:"E2B_TEMPLATE" default:"base" help:"Template of new E2B sandboxes. It sets their size."`
-	APIURL     string `name:"e2b-api-url" env:"E2B_API_URL" default:"https://api.e2b.app" help:"E2B's control plane."`
-	SandboxURL string `name:"e2b-sandbox-url" env:"E2B_SANDBOX_URL" placeholder:"URL" help:"E2B's proxy to sandboxes. By default the API URL, with a leading api. changed to sandbox."`
-	RateLimit  int    `name:"e2b-rate-limit" env:"E2B_RATE_LIMIT" default:"40000" help:"Requests a minute that E2B allows the key. All consumers share them."`
+	APIKey      string `name:"e2b-api-key" env:"E2B_API_KEY" placeholder:"KEY" help:"E2B API key. Without one, E2B is not used."`
+	Template    string `name:"e2b-template" env:"E2B_TEMPLATE" default:"base" help:"Template of new E2B sandboxes. It sets their size."`
+	Domain      string `name:"e2b-domain" env:"E2B_DOMAIN" placeholder:"DOMAIN" help:"Domain of the E2B cluster or region. By default e2b.app."`
+	APIURL      string `name:"e2b-api-url" env:"E2B_API_URL" placeholder:"URL" help:"E2B's control plane. By default https://api. and the domain."`
+	SandboxURL  string `name:"e2b-sandbox-url" env:"E2B_SANDBOX_URL" placeholder:"URL" help:"E2B's proxy to sandboxes. By default under the domain that E2B gives for each sandbox, or else beside the API."`
+	PublicPorts bool   `name:"e2b-public-ports" env:"E2B_PUBLIC_PORTS" help:"Open the ports of new E2B sandboxes to anybody."`
+	RateLimit   int    `name:"e2b-rate-limit" env:"E2B_RATE_LIMIT" default:"40000" help:"Requests a minute that E2B allows the key. All consumers share them."`
 }
 
 const (
@@ -40,12 +42,13 @@ const (
 
 // Client is a [providers.Provider].
 type Client struct {
-	api, guest         *httpcall.Caller
-	process            processService
-	apiURL, sandboxURL string
-	key, template      string
-	// tokens holds envd's access token by sandbox ID. It never changes, and a GET recovers it.
-	tokens *lru.Cache[string, string]
+	api, guest    *httpcall.Caller
+	process       processService
+	hosts         hosts
+	key, template string
+	publicPorts   bool
+	// access is kept by sandbox ID. A GET recovers it.
+	access *lru.Cache[string, access]
 	// failedCreates counts, by Mark.Token, the creates that E2B said had failed.
 	failedCreates *lru.Cache[string, int]
 }
@@ -56,18 +59,12 @@ var _ providers.Provider = (*Client)(nil)
 // timeout, which would cut the streams of long commands.
 func New(cfg Config, httpClient *http.Client) (*Client, error) {
 	key, keyErr := httpcall.Key("E2B_API_KEY", cfg.APIKey)
-	apiURL, apiErr := httpcall.BaseURL("E2B_API_URL", cmp.Or(cfg.APIURL, "https://api.e2b.app"))
-	problems := []error{keyErr, apiErr}
-	sandboxURL := strings.Replace(apiURL, "://api.", "://sandbox.", 1)
-	if cfg.SandboxURL != "" {
-		var err error
-		sandboxURL, err = httpcall.BaseURL("E2B_SANDBOX_URL", cfg.SandboxURL)
-		problems = append(problems, err)
-	}
+	hosts, hostsErr := newHosts(cfg)
+	problems := []error{keyErr, hostsErr}
 	if cfg.RateLimit < 0 {
 		problems = append(problems, fmt.Errorf("E2B_RATE_LIMIT is requests a minute and cannot be negative, got %d", cfg.RateLimit))
 	}
-	tokens, tokensErr := lru.New[string, string](cachedTokens)
+	tokens, tokensErr := lru.New[string, access](cachedTokens)
 	failedCreates, failedErr := lru.New[string, int](failedTokens)
 	if err := errors.Join(append(problems, tokensErr, failedErr)...); err != nil {
 		return nil, err
@@ -76,12 +73,12 @@ func New(cfg Config, httpClient *http.Client) (*Client, error) {
 	return &Client{
 		api:           httpcall.New(events.E2B, httpClient, classifyAPI),
 		guest:         guest,
-		process:       newProcessService(guest, sandboxURL),
-		apiURL:        apiURL,
-		sandboxURL:    sandboxURL,
+		process:       newProcessService(guest),
+		hosts:         hosts,
+		publicPorts:   cfg.PublicPorts,
 		key:           key,
 		template:      cmp.Or(strings.TrimSpace(cfg.Template), "base"),
-		tokens:        tokens,
+		access:        tokens,
 		failedCreates: failedCreates,
 	}, nil
 }
@@ -101,7 +98,7 @@ func (c *Client) Usage(context.Context, string) (providers.Usage, error) {
 
 func (c *Client) request(call, method, path string, body any) httpcall.Request {
 	header := http.Header{"X-Api-Key": {c.key}, "Accept": {"application/json"}}
-	return httpcall.Request{Call: call, Method: method, URL: c.apiURL + path, Header: header, JSON: body}
+	return httpcall.Request{Call: call, Method: method, URL: c.hosts.api + path, Header: header, JSON: body}
 }
 
 // on calls a route of the control plane in which {id} stands for the sandbox.

@@ -113,7 +113,7 @@ func TestAnyMarkSurvivesMetadata(t *testing.T) {
 		if _, err := client.Create(t.Context(), providers.Spec{Mark: want, TTL: time.Minute}); err != nil {
 			t.Fatal(err)
 		}
-		plain := regexp.MustCompile(`^{"templateID":"base","timeout":60,"autoPause":true,"metadata":({(?:"\w+":"[\w.-]+",?){3}})}\n$`)
+		plain := regexp.MustCompile(`^{"templateID":"base","timeout":60,"autoPause":true,"metadata":({(?:"\w+":"[\w.-]+",?){3}}),"network":{"allowPublicTraffic":false}}\n$`)
 		match := plain.FindStringSubmatch(server.Requests()[0].Content)
 		if match == nil {
 			t.Fatalf("sent %s", server.Requests()[0].Content)

@@ -18,6 +18,12 @@ type createRequest struct {
 	TimeoutSec int      `json:"timeout"`
 	AutoPause  bool     `json:"autoPause"`
 	Metadata   metadata `json:"metadata"`
+	Network    network  `json:"network"`
+}
+
+// network is fixed at create. Left out, it opens every port to anybody, those bound to localhost too.
+type network struct {
+	Public bool `json:"allowPublicTraffic"`
 }
 
 // Create implements [providers.Provider]. E2B's reply has no size and no times;
@@ -32,6 +38,7 @@ func (c *Client) Create(ctx context.Context, spec providers.Spec) (providers.San
 		TimeoutSec: httpcall.Seconds(spec.TTL, maxTimeout),
 		AutoPause:  true,
 		Metadata:   newMetadata(spec.Mark),
+		Network:    network{Public: c.publicPorts},
 	})
 	// E2B replays a key's first answer, failures included. So a key that is known
 	// to have made nothing gives way to the next of a fixed series, which any
@@ -76,7 +83,7 @@ func madeNothing(e *providers.Error) bool {
 func (c *Client) readRecord(body []byte) record {
 	var r record
 	if httpcall.Decode(body, &r); r.ID != "" && r.Token != "" {
-		c.tokens.Add(r.ID, r.Token)
+		c.access.Add(r.ID, r.access())
 	}
 	return r
 }

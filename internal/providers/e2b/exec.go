@@ -54,7 +54,7 @@ func (c *Client) Exec(ctx context.Context, id string, command providers.Command)
 }
 
 func bash(script string, env map[string]string) *envd.Config {
-	return &envd.Config{Cmd: "/bin/bash", Args: []string{"-c", script}, Envs: env}
+	return &envd.Config{Cmd: "/bin/bash", Args: []string{"-c", script}, Envs: env, Cwd: new(providers.StartFolder)}
 }
 
 // start returns once envd has named the process. The stream lives as long as ctx.
@@ -63,7 +63,8 @@ func (c *Client) start(ctx context.Context, call, id string, root bool, message 
 		return nil, err
 	}
 	request := connect.NewRequest(message)
-	if err := c.route(ctx, call, id, request.Header()); err != nil {
+	url, err := c.route(ctx, call, id, request.Header())
+	if err != nil {
 		return nil, err
 	}
 	request.Header().Set("Keepalive-Ping-Interval", keepaliveSeconds)
@@ -72,7 +73,7 @@ func (c *Client) start(ctx context.Context, call, id string, root bool, message 
 		request.Header().Set("Authorization", asRoot)
 	}
 	body := &streamBody{}
-	stream, err := c.process.start.CallServerStream(context.WithValue(ctx, streamBodyKey{}, body), request)
+	stream, err := c.process.start.CallServerStream(context.WithValue(ctx, rpcKey{}, rpc{url: url, body: body}), request)
 	if err != nil {
 		return nil, c.guestFailure(ctx, call, id, err)
 	}

@@ -44,7 +44,7 @@ func (c *Client) ReadFile(ctx context.Context, id, path string) (io.ReadCloser, 
 }
 
 func (c *Client) fileRequest(ctx context.Context, call, id, path string) (httpcall.Request, error) {
-	query := url.Values{"path": {path}, "username": {"user"}}
-	request := httpcall.Request{Call: call, Method: http.MethodGet, URL: c.sandboxURL + "/files?" + query.Encode(), Header: http.Header{}}
-	return request, c.route(ctx, call, id, request.Header)
+	query, header := url.Values{"path": {path}, "username": {"user"}}, http.Header{}
+	base, err := c.route(ctx, call, id, header)
+	return httpcall.Request{Call: call, Method: http.MethodGet, URL: base + "/files?" + query.Encode(), Header: header}, err
 }

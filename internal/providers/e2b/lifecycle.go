@@ -40,7 +40,7 @@ func (c *Client) get(ctx context.Context, id string) (record, error) {
 	if r.ID == "" || r.State == "" {
 		return record{}, c.api.Garbled(call)
 	}
-	c.tokens.Add(id, r.Token) // even if empty: a sandbox made elsewhere may have none
+	c.access.Add(id, r.access()) // even if empty: a sandbox made elsewhere may have none
 	return r, nil
 }
 
@@ -62,9 +62,14 @@ func (c *Client) WaitReady(ctx context.Context, id string) (providers.Sandbox, e
 
 // Resume implements [providers.Provider]. E2B forgets the times of the run before.
 func (c *Client) Resume(ctx context.Context, id string, ttl time.Duration) error {
-	body, err := c.on(ctx, callResume, http.MethodPost, "/v2/sandboxes/{id}/connect", id, timeoutRequest{httpcall.Seconds(ttl, maxTimeout)})
-	c.readRecord(body)
+	_, err := c.connect(ctx, callResume, id, ttl)
 	return err
+}
+
+// connect resumes a paused sandbox. It never shortens a running one's deadline.
+func (c *Client) connect(ctx context.Context, call, id string, ttl time.Duration) (record, error) {
+	body, err := c.on(ctx, call, http.MethodPost, "/v2/sandboxes/{id}/connect", id, timeoutRequest{httpcall.Seconds(ttl, maxTimeout)})
+	return c.readRecord(body), err
 }
 
 // Renew implements [providers.Provider]. E2B silently cuts the deadline to the
@@ -77,8 +82,13 @@ func (c *Client) Renew(ctx context.Context, id string, ttl time.Duration) error 
 // Pause implements [providers.Provider].
 func (c *Client) Pause(ctx context.Context, id string) error {
 	_, err := c.on(ctx, "pause", http.MethodPost, "/sandboxes/{id}/pause", id, struct{}{})
-	if httpcall.Status(err) == http.StatusConflict {
-		return nil // already paused
+	if httpcall.Status(err) != http.StatusConflict {
+		return err
+	}
+	// That says "already paused", also of one that has been resumed since.
+	r, getErr := c.get(ctx, id)
+	if getErr != nil || r.sandbox().State == providers.Paused {
+		return httpcall.Amend(getErr, "pause", true)
 	}
 	return err
 }
@@ -97,7 +107,7 @@ func (c *Client) Destroy(ctx context.Context, id string) (providers.Sandbox, err
 	if _, err := c.on(ctx, "destroy", http.MethodDelete, "/sandboxes/{id}", id, nil); err != nil {
 		return providers.Sandbox{}, err
 	}
-	c.tokens.Remove(id)
+	c.access.Remove(id)
 	sandbox := last.sandbox()
 	sandbox.ID, sandbox.State, sandbox.Deadline = id, providers.Gone, time.Time{}
 	return sandbox, nil

@@ -65,7 +65,15 @@ type record struct {
 	EndAt      httpcall.Time   `json:"endAt"`
 	Metadata   metadata        `json:"metadata"`
 	Token      string          `json:"envdAccessToken"`
+	Domain     string          `json:"domain"`
+	// TrafficToken opens a private sandbox's ports. Only create and connect give it.
+	TrafficToken string `json:"trafficAccessToken"`
 }
+
+// access is what it takes to reach a sandbox's envd.
+type access struct{ token, domain string }
+
+func (r record) access() access { return access{token: r.Token, domain: r.Domain} }
 
 // sandbox leaves FirstStarted zero: E2B describes only the latest run.
 func (r record) sandbox() providers.Sandbox {

@@ -28,7 +28,7 @@ func readProblem(body []byte) problem {
 
 func classifyAPI(e *providers.Error, header http.Header, body []byte) {
 	p := readProblem(body)
-	e.Code = httpcall.Code(p.ErrorCode)
+	e.Code, e.NoEffect = httpcall.Code(p.ErrorCode), httpcall.Declined(e) && p.Message != ""
 	switch {
 	case e.Code == "idempotency_in_progress":
 		e.Kind, e.NoEffect = providers.ErrBusy, false
@@ -55,7 +55,7 @@ func classifyAPI(e *providers.Error, header http.Header, body []byte) {
 }
 
 // classifyGuest reads refusals by envd and by the proxy in front of it. None of
-// them proves that the sandbox is gone.
+// them proves that the sandbox is gone, and only three that a request was not served.
 func classifyGuest(e *providers.Error, _ http.Header, body []byte) {
 	p := readProblem(body)
 	e.Code = httpcall.Code(p.Code)
@@ -63,7 +63,12 @@ func classifyGuest(e *providers.Error, _ http.Header, body []byte) {
 	case e.Status == http.StatusBadGateway && strings.Contains(p.Message, "sandbox was not found"):
 		e.Kind, e.Code, e.NoEffect = providers.ErrNotRunning, "sandbox_unreachable", true
 	case e.Status == http.StatusBadGateway && strings.Contains(p.Message, "port is not open"):
-		e.Kind, e.Code, e.NoEffect = providers.ErrNotRunning, "port_not_open", true
+		// The proxy says this of any failure to get a reply, as when a pause resets a delivered request.
+		e.Kind, e.Code = providers.ErrNotRunning, "port_not_open"
+	case e.Status == http.StatusUnauthorized && p.Message != "":
+		e.NoEffect = true // envd checks the token before anything else
+	case e.Status == http.StatusTooManyRequests && p.Message != "":
+		e.NoEffect = true // the proxy's limit on connections, or E2B's on requests
 	case e.Status == http.StatusNotFound && e.Code == codeNoProcess:
 		e.Kind = providers.ErrInvalid
 	case e.Status == http.StatusNotFound && strings.HasSuffix(p.Message, "does not exist"):

@@ -31,7 +31,7 @@ const (
 const Linger = 100 * time.Millisecond
 
 // Classifier refines e, which has been filled in from the status alone, by
-// what a provider's refusal says.
+// what a provider's refusal says. Only it can set NoEffect.
 type Classifier func(e *providers.Error, header http.Header, body []byte)
 
 // Caller sends the requests of one provider.

@@ -73,7 +73,7 @@ func TestReplies(t *testing.T) {
 		return scripted.Reply{Status: 429, Header: http.Header{"Retry-After": {value}}}
 	}
 	limited := func(d time.Duration) scripted.Outcome {
-		return scripted.Outcome{Kind: providers.ErrRateLimited, NoEffect: true, RetryAfter: d}
+		return scripted.Outcome{Kind: providers.ErrRateLimited, RetryAfter: d}
 	}
 	echo := func(w http.ResponseWriter, _ *http.Request) {
 		conn, _, _ := http.NewResponseController(w).Hijack()

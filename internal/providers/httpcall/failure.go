@@ -73,15 +73,12 @@ func (c *Caller) neverConnected(call string, cause error) *providers.Error {
 }
 
 func (c *Caller) fromStatus(call string, resp *http.Response) *providers.Error {
-	const clientClosedRequest = 499
 	e := c.Fail(call, providers.ErrUnavailable, "")
 	e.Status, e.RetryAfter = resp.StatusCode, retryAfter(resp.Header)
-	// A gateway may give 408 or 499 for a request that it has passed on.
-	if e.Status/100 != 4 || e.Status == http.StatusRequestTimeout || e.Status == clientClosedRequest {
+	if !Declined(e) {
 		e.Permanent = e.Status/100 == 3
 		return e
 	}
-	e.NoEffect = true
 	switch e.Status {
 	case http.StatusUnauthorized, http.StatusForbidden:
 		e.Kind = providers.ErrAuth
@@ -97,6 +94,13 @@ func (c *Caller) fromStatus(call string, resp *http.Response) *providers.Error {
 		e.Kind = providers.ErrInvalid
 	}
 	return e
+}
+
+// Declined reports whether e's status is a refusal, and no failure or timeout. That shows
+// that nothing was done only if it is the provider's own, which its [Classifier] must tell.
+func Declined(e *providers.Error) bool {
+	const clientClosedRequest = 499
+	return e.Status/100 == 4 && e.Status != http.StatusRequestTimeout && e.Status != clientClosedRequest
 }
 
 // DoubtWebPage withdraws "not found" if a web page said it. That is a gateway

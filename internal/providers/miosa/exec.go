@@ -29,6 +29,7 @@ const (
 type execRequest struct {
 	Command    string            `json:"command"`
 	Env        map[string]string `json:"env,omitempty"`
+	Cwd        string            `json:"cwd"`
 	TimeoutSec int               `json:"timeout"`
 }
 
@@ -68,6 +69,7 @@ func (c *Client) Exec(ctx context.Context, id string, command providers.Command)
 func (c *Client) startExec(ctx context.Context, id string, command providers.Command) (io.ReadCloser, error) {
 	open := func(limit time.Duration) (io.ReadCloser, error) {
 		body := newExecRequest(command)
+		body.Cwd = providers.StartFolder
 		body.TimeoutSec = httpcall.Seconds(cmp.Or(command.Timeout, shortExecLimit), limit)
 		request := c.request(callExec, http.MethodPost, "/sandboxes/"+id+"/exec/stream", body)
 		request.Header.Set("Accept", "text/event-stream")

@@ -56,6 +56,8 @@ type verdict struct {
 	code      string
 	delay     time.Duration
 	permanent bool
+	// wellFormed means that the body has one of MIOSA's shapes.
+	wellFormed bool
 }
 
 func readVerdict(body []byte) verdict {
@@ -70,9 +72,10 @@ func readVerdict(body []byte) verdict {
 		code = text
 	}
 	return verdict{
-		code:      code,
-		delay:     cmp.Or(inner.delay(), outer.delay()),
-		permanent: cmp.Or(string(inner.Retryable), string(outer.Retryable)) == "false",
+		code:       code,
+		delay:      cmp.Or(inner.delay(), outer.delay()),
+		permanent:  cmp.Or(string(inner.Retryable), string(outer.Retryable)) == "false",
+		wellFormed: code != "" || text != "" || inner.Code != "" || inner.Message != "",
 	}
 }
 
@@ -84,8 +87,13 @@ func classify(e *providers.Error, header http.Header, body []byte) {
 	} else if e.Status == http.StatusConflict {
 		e.Kind = providers.ErrNotRunning // some wrong state, and waiting may never mend it
 	}
-	if header.Get("X-Request-Id") == "" { // MIOSA's own replies all have one
+	stamped := header.Get("X-Request-Id") != "" // as all of MIOSA's own replies are
+	if !stamped {
 		httpcall.DoubtWebPage(e, body)
+	}
+	e.NoEffect = httpcall.Declined(e) && (v.wellFormed || stamped)
+	if e.Call == callExec || e.Call == callTerminal {
+		e.NoEffect = e.NoEffect && v.wellFormed && startsNothing(e.Status, v.code)
 	}
 	switch {
 	case v.code == codeUncertain, v.code == codeBootFailed:
@@ -93,4 +101,21 @@ func classify(e *providers.Error, header http.Header, body []byte) {
 	case v.permanent && errors.Is(e.Kind, providers.ErrUnavailable):
 		e.Permanent = true
 	}
+}
+
+// startsNothing reports whether MIOSA's manual gives this refusal for a command that it did not
+// pass on. Some statuses have no other use. The rest could also come from inside the sandbox,
+// about a command that has begun, and count only with a code that says otherwise.
+func startsNothing(status int, code string) bool {
+	switch status {
+	case http.StatusBadRequest, http.StatusUnauthorized, http.StatusPaymentRequired, http.StatusForbidden,
+		http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity, http.StatusTooManyRequests:
+		return true
+	}
+	switch code {
+	case "NOT_FOUND", "SANDBOX_NOT_FOUND", "SANDBOX_STARTING", "SANDBOX_BUSY", "SANDBOX_NOT_PAUSED",
+		"SANDBOX_NOT_RESTORABLE", "SNAPSHOT_MISSING", codeNotRunning:
+		return true
+	}
+	return false
 }

@@ -48,7 +48,8 @@ func (c *Client) OpenTerminal(ctx context.Context, id string, spec providers.Ter
 		events.TerminalSize
 		Command string   `json:"command"`
 		Args    []string `json:"args"`
-	}{size, "/bin/bash", []string{"-c", spec.Script}})
+		Cwd     string   `json:"cwd"`
+	}{size, "/bin/bash", []string{"-c", spec.Script}, providers.StartFolder})
 	if err != nil {
 		return nil, err
 	}

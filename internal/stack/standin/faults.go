@@ -33,6 +33,9 @@ const (
 	CallUpload  Call = "upload"
 	// CallFiles is any other file call.
 	CallFiles Call = "files"
+	// CallPort asks for a port's address, and CallVisit is a request to that address.
+	CallPort  Call = "port"
+	CallVisit Call = "visit"
 	// CallTerminal opens a terminal.
 	CallTerminal Call = "terminal"
 	// CallAttach is MIOSA's terminal socket and envd's Connect.

@@ -111,6 +111,7 @@ type Config struct {
 	Cmd           string                 `protobuf:"bytes,1,opt,name=cmd,proto3" json:"cmd,omitempty"`
 	Args          []string               `protobuf:"bytes,2,rep,name=args,proto3" json:"args,omitempty"`
 	Envs          map[string]string      `protobuf:"bytes,3,rep,name=envs,proto3" json:"envs,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Cwd           *string                `protobuf:"bytes,4,opt,name=cwd,proto3,oneof" json:"cwd,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -164,6 +165,13 @@ func (x *Config) GetEnvs() map[string]string {
 		return x.Envs
 	}
 	return nil
+}
+
+func (x *Config) GetCwd() string {
+	if x != nil && x.Cwd != nil {
+		return *x.Cwd
+	}
+	return ""
 }
 
 type PTY struct {
@@ -843,14 +851,16 @@ var File_e2b_envd_process_proto protoreflect.FileDescriptor
 const file_e2b_envd_process_proto_rawDesc = "" +
 	"\n" +
 	"\x16e2b/envd/process.proto\x12\aprocess\"\a\n" +
-	"\x05Empty\"\x96\x01\n" +
+	"\x05Empty\"\xb5\x01\n" +
 	"\x06Config\x12\x10\n" +
 	"\x03cmd\x18\x01 \x01(\tR\x03cmd\x12\x12\n" +
 	"\x04args\x18\x02 \x03(\tR\x04args\x12-\n" +
-	"\x04envs\x18\x03 \x03(\v2\x19.process.Config.EnvsEntryR\x04envs\x1a7\n" +
+	"\x04envs\x18\x03 \x03(\v2\x19.process.Config.EnvsEntryR\x04envs\x12\x15\n" +
+	"\x03cwd\x18\x04 \x01(\tH\x00R\x03cwd\x88\x01\x01\x1a7\n" +
 	"\tEnvsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\\\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x06\n" +
+	"\x04_cwd\"\\\n" +
 	"\x03PTY\x12%\n" +
 	"\x04size\x18\x01 \x01(\v2\x11.process.PTY.SizeR\x04size\x1a.\n" +
 	"\x04Size\x12\x12\n" +
@@ -968,6 +978,7 @@ func file_e2b_envd_process_proto_init() {
 	if File_e2b_envd_process_proto != nil {
 		return
 	}
+	file_e2b_envd_process_proto_msgTypes[1].OneofWrappers = []any{}
 	file_e2b_envd_process_proto_msgTypes[4].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -39,8 +39,9 @@ type Server struct {
 
 // details is what E2B alone keeps of a sandbox.
 type details struct {
-	ColdPause bool    `json:"cold_pause,omitempty"`
-	Events    []event `json:"events,omitempty"`
+	ColdPause    bool    `json:"cold_pause,omitempty"`
+	PrivatePorts bool    `json:"private_ports,omitempty"`
+	Events       []event `json:"events,omitempty"`
 	// Snapshot is the run that ended in the last pause whose disk was copied.
 	Snapshot standin.Run `json:"snapshot,omitzero"`
 	// silent keeps a change of state out of the events.
@@ -69,7 +70,7 @@ func New(options standin.Options) (*Server, error) {
 	}
 	slices.SortStableFunc(e.events, func(a, b event) int { return a.Time.Compare(b.Time) })
 	if e.Addr, err = e.Listen(e.routes()); err == nil {
-		e.sandboxURL, err = e.Listen(e.envdRoutes())
+		e.sandboxURL, err = e.Listen(e.proxyRoutes())
 	}
 	if err == nil {
 		err = e.KeepSaving()

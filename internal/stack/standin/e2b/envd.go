@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"mime"
 	"net/http"
+	"strconv"
 	"strings"
 
 	"github.com/sandmeter/sandmeter/internal/stack/standin"
@@ -20,7 +21,7 @@ const envdPort = "49983"
 func (e *Server) envdRoutes() http.Handler {
 	mux := http.NewServeMux()
 	route := func(pattern string, call standin.Call, handle cloud.SandboxHandler) {
-		mux.HandleFunc(pattern, e.proxy(call, handle))
+		mux.HandleFunc(pattern, e.proxy(call, e.envd(handle)))
 	}
 	route("POST /process.Process/Start", standin.CallExec, streaming(e.startJob))
 	route("POST /process.Process/Connect", standin.CallAttach, streaming(e.connectJob))
@@ -42,14 +43,32 @@ func (e *Server) envdRoutes() http.Handler {
 	return mux
 }
 
-// proxy routes a request to its sandbox's envd, which checks the token.
+// destination reads the sandbox and the port from a request's headers, or else from its host.
+func destination(r *http.Request) (id, port string) {
+	id, port = r.Header.Get("E2b-Sandbox-Id"), r.Header.Get("E2b-Sandbox-Port")
+	if id == "" && port == "" {
+		host, _, _ := strings.Cut(r.Host, ".")
+		port, id, _ = strings.Cut(host, "-")
+	}
+	return id, port
+}
+
+// proxyRoutes sends a request to envd, or to a user's own server.
+func (e *Server) proxyRoutes() http.Handler {
+	envd, visit := e.envdRoutes(), e.proxy(standin.CallVisit, e.visit)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if _, port := destination(r); port == envdPort {
+			envd.ServeHTTP(w, r)
+		} else {
+			visit(w, r)
+		}
+	})
+}
+
+// proxy serves a request if its sandbox is running.
 func (e *Server) proxy(call standin.Call, handle cloud.SandboxHandler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		id, port := r.Header.Get("E2b-Sandbox-Id"), r.Header.Get("E2b-Sandbox-Port")
-		if id == "" && port == "" {
-			host, _, _ := strings.Cut(r.Host, ".")
-			port, id, _ = strings.Cut(host, "-")
-		}
+		id, port := destination(r)
 		if id == "" || port == "" {
 			http.Error(w, "missing sandbox id or port", http.StatusBadRequest)
 			return
@@ -62,23 +81,55 @@ func (e *Server) proxy(call standin.Call, handle cloud.SandboxHandler) http.Hand
 			e.Mu.Lock()
 			sb := e.ByID[id]
 			running := sb != nil && sb.State == standin.StateRunning && !e.switches.Get().RoutingFault
-			listening := running && !sb.AgentDown && port == envdPort
 			e.Mu.Unlock()
-			switch {
-			case !running:
-				loopback.WriteJSON(x.W, http.StatusBadGateway, object{"sandboxId": id, "message": "The sandbox was not found", "code": 502})
-			case !listening:
-				loopback.WriteJSON(x.W, http.StatusBadGateway, object{
-					"sandboxId": id, "message": "The sandbox is running but port is not open", "port": 49983, "code": 502,
-				})
-			case call != standin.CallReadiness && !loopback.SameSecret(x.R.Header.Get("X-Access-Token"), e.AccessToken(id)):
-				return cloud.Refuse(http.StatusUnauthorized, "", "unauthorized access, please provide a valid access token")
-			default:
+			if running {
 				return handle(x, sb)
 			}
+			loopback.WriteJSON(x.W, http.StatusBadGateway, object{"sandboxId": id, "message": "The sandbox was not found", "code": 502})
 			return nil
 		})
 	}
+}
+
+func portNotOpen(x *exchange) *refusal {
+	id, port := destination(x.R)
+	number, _ := strconv.Atoi(port)
+	loopback.WriteJSON(x.W, http.StatusBadGateway, object{
+		"sandboxId": id, "message": "The sandbox is running but port is not open", "port": number, "code": 502,
+	})
+	return nil
+}
+
+// envd checks the token, if it is alive to do so.
+func (e *Server) envd(handle cloud.SandboxHandler) cloud.SandboxHandler {
+	return func(x *exchange, sb *sandbox) *refusal {
+		e.Mu.Lock()
+		down := sb.AgentDown
+		e.Mu.Unlock()
+		switch {
+		case down:
+			return portNotOpen(x)
+		case x.Call != standin.CallReadiness && !loopback.SameSecret(x.R.Header.Get("X-Access-Token"), e.AccessToken(sb.ID)):
+			return cloud.Refuse(http.StatusUnauthorized, "", "unauthorized access, please provide a valid access token")
+		}
+		return handle(x, sb)
+	}
+}
+
+func (e *Server) trafficToken(id string) string { return e.AccessToken("traffic " + id) }
+
+// visit serves any port but envd's.
+func (e *Server) visit(x *exchange, sb *sandbox) *refusal {
+	const tokenHeader = "E2b-Traffic-Access-Token"
+	if own(sb).PrivatePorts && !loopback.SameSecret(x.R.Header.Get(tokenHeader), e.trafficToken(sb.ID)) {
+		return cloud.Refuse(http.StatusForbidden, "", "Sandbox is secured with traffic access token")
+	}
+	_, text := destination(x.R)
+	port, err := strconv.ParseUint(text, 10, 16)
+	if err != nil || !cloud.Forward(x, sb, uint16(port), tokenHeader) {
+		return portNotOpen(x)
+	}
+	return nil
 }
 
 func asksForTerminal(body []byte) bool {

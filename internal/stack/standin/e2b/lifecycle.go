@@ -39,6 +39,9 @@ func (e *Server) readCreate(x *exchange) (*sandbox, *refusal) {
 		PauseMemory bool              `json:"autoPauseMemory"`
 		Metadata    map[string]string `json:"metadata"`
 		Env         map[string]string `json:"envVars"`
+		Network     struct {
+			Public *bool `json:"allowPublicTraffic"`
+		} `json:"network"`
 	}{Timeout: 15, PauseMemory: true}
 	if isV2(x) {
 		req.Timeout = 300
@@ -60,6 +63,7 @@ func (e *Server) readCreate(x *exchange) (*sandbox, *refusal) {
 	}
 	sb.Template, sb.Metadata, sb.Env, sb.CreateBody = req.Template, req.Metadata, req.Env, slices.Clone(x.Body)
 	sb.TTL, sb.Ephemeral, own(sb).ColdPause = cloud.Seconds(req.Timeout), !req.AutoPause, !req.PauseMemory
+	own(sb).PrivatePorts = req.Network.Public != nil && !*req.Network.Public
 	return sb, nil
 }
 
@@ -128,6 +132,9 @@ func identity(sb *sandbox) object {
 func (e *Server) handle(sb *sandbox) object {
 	body := identity(sb)
 	body["envdAccessToken"], body["trafficAccessToken"], body["domain"] = e.AccessToken(sb.ID), nil, nil
+	if own(sb).PrivatePorts {
+		body["trafficAccessToken"] = e.trafficToken(sb.ID)
+	}
 	return body
 }
 

@@ -43,6 +43,7 @@ type details struct {
 	Workspace   string                     `json:"workspace,omitempty"`
 	Project     string                     `json:"project,omitempty"`
 	lastUsage   *usage
+	previews    []*preview
 	execs       int
 }
 
@@ -113,6 +114,9 @@ func (m *Server) routes() http.Handler {
 	route("POST", "/{id}/extend", standin.CallRenew, m.locked(m.extend))
 	route("GET", "/{id}/usage", standin.CallUsage, m.usage)
 	route("GET", "/{id}/metrics", standin.CallMetrics, m.locked(m.metrics))
+	route("GET", "/{id}/previews", standin.CallPort, m.locked(m.listPreviews))
+	route("POST", "/{id}/previews", standin.CallPort, m.locked(m.createPreview))
+	route("POST", "/{id}/previews/{preview}/share", standin.CallPort, m.locked(m.sharePreview))
 	route("POST", "/{id}/exec", standin.CallExec, m.exec(m.collect))
 	route("POST", "/{id}/exec/stream", standin.CallExec, m.exec(m.streamEvents))
 	route("POST", "/{id}/terminal", standin.CallTerminal, m.inside(m.openTerminal))
