@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -21,7 +22,11 @@ const (
 	linger = 250 * time.Millisecond
 	// modestEnv is the size below which a refusal is not put down to size.
 	modestEnv = 32 << 10
+	// codeNotFound is a shell's exit code for a program that is not installed.
+	codeNotFound = 127
 )
+
+var errNoBash = errors.New("bash was not found")
 
 // call is one run of a guest program.
 type call struct {
@@ -60,8 +65,22 @@ func (b Box) newBeatingCall(op string, root bool) *call {
 }
 
 // run gives the program's answer. Once there is one, it does not matter how
-// the stream ends.
+// the stream ends. Heartbeats alone cannot keep a call open past its limit.
 func (b Box) run(ctx context.Context, c *call) (answer, error) {
+	ctx, cancel := context.WithTimeout(ctx, c.limit+c.silence)
+	defer cancel()
+	a, err := b.send(ctx, c)
+	if err != nil || c.root || a.kind != wire.Refused || !slices.Equal(a.fields, []string{"home"}) {
+		return a, err
+	}
+	// The program did nothing, for want of a home that only root can put back.
+	if _, err := b.send(ctx, b.newCall(wire.OpMend, true)); err != nil {
+		return answer{}, err
+	}
+	return b.send(ctx, c)
+}
+
+func (b Box) send(ctx context.Context, c *call) (answer, error) {
 	a, err := b.stream(ctx, c, runProgram, c.args)
 	if providers.Refused(err) && errors.Is(err, providers.ErrInvalid) && c.args.size() > modestEnv {
 		return b.runUploaded(ctx, c)
@@ -94,6 +113,8 @@ func (b Box) stream(ctx context.Context, c *call, script string, env map[string]
 		return l.answer, nil
 	case l.err != nil:
 		err = l.err
+	case err == nil && code == codeNotFound && !l.heard:
+		err = errNoBash
 	case err == nil:
 		err = fmt.Errorf("the guest program ended with code %d and no answer", code)
 	case providers.Refused(err) && l.heard:

@@ -18,7 +18,7 @@ func TestOnlyACertainRefusalIsNotStarted(t *testing.T) {
 	s := setup(t)
 	failure := &providers.Error{Kind: providers.ErrNotRunning}
 	s.before = func(*providers.Command) error { return failure }
-	job := newJob("c", "true")
+	job := s.job("c", "true")
 	_, err := s.Start(s.ctx, job, &recorder{})
 	undecided(t, err)
 	_, err = s.WriteFile(s.ctx, "f", nil, nil)
@@ -54,10 +54,10 @@ func TestEnvTooLargeForTheProviderIsUploaded(t *testing.T) {
 	}
 	_, err := s.WriteFile(s.ctx, "f", make([]byte, events.MaxFileChunk), nil)
 	must(t, err)
-	job := newJob("c", `echo ${#A} $(wc -c <f); ls -A`)
+	job := s.job("c", `echo ${#A} $(wc -c <f); ls -A`)
 	job.Env = events.Env{"A": strings.Repeat("'", 60000)}
 	_, got := s.run(job)
-	equal(t, "output", got.text.String(), "60000 524288\n.sandmeter\nf\n")
+	equal(t, "output", got.text.String(), "60000 524288\nf\n")
 }
 
 // scripted is a provider whose Exec is a function.
@@ -81,7 +81,7 @@ func TestSilenceCountsNeitherNoiseNorASlowSink(t *testing.T) {
 			}
 		}}}
 		began := time.Now()
-		_, err := box.Start(t.Context(), newJob("c", "true"), &recorder{then: func() error { time.Sleep(time.Minute); return nil }})
+		_, err := box.Start(t.Context(), new(sandbox).job("c", "true"), &recorder{then: func() error { time.Sleep(time.Minute); return nil }})
 		is(t, err, guest.ErrSilent)
 		undecided(t, err)
 		equal(t, "time to notice", time.Since(began), time.Minute+16*time.Second)
@@ -100,7 +100,7 @@ func TestQuietCommandSendsHeartbeats(t *testing.T) {
 		}))
 		return nil
 	}
-	end, _ := s.run(newJob("c", untilGo))
+	end, _ := s.run(s.job("c", untilGo))
 	equal(t, "status", end.Status, events.StatusExited)
 }
 

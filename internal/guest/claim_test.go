@@ -3,6 +3,7 @@ package guest_test
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -17,7 +18,7 @@ func TestStartFollowAndKillAgreeOnWhetherItRan(t *testing.T) {
 	var races sync.WaitGroup
 	for i := range 12 {
 		races.Go(func() {
-			job := newJob(fmt.Sprint("c", i), fmt.Sprint("echo >>ran", i))
+			job := s.job(fmt.Sprint("c", i), fmt.Sprint("echo >>ran", i))
 			verdict := make(chan bool, 1)
 			races.Go(func() {
 				if i%2 == 0 {
@@ -41,8 +42,8 @@ func TestStartFollowAndKillAgreeOnWhetherItRan(t *testing.T) {
 
 func TestReusedIDRunsAfresh(t *testing.T) {
 	s := setup(t)
-	s.run(newJob("c", `echo old; exit 1`))
-	job := newJob("c", `ls .sandmeter/c`)
+	s.run(s.job("c", `echo old; exit 1`))
+	job := s.job("c", `ls ../spool/c`)
 	job.Attempt = "b"
 	_, got := s.run(job)
 	equal(t, "output", got.text.String(), "stderr\nstdout\n")
@@ -50,7 +51,7 @@ func TestReusedIDRunsAfresh(t *testing.T) {
 
 func TestRemovedSpoolNeverMeansNotStarted(t *testing.T) {
 	s := setup(t)
-	job := newJob("c", `rm -rf ~/.sandmeter; echo done; exit 5`)
+	job := s.job("c", `rm -rf "$SANDMETER_SPOOL"; echo done; exit 5`)
 	end, got := s.run(job)
 	equal(t, "result", fmt.Sprint(end.ExitCode, got.text.String()), "5done\n")
 	s.await("its supervisor has left", func() bool { _, err := s.follow(job); return errors.Is(err, guest.ErrLost) })
@@ -58,29 +59,29 @@ func TestRemovedSpoolNeverMeansNotStarted(t *testing.T) {
 	is(t, err, guest.ErrLost)
 	_, err = s.Start(s.ctx, job, &recorder{})
 	is(t, err, guest.ErrLost)
-	end, _ = s.run(newJob("next", "exit 3"))
+	end, _ = s.run(s.job("next", "exit 3"))
 	equal(t, "a later command's code", end.ExitCode, 3)
 }
 
 func TestCommandThatRemovedTheSpoolCanStillBeFollowedAndKilled(t *testing.T) {
 	s := setup(t)
-	const command = `echo kept; rm -rf ~/.sandmeter; touch up; sleep 300`
-	job := newJob("c", command)
+	const command = `echo kept; rm -rf "$SANDMETER_SPOOL"; touch up; sleep 300`
+	job := s.job("c", command)
 	s.detach(job)
 	got := &recorder{then: func() error { _, err := s.Kill(s.ctx, job.Ref, events.StatusCancelled); return err }}
 	end, err := s.Follow(s.ctx, job.Ref, false, guest.Offsets{}, got)
 	must(t, err)
 	equal(t, "result", fmt.Sprint(end.Status, got.text.String()), "cancelledkept\n")
 
-	pid := s.detach(newJob("d", command))
+	pid := s.detach(s.job("d", command))
 	must(t, s.KillSession(s.ctx, "s", events.StatusCancelled))
 	equal(t, "alive after its session", alive(pid), false)
 }
 
 func TestMissingClaimProvesNothingAfterAReboot(t *testing.T) {
 	s := setup(t)
-	job := newJob("c", "true")
-	job.Epoch = "e1-another-boot"
+	job := s.job("c", "true")
+	job.Epoch = strings.TrimSuffix(s.epoch, bootID()) + "another-boot"
 	_, err := s.follow(job)
 	is(t, err, guest.ErrLost)
 }
@@ -94,25 +95,25 @@ func TestTamperedSpoolIsLost(t *testing.T) {
 		"status":   "claim t s b 2 2\nrun 2 2\npid 3 3 3 term\nexit 0\nend running 0 1\n",
 		"code":     "claim t s b 2 2\nrun 2 2\npid 3 3 3 term\nexit 0\nend exited 999 1\n",
 	} {
-		s.write(".sandmeter/.v1/claims/"+id+".a", claim)
-		s.write(".sandmeter/"+id+"/stdout", "")
-		s.write(".sandmeter/"+id+"/stderr", "")
-		_, err := s.follow(newJob(id, ""))
+		s.write(claims+id+".a", claim)
+		s.write(spooled+id+"/stdout", "")
+		s.write(spooled+id+"/stderr", "")
+		_, err := s.follow(s.job(id, ""))
 		is(t, err, guest.ErrLost)
 	}
 	equal(t, "a record was run", s.exists("sprung"), false)
 
-	job := newJob("cut", "echo output")
+	job := s.job("cut", "echo output")
 	s.run(job)
-	s.write(".sandmeter/cut/stdout", "")
+	s.write(spooled+"cut/stdout", "")
 	_, err := s.Follow(s.ctx, job.Ref, false, guest.Offsets{Stdout: 3}, &recorder{})
 	is(t, err, guest.ErrLost)
 }
 
 func TestClaimWhoseMakerDiedIsCalledOff(t *testing.T) {
 	s := setup(t)
-	s.write(".sandmeter/.v1/claims/c.a", "claim t s "+bootID()+" 4194304 1\n")
-	_, err := s.follow(newJob("c", ""))
+	s.write(claims+"c.a", "claim t s "+bootID()+" 4194304 1\n")
+	_, err := s.follow(s.job("c", ""))
 	is(t, err, guest.ErrNotStarted)
 }
 
@@ -122,7 +123,7 @@ func TestAttemptIsCalledOffEvenIfNoByteCanBeWritten(t *testing.T) {
 		c.Script = "trap '' XFSZ; ulimit -f 0; " + c.Script
 		return nil
 	}
-	job := newJob("c", "touch ran")
+	job := s.job("c", "touch ran")
 	_, err := s.Start(s.ctx, job, &recorder{})
 	invalid(t, err, "cannot be written")
 	_, err = s.follow(job)

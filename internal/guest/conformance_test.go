@@ -17,7 +17,7 @@ func TestConformanceWithoutPrivileges(t *testing.T) {
 		t.Run(check.Name, func(t *testing.T) {
 			t.Parallel()
 			err := check.Run(s.ctx, s.Box, facts)
-			if check.Name == "run as" {
+			if check.Name == "run as" || check.Name == "raw files" {
 				is(t, err, conformance.ErrNotOffered)
 			} else if err != nil {
 				t.Error(err)

@@ -31,6 +31,7 @@ func (b Box) Start(ctx context.Context, job Job, sink Sink) (End, error) {
 	if err := c.args.setJob(job); err != nil {
 		return End{}, err
 	}
+	c.args.setData(job.Stdin)
 	c.args.set("SUPERVISOR", supervisor)
 	c.args.setInt("LIMIT", events.MaxOutputBytes)
 	f := follower{ref: job.Ref, background: job.Background, sink: sink}
@@ -62,6 +63,7 @@ func (a arguments) setRef(ref Ref) error {
 	a.set("ID", ref.ID)
 	a.set("ATTEMPT", ref.Attempt)
 	a.set("EPOCH", ref.Epoch)
+	a.set("PLACE", place(ref.Epoch))
 	return nil
 }
 
@@ -73,8 +75,8 @@ func (a arguments) setJob(job Job) error {
 			return err
 		}
 	}
-	setup := `builtin cd -- "$` + wire.Prefix + `CWD" || exit 126; unset "${!` + wire.Prefix + `@}"; ` + exports(job.Env)
-	a.set("COMMAND", `eval "`+a.setPieces("SETUP", setup)+`"; `+job.Command)
+	a.set("LINE", shellLine(a.setPieces("SETUP", setup(job.Env)), job.Command))
+	a.set("COMMAND", job.Command)
 	a.set("CWD", job.Cwd)
 	a.setInt("TIMEOUT", cmp.Or(job.Timeout, events.DefaultExecTimeout).Milliseconds())
 	return a.setRef(job.Ref)
@@ -108,7 +110,16 @@ func (f *follower) run(ctx context.Context, b Box, c *call) (answer, error) {
 }
 
 func (f *follower) started(kind wire.Kind, fields []string) error {
-	if kind != wire.Started || len(fields) != 2 || f.end.PID != 0 {
+	if err := f.end.readStart(kind, fields); err != nil {
+		return err
+	}
+	f.sink.Started(f.end.PID, f.end.Dir)
+	return nil
+}
+
+// readStart takes the one Started frame of a stream.
+func (e *End) readStart(kind wire.Kind, fields []string) error {
+	if kind != wire.Started || len(fields) != 2 || e.PID != 0 {
 		return wire.ErrDamaged
 	}
 	dir, err := hex.DecodeString(fields[1])
@@ -119,8 +130,7 @@ func (f *follower) started(kind wire.Kind, fields []string) error {
 	if err != nil || pid < 2 || pid > maxPID {
 		return lost("pid")
 	}
-	f.end.PID, f.end.Dir = pid, string(dir)
-	f.sink.Started(pid, f.end.Dir)
+	e.PID, e.Dir = pid, string(dir)
 	return nil
 }
 

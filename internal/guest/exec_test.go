@@ -40,7 +40,7 @@ func TestCommandIsAsIfTypedInAShell(t *testing.T) {
 		{`kill -9 0`, "", 137},
 		{`kill $PPID; exit 255`, "", 255},
 	} {
-		end, got := s.run(newJob(fmt.Sprint("c", i), c.command))
+		end, got := s.run(s.job(fmt.Sprint("c", i), c.command))
 		equal(t, c.command, fmt.Sprint(end.Status, end.ExitCode, got.text.String()), fmt.Sprint(events.StatusExited, c.code, c.output))
 	}
 }
@@ -48,7 +48,7 @@ func TestCommandIsAsIfTypedInAShell(t *testing.T) {
 func TestEnvDoesNotDisturbTheGuestNorStayInTheSpool(t *testing.T) {
 	s := setup(t)
 	s.write("trap.sh", "echo sprung >>~/sprung")
-	job := newJob("c", `echo "$IFS $LC_ALL ${#SECRET}"`)
+	job := s.job("c", `echo "$IFS $LC_ALL ${#SECRET}"`)
 	job.Env = events.Env{"BASH_ENV": s.home + "/trap.sh", "LD_PRELOAD": "/absent.so", "PATH": "", "IFS": "a", "LC_ALL": "POSIX", "SMGUEST_OP": "x", "SECRET": "hunter2"}
 	_, got := s.run(job)
 	equal(t, "output", got.text.String(), "a POSIX 7\n")
@@ -59,7 +59,7 @@ func TestEnvDoesNotDisturbTheGuestNorStayInTheSpool(t *testing.T) {
 	must(t, err)
 	must(t, terminal.Close(s.ctx))
 	_, _ = terminal.Stream(s.ctx, io.Discard) // Collects the process.
-	must(t, filepath.WalkDir(s.home, func(path string, _ fs.DirEntry, err error) error {
+	must(t, filepath.WalkDir(filepath.Dir(s.home), func(path string, _ fs.DirEntry, err error) error {
 		content, _ := os.ReadFile(path)
 		equal(t, path+" holds the secret", strings.Contains(string(content), "hunter2"), false)
 		return err
@@ -68,7 +68,7 @@ func TestEnvDoesNotDisturbTheGuestNorStayInTheSpool(t *testing.T) {
 
 func TestReadOnlyNameInEnvSpoilsNothingElse(t *testing.T) {
 	s := setup(t)
-	job := newJob("c", `echo "|$A$Z|"`)
+	job := s.job("c", `echo "|$A$Z|"`)
 	job.Env = events.Env{"A": "a", "UID": "5", "Z": "z"}
 	_, got := s.run(job)
 	equal(t, got.text.String()+" has both", strings.Contains(got.text.String(), "|az|"), true)
@@ -76,7 +76,7 @@ func TestReadOnlyNameInEnvSpoilsNothingElse(t *testing.T) {
 
 func TestServerLeftBehindNeitherDelaysNorDies(t *testing.T) {
 	s := setup(t)
-	job := newJob("c", `(`+untilGo+`; echo served) & seq 20000`)
+	job := s.job("c", `(`+untilGo+`; echo served) & seq 20000`)
 	end, got := s.run(job)
 	equal(t, "status", end.Status, events.StatusExited)
 	equal(t, "bytes", got.total, 108894)
@@ -84,24 +84,24 @@ func TestServerLeftBehindNeitherDelaysNorDies(t *testing.T) {
 	must(t, err)
 	equal(t, "cancel", status, events.CancelAlreadyEnded)
 	s.write("go", "")
-	s.await("the server prints", func() bool { return strings.HasSuffix(s.read(".sandmeter/c/stdout"), "served\n") })
+	s.await("the server prints", func() bool { return strings.HasSuffix(s.read(spooled+"c/stdout"), "served\n") })
 }
 
 func TestOutputLimit(t *testing.T) {
 	s := setup(t)
-	end, got := s.run(newJob("c", `yes >&2 & yes`))
+	end, got := s.run(s.job("c", `yes >&2 & yes`))
 	equal(t, "status", end.Status, events.StatusOutputLimit)
 	equal(t, "bytes", got.total, events.MaxOutputBytes)
 }
 
 func TestLimitsHoldWithoutAFollower(t *testing.T) {
 	s := setup(t)
-	loud, slow := newJob("loud", `touch up; yes`), newJob("slow", `sleep 300`)
+	loud, slow := s.job("loud", `touch up; yes`), s.job("slow", `sleep 300`)
 	slow.Timeout, slow.Background = 100*time.Millisecond, true
 	s.run(slow)
 	s.detach(loud)
-	s.await("both have ended", func() bool { return s.exists(".sandmeter/loud/exit_code") && s.exists(".sandmeter/slow/exit_code") })
-	info, err := os.Stat(s.home + "/.sandmeter/loud/stdout")
+	s.await("both have ended", func() bool { return s.exists(spooled+"loud/exit_code") && s.exists(spooled+"slow/exit_code") })
+	info, err := os.Stat(s.spool + "/loud/stdout")
 	must(t, err)
 	equal(t, "size on disk", info.Size(), events.MaxOutputBytes+1024)
 	end, err := s.Follow(s.ctx, loud.Ref, false, guest.Offsets{Stdout: events.MaxOutputBytes - 10}, &recorder{})
@@ -114,9 +114,9 @@ func TestLimitsHoldWithoutAFollower(t *testing.T) {
 
 func TestOutputOfExactlyTheLimitIsNotCut(t *testing.T) {
 	s := setup(t)
-	job := newJob("c", fmt.Sprintf(`touch up; head -c %d /dev/zero`, events.MaxOutputBytes))
+	job := s.job("c", fmt.Sprintf(`touch up; head -c %d /dev/zero`, events.MaxOutputBytes))
 	s.detach(job)
-	s.await("it has ended", func() bool { return s.exists(".sandmeter/c/exit_code") })
+	s.await("it has ended", func() bool { return s.exists(spooled + "c/exit_code") })
 	got := &recorder{}
 	end, err := s.Follow(s.ctx, job.Ref, false, guest.Offsets{Stdout: events.MaxOutputBytes - 10}, got)
 	must(t, err)
@@ -127,7 +127,7 @@ func TestOutputOfExactlyTheLimitIsNotCut(t *testing.T) {
 func TestOutputGoesOnAfterItsPumpIsKilled(t *testing.T) {
 	s := setup(t)
 	// The pumps are the supervisor's first two children.
-	job := newJob("c", findSupervisor+`read a b _ </proc/$supervisor/task/$supervisor/children
+	job := s.job("c", findSupervisor+`read a b _ </proc/$supervisor/task/$supervisor/children
 kill -9 $a $b; while [ -e /proc/$a -o -e /proc/$b ]; do sleep 0.01; done; seq 20000; echo >&2`)
 	end, got := s.run(job)
 	equal(t, "status", end.Status, events.StatusExited)
@@ -136,7 +136,7 @@ kill -9 $a $b; while [ -e /proc/$a -o -e /proc/$b ]; do sleep 0.01; done; seq 20
 
 func TestCommandOutlivesItsFollowersProcessGroup(t *testing.T) {
 	s := setup(t)
-	job := newJob("c", `echo one; `+untilGo+`; echo two; exit 7`)
+	job := s.job("c", `echo one; `+untilGo+`; echo two; exit 7`)
 	ctx, cancel := context.WithCancel(s.ctx)
 	defer cancel()
 	got := &recorder{then: func() error { cancel(); return nil }}
@@ -151,7 +151,7 @@ func TestCommandOutlivesItsFollowersProcessGroup(t *testing.T) {
 // The local provider returns only when the script has exited.
 func TestFollowersExitWhenTheirReaderHasGone(t *testing.T) {
 	s := setup(t)
-	job := newJob("c", `echo one; sleep 300`)
+	job := s.job("c", `echo one; sleep 300`)
 	_, err := s.Start(s.ctx, job, &recorder{then: func() error { return errLeave }})
 	is(t, err, errLeave)
 
@@ -189,7 +189,7 @@ func TestRefusalsAreTheUsersAndAreRepeated(t *testing.T) {
 		{cwd: "~/locked/inner", message: "permission denied"},
 		{root: true, message: "run_as root"},
 	} {
-		job := newJob(fmt.Sprint("c", i), "touch ~/ran")
+		job := s.job(fmt.Sprint("c", i), "touch ~/ran")
 		job.Cwd, job.Root = c.cwd, c.root
 		_, started := s.Start(s.ctx, job, &recorder{})
 		_, followed := s.follow(job)
@@ -204,7 +204,7 @@ func TestRootGoesThroughSudoWithoutShowingItTheJob(t *testing.T) {
 	s := setup(t)
 	s.sudo(`shift; echo "$*" >>~/sudo.log; exec env -i PATH=/usr/bin:/bin HOME=/elsewhere USER=root "$@"`)
 	s.unprivileged()
-	job := newJob("c", `echo "$USER $HOME $SECRET"`)
+	job := s.job("c", `echo "$USER $HOME $SECRET"`)
 	job.Root, job.Env = true, events.Env{"SECRET": "hunter2'\n"}
 	_, got := s.run(job)
 	equal(t, "output", got.text.String(), "root "+s.home+" hunter2'\n\n")
@@ -223,7 +223,7 @@ func BenchmarkTrue(b *testing.B) {
 	s := setup(b)
 	var bare time.Duration
 	for i := 0; b.Loop(); i++ {
-		s.run(newJob(fmt.Sprint("c", i), "true"))
+		s.run(s.job(fmt.Sprint("c", i), "true"))
 		began := time.Now()
 		must(b, s.command(s.ctx, "exec bash -l -c true").Run())
 		bare += time.Since(began)
@@ -235,7 +235,7 @@ func BenchmarkOutput(b *testing.B) {
 	s := setup(b)
 	b.SetBytes(events.MaxOutputBytes)
 	for i := 0; b.Loop(); i++ {
-		s.run(newJob(fmt.Sprint("c", i), "yes"))
-		must(b, exec.Command("rm", "-r", fmt.Sprint(s.home, "/.sandmeter/c", i)).Run())
+		s.run(s.job(fmt.Sprint("c", i), "yes"))
+		must(b, exec.Command("rm", "-r", fmt.Sprint(s.spool, "/c", i)).Run())
 	}
 }

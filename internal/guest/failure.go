@@ -3,6 +3,7 @@ package guest
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/guest/wire"
@@ -31,18 +32,21 @@ func (a answer) failure(subject string) error {
 func lost(what string) error {
 	switch what {
 	case "claim":
-		return fmt.Errorf("%w: the command's record under ~/.sandmeter was removed or changed", ErrLost)
+		return fmt.Errorf("%w: the command's record in the spool was removed or changed", ErrLost)
 	case "output":
-		return fmt.Errorf("%w: the command's output under ~/.sandmeter was removed or cut", ErrLost)
+		return fmt.Errorf("%w: the command's output in the spool was removed or cut", ErrLost)
 	case "supervisor":
 		return fmt.Errorf("%w: the command's supervisor was killed, or the sandbox restarted", ErrLost)
 	}
-	return fmt.Errorf("%w: the command's record under ~/.sandmeter makes no sense", ErrLost)
+	return fmt.Errorf("%w: the command's record in the spool makes no sense", ErrLost)
 }
 
 func refusal(why, subject string) *events.Error {
 	invalid := func(problem string) *events.Error {
 		return events.Errorf(events.CodeInvalidCommand, "%s %s", subject, problem)
+	}
+	if tool, ok := strings.CutPrefix(why, "needs_"); ok {
+		return events.Errorf(events.CodeInvalidCommand, "the sandbox has no %.20s, which Sandmeter needs; install it again, or terminate the sandbox", tool)
 	}
 	switch why {
 	case "missing":
@@ -52,7 +56,9 @@ func refusal(why, subject string) *events.Error {
 	case "root":
 		return events.Errorf(events.CodeInvalidCommand, "run_as root is not available: this sandbox's account has no sudo without a password")
 	case "spool":
-		return events.Errorf(events.CodeInvalidCommand, "~/.sandmeter cannot be written in the sandbox; remove it with file_remove")
+		return events.Errorf(events.CodeInvalidCommand, "the spool cannot be written in the sandbox; acquire the session again, which mends it")
+	case "home":
+		return events.Errorf(events.CodeInvalidCommand, "the sandbox's home is gone and cannot be made again; terminate the sandbox")
 	case "denied":
 		return invalid("is out of the sandbox user's reach: permission denied")
 	case "isdir":
@@ -73,4 +79,31 @@ func refusal(why, subject string) *events.Error {
 		return invalid("is the home folder or holds it, and cannot be removed; name something inside it")
 	}
 	return invalid("was refused by the sandbox's file system")
+}
+
+// unfit words a probe's refusal.
+func unfit(reasons []string) error {
+	var missing, partial, faults []string
+	for _, reason := range reasons[:min(len(reasons), 32)] {
+		kind, tool, _ := strings.Cut(reason[:min(len(reason), 32)], "_")
+		switch kind {
+		case "needs":
+			missing = append(missing, tool)
+		case "partial":
+			partial = append(partial, tool)
+		case "old":
+			faults = append(faults, "its bash is older than 4.4")
+		case "home":
+			return fmt.Errorf("%w: its home is gone and cannot be made again", ErrUnfit)
+		default:
+			return fmt.Errorf("%w: no spool can be written in $SANDMETER_SPOOL, /var/tmp or its home", ErrUnfit)
+		}
+	}
+	if len(missing) > 0 {
+		faults = append(faults, "it has no "+strings.Join(missing, ", "))
+	}
+	if len(partial) > 0 {
+		faults = append(faults, "it has only a reduced "+strings.Join(partial, ", ")+", such as BusyBox's")
+	}
+	return fmt.Errorf("%w: %s; its image needs bash, GNU coreutils, util-linux and /proc", ErrUnfit, strings.Join(faults, ", and "))
 }

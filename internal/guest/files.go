@@ -2,7 +2,6 @@ package guest
 
 import (
 	"context"
-	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"strconv"
@@ -24,14 +23,23 @@ const (
 )
 
 // WriteFile writes up to events.MaxFileChunk bytes, making parent folders, and
-// gives the file's size. Without an offset it replaces the file atomically and
-// keeps its mode. Relative paths start at home.
+// gives the file's size. Relative paths start at home. The file keeps its mode,
+// owner and other names. Without an offset its content is replaced, and
+// atomically wherever that allows.
 func (b Box) WriteFile(ctx context.Context, path string, content []byte, offset *int64) (size int64, err error) {
+	return b.WriteFileMode(ctx, path, content, offset, nil)
+}
+
+// WriteFileMode is WriteFile, and also gives the file chmod's bits, unless mode is nil.
+func (b Box) WriteFileMode(ctx context.Context, path string, content []byte, offset *int64, mode *uint32) (size int64, err error) {
 	if len(content) > events.MaxFileChunk {
 		return 0, events.Errorf(events.CodeInvalidCommand, "one write takes at most %d bytes, got %d", events.MaxFileChunk, len(content))
 	}
 	c := b.newCall(wire.OpWrite, false)
-	c.args.setPieces("DATA", base64.StdEncoding.EncodeToString(content))
+	c.args.setData(content)
+	if mode != nil {
+		c.args.set("MODE", fmt.Sprintf("%04o", *mode))
+	}
 	if offset != nil {
 		c.args.setInt("OFFSET", *offset)
 	}
@@ -61,11 +69,17 @@ func (b Box) ListFiles(ctx context.Context, path string) (files []events.FileInf
 	if err != nil {
 		return nil, false, err
 	}
+	if len(listing) == 0 {
+		return nil, false, refusal("needs_stat", path)
+	}
 	files, room := []events.FileInfo{}, maxListJSON
 	for entry := range strings.FieldsFuncSeq(string(listing), func(r rune) bool { return r == 0 }) {
 		file, err := parseEntry(entry)
 		if err != nil {
 			return nil, false, err
+		}
+		if file.Name == "" { // the folder itself
+			continue
 		}
 		encoded, err := json.Marshal(file)
 		if err != nil {

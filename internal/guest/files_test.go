@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 	"syscall"
@@ -36,10 +37,14 @@ func TestReplacingIsAtomicAndGoesThroughLinks(t *testing.T) {
 	s := setup(t)
 	s.write("d/f", "old")
 	must(t, os.Symlink("d/f", s.home+"/link"))
-	must(t, os.Link(s.home+"/d/f", s.home+"/before"))
-	_, err := s.WriteFile(s.ctx, "link", []byte("new"), nil)
+	reader, err := os.Open(s.home + "/d/f")
 	must(t, err)
-	equal(t, "the new and the old file", s.read("d/f")+s.read("before"), "newold")
+	defer reader.Close()
+	_, err = s.WriteFile(s.ctx, "link", []byte("new"), nil)
+	must(t, err)
+	before, err := io.ReadAll(reader)
+	must(t, err)
+	equal(t, "the new and the old file", s.read("d/f")+string(before), "newold")
 
 	must(t, os.Symlink("d", s.home+"/folder"))
 	invalid(t, s.RemoveFile(s.ctx, "folder/."), "name the folder itself")

@@ -29,7 +29,8 @@ var (
 	ErrNotStarted = errors.New("not started")
 	// ErrLost means that a command's outcome can never be known.
 	ErrLost = errors.New("outcome lost")
-	// ErrUnfit means that a sandbox answered that it cannot run commands, which trying again will not change.
+	// ErrUnfit means that a sandbox answered, and cannot work as it is: its
+	// image lacks a tool, or its home or spool cannot be mended.
 	ErrUnfit = errors.New("the sandbox cannot run commands")
 	// ErrSilent means that a stream was dropped because nothing came on it.
 	ErrSilent = errors.New("the sandbox went silent")
@@ -54,8 +55,9 @@ type Ref struct {
 	ID string
 	// Attempt is 1 to 100 of [a-z0-9-]. With ID it names the claim.
 	Attempt string
-	// Epoch is [Facts.Epoch] as it was known before the start. Without a match,
-	// a missing claim is ErrLost instead of ErrNotStarted.
+	// Epoch is [Facts.Epoch] as it was known before the start. It names the one
+	// spool in which the attempt is claimed and looked for. Unless that spool
+	// still has this epoch, a missing claim is ErrLost instead of ErrNotStarted.
 	Epoch string
 	Root  bool
 }
@@ -67,6 +69,8 @@ type Job struct {
 	Session      string
 	Command, Cwd string
 	Env          events.Env
+	// Stdin is a command's whole standard input.
+	Stdin []byte
 	// Timeout is enforced in the sandbox. It defaults to events.DefaultExecTimeout.
 	Timeout    time.Duration
 	Background bool

@@ -24,11 +24,11 @@ func alive(pid int) bool {
 
 func TestFirstReasonWinsAndLastWordsArrive(t *testing.T) {
 	s := setup(t)
-	job := newJob("c", `trap 'echo bye; touch termed' TERM; touch up; while :; do read -t 0.05 <> <(:); done`)
+	job := s.job("c", `trap 'echo bye; touch termed' TERM; touch up; while :; do read -t 0.05 <> <(:); done`)
 	s.detach(job)
 	first := make(chan error, 1)
 	go func() { first <- s.KillSession(s.ctx, "s", events.StatusBudgetExceeded) }()
-	s.await("the stop is recorded", func() bool { return strings.Contains(s.read(".sandmeter/.v1/claims/c.a"), "stop") })
+	s.await("the stop is recorded", func() bool { return strings.Contains(s.read(claims+"c.a"), "stop") })
 	status, err := s.Kill(s.ctx, job.Ref, events.StatusCancelled)
 	must(t, errors.Join(err, <-first))
 	equal(t, "the second kill", status, events.CancelAlreadyEnded)
@@ -36,15 +36,15 @@ func TestFirstReasonWinsAndLastWordsArrive(t *testing.T) {
 	end, err := s.Follow(s.ctx, job.Ref, false, guest.Offsets{}, got)
 	must(t, err)
 	equal(t, "status", end.Status, events.StatusBudgetExceeded)
-	equal(t, "exit_code", s.read(".sandmeter/c/exit_code"), "137\n")
-	equal(t, "output", got.text.String(), s.read(".sandmeter/c/stdout"))
+	equal(t, "exit_code", s.read(spooled+"c/exit_code"), "137\n")
+	equal(t, "output", got.text.String(), s.read(spooled+"c/stdout"))
 }
 
 func TestKillSessionSparesOtherSessions(t *testing.T) {
 	s := setup(t)
-	other := newJob("other", `touch up; sleep 300`)
+	other := s.job("other", `touch up; sleep 300`)
 	other.Session = "s-2"
-	ended, spared := s.detach(other), s.detach(newJob("c", other.Command))
+	ended, spared := s.detach(other), s.detach(s.job("c", other.Command))
 	must(t, s.KillSession(s.ctx, "s-2", events.StatusCancelled))
 	equal(t, "its own is alive", alive(ended), false)
 	equal(t, "the other is alive", alive(spared), true)
@@ -55,8 +55,8 @@ func TestKillSparesAProcessThatReusedThePID(t *testing.T) {
 	bystander := s.command(s.ctx, "exec sleep 300")
 	must(t, bystander.Start())
 	defer func() { _, _ = bystander.Process.Kill(), bystander.Wait() }()
-	s.write(".sandmeter/.v1/claims/c.a", fmt.Sprintf("claim t s %s %[2]d 1\nrun %[2]d 1\npid %[2]d 1 %[2]d term\n", bootID(), bystander.Process.Pid))
-	status, err := s.Kill(s.ctx, newJob("c", "").Ref, events.StatusCancelled)
+	s.write(claims+"c.a", fmt.Sprintf("claim t s %s %[2]d 1\nrun %[2]d 1\npid %[2]d 1 %[2]d term\n", bootID(), bystander.Process.Pid))
+	status, err := s.Kill(s.ctx, s.job("c", "").Ref, events.StatusCancelled)
 	must(t, err)
 	equal(t, "status", status, events.CancelAlreadyEnded)
 	equal(t, "the bystander is alive", alive(bystander.Process.Pid), true)
@@ -64,7 +64,7 @@ func TestKillSparesAProcessThatReusedThePID(t *testing.T) {
 
 func TestKilledSupervisorLosesTheOutcomeButNotTheKill(t *testing.T) {
 	s := setup(t)
-	job := newJob("c", findSupervisor+`echo $$ >pid; kill -9 $supervisor; sleep 300`)
+	job := s.job("c", findSupervisor+`echo $$ >pid; kill -9 $supervisor; sleep 300`)
 	_, err := s.Start(s.ctx, job, &recorder{})
 	is(t, err, guest.ErrLost)
 	_, err = s.follow(job)
@@ -77,7 +77,7 @@ func TestKilledSupervisorLosesTheOutcomeButNotTheKill(t *testing.T) {
 
 func TestKillWakesASuspendedSupervisor(t *testing.T) {
 	s := setup(t)
-	job := newJob("c", findSupervisor+`kill -STOP $supervisor; touch up; kill -STOP $$`)
+	job := s.job("c", findSupervisor+`kill -STOP $supervisor; touch up; kill -STOP $$`)
 	s.detach(job)
 	_, err := s.Kill(s.ctx, job.Ref, events.StatusTimedOut)
 	must(t, err)
@@ -96,13 +96,13 @@ func TestTerminalEndsWithoutItsConsumer(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := setup(t)
-			job := newJob("t", "")
+			job := s.job("t", "")
 			job.Timeout = c.timeout
 			terminal, err := s.Box.OpenTerminal(s.ctx, job, events.TerminalSize{Cols: 80, Rows: 24})
 			must(t, err)
 			must(t, terminal.Input(s.ctx, []byte("exec 9>held; flock 9; nohup sleep 300 & touch up; sleep 300\n")))
 			s.await("the shell works or has ended", func() bool {
-				return s.exists("up") || strings.Contains(s.read(".sandmeter/.v1/claims/t.a"), "end ")
+				return s.exists("up") || strings.Contains(s.read(claims+"t.a"), "end ")
 			})
 			must(t, c.end(s))
 			_, err = terminal.Stream(s.ctx, io.Discard)

@@ -3,6 +3,7 @@ package guest_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -23,8 +24,9 @@ import (
 // dropping a stream kills the script's whole process group.
 type local struct {
 	providers.Provider
-	home string
-	env  []string
+	// home and spool are folders side by side.
+	home, spool string
+	env         []string
 	// account, if set, runs every script.
 	account *syscall.Credential
 	// before may refuse or change a command.
@@ -36,7 +38,7 @@ func (l *local) Traits() providers.Traits { return providers.Traits{} }
 func (l *local) command(ctx context.Context, script string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, "bash", "-c", script)
 	cmd.Dir = "/"
-	cmd.Env = append([]string{"HOME=" + l.home, "PATH=/usr/bin:/bin", "LANG=C.UTF-8"}, l.env...)
+	cmd.Env = append([]string{"HOME=" + l.home, "PATH=/usr/bin:/bin", "LANG=C.UTF-8", "SANDMETER_SPOOL=" + l.spool}, l.env...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Credential: l.account}
 	return cmd
 }
@@ -109,8 +111,9 @@ func (t localTerminal) Close(context.Context) error {
 type sandbox struct {
 	guest.Box
 	*local
-	t   testing.TB
-	ctx context.Context
+	t     testing.TB
+	ctx   context.Context
+	epoch string
 }
 
 func bootID() string {
@@ -118,7 +121,11 @@ func bootID() string {
 	return strings.TrimSpace(string(id))
 }
 
-func testEpoch() string { return "e1-" + bootID() }
+// spooled and claims lead from the home to the spool.
+const (
+	spooled = "../spool/"
+	claims  = spooled + ".v1/claims/"
+)
 
 // setup plants the epoch itself, since a probe asks every tool for its version.
 func setup(t testing.TB) *sandbox {
@@ -126,16 +133,20 @@ func setup(t testing.TB) *sandbox {
 	if t, ok := t.(*testing.T); ok {
 		t.Parallel()
 	}
-	home, err := os.MkdirTemp("", "guest home ж")
+	disk, err := os.MkdirTemp("", "guest ж")
 	must(t, err)
+	must(t, errors.Join(os.Chmod(disk, 0o755), os.Mkdir(disk+"/home", 0o755)))
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
-	s := &sandbox{local: &local{home: home}, t: t, ctx: ctx}
+	s := &sandbox{local: &local{home: disk + "/home", spool: disk + "/spool"}, t: t, ctx: ctx}
 	s.Box = guest.Box{Provider: s.local, ID: "local"}
-	s.write(".sandmeter/.v1/claims/epoch", "e1\n")
+	s.write(claims+"epoch", "e1\n")
+	info, err := os.Stat(s.spool + "/.v1/claims/epoch")
+	must(t, err)
+	s.epoch = fmt.Sprintf("set-e1-%d-%s", info.Sys().(*syscall.Stat_t).Ctim.Nano(), bootID())
 	t.Cleanup(func() {
 		defer cancel()
 		s.before = nil
-		if err := errors.Join(s.KillSession(ctx, "s", events.StatusCancelled), os.RemoveAll(home)); err != nil {
+		if err := errors.Join(s.KillSession(ctx, "s", events.StatusCancelled), os.RemoveAll(disk)); err != nil {
 			t.Error(err)
 		}
 	})
@@ -147,6 +158,7 @@ func (s *sandbox) unprivileged() {
 	if os.Geteuid() == 0 {
 		s.account = &syscall.Credential{Uid: 65534, Gid: 65534}
 		must(s.t, exec.Command("chown", "-R", "65534:65534", s.home).Run())
+		must(s.t, exec.Command("chown", "65534:65534", s.spool, s.spool+"/.v1", s.spool+"/.v1/claims").Run())
 	}
 }
 
@@ -208,8 +220,8 @@ func (s *sandbox) follow(job guest.Job) (guest.End, error) {
 	return s.Follow(s.ctx, job.Ref, false, guest.Offsets{}, &recorder{})
 }
 
-func newJob(id, command string) guest.Job {
-	return guest.Job{Ref: guest.Ref{ID: id, Attempt: "a", Epoch: testEpoch()}, Session: "s", Command: command, Timeout: 2 * time.Minute}
+func (s *sandbox) job(id, command string) guest.Job {
+	return guest.Job{Ref: guest.Ref{ID: id, Attempt: "a", Epoch: s.epoch}, Session: "s", Command: command, Timeout: 2 * time.Minute}
 }
 
 // recorder keeps the start of the output, and counts all of it.

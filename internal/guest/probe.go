@@ -3,6 +3,7 @@ package guest
 import (
 	"context"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"math"
 	"strconv"
@@ -14,8 +15,8 @@ import (
 )
 
 const (
-	maxTools     = 64
-	maxToolField = 64
+	maxTools   = 64
+	maxVersion = 64
 	// maxPatience is how long the login profile, and then the tools, get to answer.
 	maxPatience = 4 * time.Second
 )
@@ -26,37 +27,41 @@ type Facts struct {
 	Root, Terminal bool
 	// Tools maps the common programs that a login shell finds to their versions.
 	Tools map[string]string
-	// Epoch names the spool and the boot; see [Ref.Epoch]. It is empty if the
-	// disk is too full to make one.
+	// Epoch names the spool and the boot; see [Ref.Epoch]. If the disk is too
+	// full to make one, it is as [ForgetEpoch] would leave it.
 	Epoch string
 }
 
 // Probe checks that the sandbox can run commands, describes it, and removes old
 // spools. A tool too slow for the deadline of ctx is left out.
-func (b Box) Probe(ctx context.Context) (Facts, error) {
+func (b Box) Probe(ctx context.Context) (Facts, error) { return b.ProbeTools(ctx, nil) }
+
+// ProbeTools is Probe, looking also for the programs that an acquire names. One
+// that is there and tells no version has the version "unknown".
+func (b Box) ProbeTools(ctx context.Context, names []string) (Facts, error) {
 	facts := Facts{Tools: map[string]string{}}
 	c := b.newCall(wire.OpProbe, false)
+	c.args.set("TOOLS", strings.Join(names, " "))
 	patience := maxPatience
 	if deadline, ok := ctx.Deadline(); ok {
 		patience = max(min(patience, time.Until(deadline)/3), 10*time.Millisecond)
 	}
 	c.args.set("PATIENCE", fmt.Sprintf("%.3f", patience.Seconds()))
 	c.note = func(kind wire.Kind, f []string) error {
-		if kind != wire.Tool || len(f) != 2 || len(facts.Tools) == maxTools || max(len(f[0]), len(f[1])) > maxToolField {
+		if kind != wire.Tool || len(f) != 2 || len(facts.Tools) == maxTools || len(f[0]) > events.MaxToolNameBytes || len(f[1]) > maxVersion {
 			return wire.ErrDamaged
 		}
 		facts.Tools[f[0]] = f[1]
 		return nil
 	}
 	a, err := b.run(ctx, c)
-	if err != nil {
+	switch {
+	case errors.Is(err, errNoBash):
+		return Facts{}, unfit([]string{"needs_bash"})
+	case err != nil:
 		return Facts{}, err
-	}
-	if a.kind == wire.Refused && len(a.fields) == 1 {
-		if tool, ok := strings.CutPrefix(a.fields[0], "needs_"); ok {
-			return Facts{}, fmt.Errorf("%w: it has no %.20s; its image needs bash, coreutils, util-linux and /proc", ErrUnfit, tool)
-		}
-		return Facts{}, fmt.Errorf("%w: its home or ~/.sandmeter cannot be written", ErrUnfit)
+	case a.kind == wire.Refused:
+		return Facts{}, unfit(a.fields)
 	}
 	if a.kind != wire.Probed || len(a.fields) != 4 {
 		return Facts{}, wire.ErrDamaged

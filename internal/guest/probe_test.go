@@ -51,32 +51,31 @@ func TestProbeLeavesOutAToolThatHangs(t *testing.T) {
 
 func TestProbeRenewsARemovedOrUnusableSpool(t *testing.T) {
 	s := setupTools(t)
-	equal(t, "epoch", s.probe().Epoch, testEpoch())
-	must(t, os.RemoveAll(s.home+"/.sandmeter"))
-	s.write(".sandmeter", "in the way")
-	job := newJob("c", "true")
+	equal(t, "epoch", s.probe().Epoch, s.epoch)
+	must(t, os.RemoveAll(s.spool))
+	s.write("../spool", "in the way")
+	job := s.job("c", "true")
 	job.Epoch = s.probe().Epoch
 	_, err := s.follow(job)
 	is(t, err, guest.ErrNotStarted)
-	_, err = s.follow(newJob("d", "true"))
+	_, err = s.follow(s.job("d", "true"))
 	is(t, err, guest.ErrLost)
 }
 
 func TestProbeRemovesOnlyOldSpools(t *testing.T) {
 	s := setupTools(t)
-	const claims = ".sandmeter/.v1/claims/"
 	for _, id := range []string{"old", "young", "followed"} {
-		s.run(newJob(id, "true"))
+		s.run(s.job(id, "true"))
 	}
 	for path, hours := range map[string]int{
-		".sandmeter/old": 50, claims + "old.a": 50, ".sandmeter/young": 47, claims + "young.a": 47, ".sandmeter/followed": 50, claims + "epoch": 50,
+		spooled + "old": 50, claims + "old.a": 50, spooled + "young": 47, claims + "young.a": 47, spooled + "followed": 50, claims + "epoch": 50,
 	} {
 		then := time.Now().Add(-time.Duration(hours) * time.Hour)
 		must(t, os.Chtimes(s.home+"/"+path, then, then))
 	}
 	s.probe()
 	for path, want := range map[string]bool{
-		".sandmeter/old": false, claims + "old.a": false, ".sandmeter/young": true, claims + "young.a": true, ".sandmeter/followed": true, claims + "epoch": true,
+		spooled + "old": false, claims + "old.a": false, spooled + "young": true, claims + "young.a": true, spooled + "followed": true, claims + "epoch": true,
 	} {
 		equal(t, path+" exists", s.exists(path), want)
 	}
@@ -86,7 +85,7 @@ func BenchmarkProbe(b *testing.B) {
 	s := setup(b)
 	b.Run("first", func(b *testing.B) {
 		for b.Loop() {
-			must(b, os.RemoveAll(s.home+"/.sandmeter"))
+			must(b, os.RemoveAll(s.spool))
 			s.probe()
 		}
 	})

@@ -2,6 +2,7 @@ package guest
 
 import (
 	"embed"
+	"encoding/base64"
 	"fmt"
 	"maps"
 	"slices"
@@ -20,16 +21,20 @@ var scripts embed.FS
 const runProgram = `eval "$` + wire.Prefix + `PROGRAM"`
 
 var (
-	supervisor  = assemble("claim", "tree", "op_supervise")
+	supervisor  = assemble("claim", "tree", "profile", "op_supervise")
 	fileProgram = assemble("op_file")
 	programs    = map[string]string{
-		wire.OpStart:       assemble("claim", "find", "prepare", "follower", "op_start"),
-		wire.OpFollow:      assemble("claim", "find", "follower", "op_follow"),
-		wire.OpKill:        assemble("claim", "find", "tree", "stopper", "op_kill"),
+		wire.OpStart:       assemble("claim", "epoch", "find", "prepare", "follower", "op_start"),
+		wire.OpFollow:      assemble("claim", "epoch", "find", "follower", "op_follow"),
+		wire.OpStatus:      assemble("claim", "epoch", "find", "follower", "op_status"),
+		wire.OpKill:        assemble("claim", "epoch", "find", "tree", "stopper", "op_kill"),
 		wire.OpKillSession: assemble("claim", "find", "tree", "stopper", "op_kill_session"),
 		wire.OpStage:       assemble("claim", "prepare", "op_stage"),
-		wire.OpTerminal:    assemble("claim", "tree", "op_terminal"),
-		wire.OpProbe:       assemble("op_probe"),
+		wire.OpTerminal:    assemble("claim", "tree", "profile", "op_terminal"),
+		wire.OpLineMode:    assemble("claim", "op_line_mode"),
+		wire.OpMend:        assemble("op_mend"),
+		wire.OpScript:      assemble("choose", "op_script"),
+		wire.OpProbe:       assemble("epoch", "choose", "profile", "op_probe"),
 		wire.OpSample:      assemble("op_sample"),
 		wire.OpWrite:       fileProgram,
 		wire.OpRead:        fileProgram,
@@ -93,13 +98,16 @@ func (a arguments) setPieces(name, value string) string {
 	return whole.String()
 }
 
+// setData sends bytes, for a program to decode from its DATA_ variables.
+func (a arguments) setData(data []byte) { a.setPieces("DATA", base64.StdEncoding.EncodeToString(data)) }
+
 // exports is a shell command that sets variables.
 func exports(variables map[string]string) string {
 	if len(variables) == 0 {
 		return ":"
 	}
 	var line strings.Builder
-	line.WriteString("export --")
+	line.WriteString("builtin export --")
 	for _, name := range slices.Sorted(maps.Keys(variables)) {
 		line.WriteString(" " + quote(name+"="+variables[name]))
 	}

@@ -3,8 +3,11 @@ package guest
 import (
 	"cmp"
 	"context"
+	"encoding/hex"
 	"errors"
 	"fmt"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -29,12 +32,18 @@ func (b Box) OpenTerminal(ctx context.Context, job Job, size events.TerminalSize
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrNotStarted, err)
 	}
-	if a.kind != wire.Done {
+	if a.kind != wire.Done || len(a.fields) != 1 {
 		return nil, a.failure("cwd")
+	}
+	// A provider's terminals need not have the $SANDMETER_SPOOL that its execs have.
+	spool, err := hex.DecodeString(a.fields[0])
+	if err != nil {
+		return nil, b.abandonTerminal(ctx, job.Ref, wire.ErrDamaged)
 	}
 
 	args := b.newCall(wire.OpTerminal, job.Root).args
-	for _, name := range []string{"ID", "ATTEMPT", "TIMEOUT"} {
+	args.set("SPOOL", string(spool))
+	for _, name := range []string{"ID", "ATTEMPT", "PLACE", "TIMEOUT"} {
 		args.set(name, stage.args.get(name))
 	}
 	script := exports(args) + "; exec bash -c " + quote(runProgram)
@@ -60,6 +69,58 @@ type terminal struct {
 	box    Box
 	ref    Ref
 	killed atomic.Bool
+
+	typing sync.Mutex
+	// line counts the bytes typed since the last end of a line.
+	line int
+}
+
+const (
+	// longLine is under the 4,095 bytes past which Linux drops the rest of a line,
+	// while a terminal gathers lines: before its shell has started, or under cat.
+	longLine = 4000
+	// handOver is Ctrl-D, which within a line passes on what has been typed so far.
+	// A line editor that takes over meanwhile ignores it.
+	handOver = 4
+)
+
+// Input breaks up a long line if the terminal would otherwise cut it.
+func (t *terminal) Input(ctx context.Context, data []byte) error {
+	t.typing.Lock()
+	defer t.typing.Unlock()
+	broken, line := breakLines(data, t.line)
+	if len(broken) > len(data) {
+		c := t.box.newCall(wire.OpLineMode, t.ref.Root)
+		if err := c.args.setRef(t.ref); err != nil {
+			return err
+		}
+		a, err := t.box.run(ctx, c)
+		if err != nil {
+			return err
+		}
+		if !slices.Equal(a.fields, []string{"0"}) {
+			data = broken
+		}
+	}
+	t.line = line
+	return t.Terminal.Input(ctx, data)
+}
+
+// breakLines puts handOver into every long line. It takes and gives the length of the open line.
+func breakLines(data []byte, line int) ([]byte, int) {
+	broken := make([]byte, 0, len(data)+len(data)/longLine+1)
+	for _, key := range data {
+		broken = append(broken, key)
+		line++
+		switch {
+		case key == '\n' || key == '\r' || key == handOver:
+			line = 0
+		// After a key that erases, the line may be empty, and Ctrl-D would end the input.
+		case line >= longLine && key >= ' ' && key != 0x7f:
+			broken, line = append(broken, handOver), 0
+		}
+	}
+	return broken, line
 }
 
 // Close kills first, because a provider ends only the process that it started.

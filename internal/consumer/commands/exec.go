@@ -100,7 +100,7 @@ func (f *follower) attach(ctx context.Context, route *sessions.Route) (guest.End
 			}
 		}
 		job := f.h.job(f.attempt, route, c.Process, c.Timeout())
-		job.Command, job.Background = c.Command, c.Background
+		job.Command, job.Stdin, job.Background = c.Command, c.Stdin, c.Background
 		ctx, cancel := context.WithDeadline(ctx, overdue)
 		defer cancel()
 		return f.box.Start(ctx, job, f.out)

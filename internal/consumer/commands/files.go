@@ -50,7 +50,11 @@ func (h *handler) inspect(ctx context.Context, c *events.InSandbox, read func(gu
 
 func (h *handler) writeFile(ctx context.Context, c *events.FileWrite) (result events.Result, err error) {
 	err = h.alter(ctx, c.Target(), func(box guest.Box) error {
-		size, err := box.WriteFile(ctx, c.Path, c.Content, c.Offset)
+		var mode *uint32
+		if bits, given := c.Permissions(); given {
+			mode = &bits
+		}
+		size, err := box.WriteFileMode(ctx, c.Path, c.Content, c.Offset, mode)
 		if err == nil {
 			result.File = &events.File{Size: size}
 		}

@@ -17,20 +17,20 @@ var ErrUnusable = errors.New("the sandbox is gone or can no longer run")
 var ErrUnresponsive = errors.New("the sandbox runs, but takes no command")
 
 // Ready gets a reserved sandbox running, and checks that it runs commands. resumed is set even if that then fails.
-func (p *Pool) Ready(ctx, callCtx context.Context, userID string, box *state.Sandbox) (facts guest.Facts, resumed bool, err error) {
-	inside := p.Box(box.ID)
+func (p *Pool) Ready(ctx, callCtx context.Context, userID string, box *state.Sandbox, tools ...string) (facts guest.Facts, resumed bool, err error) {
+	probe := func(ctx context.Context) (guest.Facts, error) { return p.Box(box.ID).ProbeTools(ctx, tools) }
 	if box.Dead() {
 		return facts, false, ErrUnusable
 	}
 	if box.Running(p.now()) {
-		if facts, err = providers.Retry(callCtx, inside.Probe); err == nil {
+		if facts, err = providers.Retry(callCtx, probe); err == nil {
 			return facts, false, nil
 		}
 	}
 	if resumed, err = p.wake(ctx, callCtx, userID, box); err != nil {
 		return facts, resumed, err
 	}
-	if facts, err = providers.Retry(callCtx, inside.Probe); err != nil && !errors.Is(err, guest.ErrUnfit) {
+	if facts, err = providers.Retry(callCtx, probe); err != nil && !errors.Is(err, guest.ErrUnfit) {
 		err = fmt.Errorf("%w: %w", ErrUnresponsive, err)
 	}
 	return facts, resumed, err

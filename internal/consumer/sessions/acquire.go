@@ -32,7 +32,7 @@ func (s *Service) Acquire(ctx context.Context, c *events.Acquire, stored time.Ti
 	}
 	defer s.Keep(ctx, c.UserID, c.SessionID)()
 
-	got, err := s.place(ctx, c.UserID, c.SessionID)
+	got, err := s.place(ctx, c.UserID, c.SessionID, c.Tools...)
 	if errors.Is(err, state.NoSession(c.SessionID)) {
 		// It has been closed and archived since it opened.
 		if rec, session, findErr := s.find(ctx, c.UserID, c.SessionID); findErr == nil && !session.Open() {

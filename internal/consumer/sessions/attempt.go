@@ -52,7 +52,7 @@ func (a *attempt) run(ctx context.Context) (*placed, error) {
 		var facts guest.Facts
 		resumed := false
 		if err == nil && c.box != nil {
-			facts, resumed, err = a.pool.Ready(ctx, a.callCtx, a.seeker.userID, c.box)
+			facts, resumed, err = a.pool.Ready(ctx, a.callCtx, a.seeker.userID, c.box, a.seeker.tools...)
 			if err == nil {
 				if got, err := a.bind(ctx, c, facts, resumed); got != nil || err != nil {
 					return got, err

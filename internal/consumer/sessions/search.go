@@ -29,6 +29,8 @@ type seeker struct {
 	binds             int
 	// keeps is its keep_workspace.
 	keeps bool
+	// tools are the programs that its acquire asked about.
+	tools []string
 }
 
 // errOvertaken means that another search has given the session a sandbox meanwhile.
@@ -69,16 +71,16 @@ type visit struct {
 	failed *failure
 }
 
-func (s *Service) newSearch(userID string, session *state.Session) *search {
+func (s *Service) newSearch(userID string, session *state.Session, tools []string) *search {
 	return &search{
 		store: s.store, records: s.records, pools: s.pools, rules: s.rules, rollout: s.rollout, log: s.log, metrics: s.metrics,
-		seeker: seeker{userID: userID, sessionID: session.ID, workspace: session.Workspace, binds: session.Binds, keeps: session.KeepWorkspace},
+		seeker: seeker{userID: userID, sessionID: session.ID, workspace: session.Workspace, binds: session.Binds, keeps: session.KeepWorkspace, tools: tools},
 		visits: map[string]*visit{},
 	}
 }
 
 // place gives an open session a sandbox that works: the one it has, if possible.
-func (s *Service) place(ctx context.Context, userID, sessionID string) (*placed, error) {
+func (s *Service) place(ctx context.Context, userID, sessionID string, tools ...string) (*placed, error) {
 	for {
 		rec, err := s.records.Read(ctx, userID)
 		if err != nil {
@@ -88,7 +90,7 @@ func (s *Service) place(ctx context.Context, userID, sessionID string) (*placed,
 		if err != nil {
 			return nil, err
 		}
-		if got, err := s.newSearch(userID, session).run(ctx, rec, session); !errors.Is(err, errOvertaken) {
+		if got, err := s.newSearch(userID, session, tools).run(ctx, rec, session); !errors.Is(err, errOvertaken) {
 			return got, err
 		}
 	}

@@ -7,6 +7,7 @@
 package guesttest
 
 import (
+	"cmp"
 	"context"
 	"encoding/hex"
 	"fmt"
@@ -23,7 +24,7 @@ import (
 
 const (
 	home  = "/home/user"
-	epoch = "played"
+	epoch = "var-played"
 )
 
 // Guest is the inside of one sandbox. The zero value is ready, and it is safe
@@ -61,6 +62,10 @@ func (r request) send(kind wire.Kind, fields ...string) error {
 	return err
 }
 
+func (r request) announce() error {
+	return r.send(wire.Started, "2", hex.EncodeToString([]byte("/var/tmp/sandmeter-home-user/"+r.arg("ID"))))
+}
+
 // Exec answers a command from package guest, as a provider's Exec would.
 func (g *Guest) Exec(ctx context.Context, command providers.Command) (exitCode int, err error) {
 	r := request{command}
@@ -71,6 +76,8 @@ func (g *Guest) Exec(ctx context.Context, command providers.Command) (exitCode i
 		return 0, r.send(wire.Sampled, "1", "100", "1", "100", "1", "100")
 	case wire.OpStart, wire.OpFollow:
 		return 0, g.follow(ctx, r, g.claim(r, op == wire.OpStart))
+	case wire.OpStatus:
+		return 0, g.status(ctx, r)
 	case wire.OpKill:
 		return 0, r.send(wire.Killed, string(g.stop(g.claim(r, false), events.Status(r.arg("REASON")))))
 	case wire.OpKillSession:
@@ -94,7 +101,7 @@ func (g *Guest) claim(r request, start bool) *claim {
 	if start && !g.closed[r.arg("SESSION")] {
 		now := time.Now()
 		c = &claim{session: r.arg("SESSION"), began: now, deadline: now.Add(r.millis("TIMEOUT")), done: make(chan struct{})}
-		if _, line, _ := strings.Cut(r.arg("COMMAND"), "; "); !strings.HasPrefix(line, "sleep") {
+		if !strings.HasPrefix(r.arg("COMMAND"), "sleep") {
 			c.status = events.StatusExited
 			close(c.done)
 		}
@@ -139,7 +146,7 @@ func (g *Guest) follow(ctx context.Context, r request, c *claim) error {
 	if c == nil {
 		return r.send(wire.NotStarted)
 	}
-	if err := r.send(wire.Started, "2", hex.EncodeToString([]byte(home+"/.sandmeter/"+r.arg("ID")))); err != nil {
+	if err := r.announce(); err != nil {
 		return err
 	}
 	if r.arg("BACKGROUND") != "" {
@@ -160,4 +167,26 @@ func (g *Guest) follow(ctx context.Context, r request, c *claim) error {
 			}
 		}
 	}
+}
+
+func (g *Guest) status(ctx context.Context, r request) error {
+	g.mu.Lock()
+	c := g.claims[r.key()]
+	g.mu.Unlock()
+	if c == nil {
+		return r.send(wire.NotStarted)
+	}
+	select {
+	case <-c.done:
+	case <-time.After(r.millis("WAIT")):
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	g.mu.Lock()
+	status, took := cmp.Or(c.status, events.StatusRunning), c.took
+	g.mu.Unlock()
+	if err := r.announce(); err != nil {
+		return err
+	}
+	return r.send(wire.Ended, string(status), "0", strconv.FormatInt(took.Milliseconds(), 10), "0", "0")
 }

@@ -1,4 +1,4 @@
-# The start of every program: frames, time, the account and the home.
+# The start of every program: frames, time, the account, the home and the spool.
 # Arguments arrive as SMGUEST_* variables, so no text of a user's is ever part
 # of a program. Whole-line comments and indentation are removed before sending.
 
@@ -68,15 +68,30 @@ absence() {
 	[[ -d $above && ! -x $above ]] && why=denied
 }
 
+# lacks TOOL... sets why if one of them is not installed. It costs no process.
+lacks() {
+	local tool
+	for tool; do
+		hash "$tool" || { why=needs_$tool && return 0; }
+	done
+	return 1
+}
+
 disk_is_full() {
 	local blocks inodes all
-	read -r blocks inodes all < <(stat -f -c '%a %d %c' -- "$HOME")
+	read -r blocks inodes all < <(stat -f -c '%a %d %c' -- "$spool" "${spool%/*}/")
 	((all && inodes < 8 || ${blocks:-99} < 16))
 }
 
 # Root's commands use the ordinary account's home, so that there is one spool.
 find_home() {
 	local ordinary=~user
+	# Only root can put back a home that was removed from /home.
+	if ((EUID == 0)) && [[ $ordinary == /home/* && ! -e $ordinary ]]; then
+		case ${SMGUEST_HOME:-${HOME:-/}} in
+		/ | ~root | "$ordinary") mkdir -p -- "$ordinary" && chown user: -- "$ordinary" ;;
+		esac
+	fi
 	if [[ $SMGUEST_HOME ]]; then
 		HOME=$SMGUEST_HOME
 	elif ((EUID == 0)) && [[ ${HOME:-/} == / || $HOME == ~root ]] && owned_by_user "$ordinary"; then
@@ -86,6 +101,18 @@ find_home() {
 	fi
 	[[ $HOME == / ]] || HOME=${HOME%/}
 	export HOME
+}
+
+# need_home mends a home that was removed or locked. If that takes root, the
+# caller hears of it before anything has been done.
+need_home() {
+	[[ -d $HOME && -x $HOME ]] && return
+	if [[ -d $HOME ]]; then
+		chmod u+rwx -- "$HOME"
+	else
+		mkdir -p -- "$HOME" && { [[ ! $SUDO_UID ]] || chown "$SUDO_UID:$SUDO_GID" -- "$HOME"; }
+	fi
+	[[ -d $HOME && -x $HOME ]] || answer r home
 }
 
 owned_by_user() {
@@ -111,21 +138,38 @@ switch_account() {
 	fi
 }
 
-set +euC
-# A terminal's shell needs its standard error; nobody reads ours.
-[[ $SMGUEST_OP == terminal ]] || exec 2>/dev/null
-idle='' no_root='' beat_at=0
-find_home
-switch_account
-spool=$HOME/.sandmeter
-state=$spool/.v1
-claims=$state/claims
-read -r boot </proc/sys/kernel/random/boot_id
-boot=${boot:-unknown}
+# use_spool PLACE sets spool, state and claims. The name under /var/tmp comes
+# from the home, which root's commands share with the ordinary account's.
+use_spool() {
+	local LC_ALL=C name=${HOME:0:200}
+	case $1 in
+	set) spool=$SMGUEST_SPOOL ;;
+	var) spool=/var/tmp/sandmeter${name//[!a-zA-Z0-9]/-} ;;
+	*) spool=$HOME/.sandmeter ;;
+	esac
+	state=$spool/.v1
+	claims=$state/claims
+}
 
 # make_folders FOLDER... keeps what root makes usable by the home's owner.
 make_folders() {
+	[[ -d $spool ]] || { mkdir -p -- "$spool" && chmod 700 -- "$spool"; } || return
 	mkdir -p -- "$claims" "$@" || return
 	((EUID != 0)) || [[ -O $HOME ]] || chown -h --reference="$HOME" -- "$spool" "$state" "$claims" "$@"
 	return 0
 }
+
+set +euC
+# A terminal's shell needs its standard error; nobody reads ours.
+[[ $SMGUEST_OP == terminal ]] || exec 2>/dev/null
+idle='' no_root='' beat_at=0
+# It is copied to a name of ours, since only those pass through sudo.
+[[ $SMGUEST_SPOOL || $SANDMETER_SPOOL != /?* ]] || export SMGUEST_SPOOL=${SANDMETER_SPOOL%/}
+find_home
+switch_account
+# These are where a spool may be, the best first.
+places=(${SMGUEST_SPOOL:+set} var home)
+[[ $SMGUEST_PLACE == set && ! $SMGUEST_SPOOL ]] && SMGUEST_PLACE=var
+use_spool "$SMGUEST_PLACE"
+read -r boot </proc/sys/kernel/random/boot_id
+boot=${boot:-unknown}

@@ -3,7 +3,7 @@
 #
 #   claim TAG SESSION BOOT PID TICKS | tomb | lost    who may prepare the command
 #   run PID TICKS | tomb | refuse WHY                 whether it runs
-#   pid PID TICKS SID SIGNAL                          its shell
+#   pid PID TICKS SID SIGNAL                          its shell (here the last counts)
 #   exit CODE | stop REASON                           how it ends
 #   end STATUS CODE MILLISECONDS                      all output is in the spool
 #
@@ -50,7 +50,7 @@ take_record() {
 	refuse,2) [[ $gate ]] || gate=refuse why=$2 ;;
 	tomb,1) gate=${gate:-tomb} ;;
 	lost,1) [[ $tag$gate ]] || gate=lost ;;
-	pid,5) [[ $pid ]] || pid=$2 pid_ticks=$3 sid=$4 first_signal=$5 ;;
+	pid,5) pid=$2 pid_ticks=$3 sid=$4 first_signal=$5 ;;
 	exit,2) outcome=${outcome:-exited} code=${code:-$2} ;;
 	stop,2) outcome=${outcome:-$2} ;;
 	end,4) ended=${ended:-$2,$3,$4} ;;

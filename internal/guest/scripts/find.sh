@@ -1,36 +1,34 @@
 # How a call finds the claim of a command that another call may have started.
 
-# find_removed NAME-PATTERN sets removed to the claims that are deleted, but
-# still open in a process, through which they can be reached.
+# find_removed NAME-PATTERN FOLDER... sets removed to the claims that are deleted,
+# but still open in a process, through which they can be reached.
 find_removed() {
-	local links held name folder=''
+	local links held name folder real=()
 	removed=()
 	while read -r links held; do
 		[[ $links == 0 ]] || continue
-		[[ $folder ]] || folder=$(realpath -m -- "$claims")
+		((${#real[@]})) || mapfile -d '' real < <(realpath -z -m -- "${@:2}")
 		name=$(readlink -- "$held")
-		[[ $name == "$folder"/$1' (deleted)' ]] && removed+=("$held")
+		for folder in "${real[@]}"; do
+			[[ $name == "$folder"/$1' (deleted)' ]] && removed+=("$held")
+		done
 		beat
 	done < <(stat -L -c '%h %n' /proc/[1-9]*/fd/3)
 }
 
+# find_claim opens the claim, and fails if there is none.
 find_claim() {
 	local claim=$claim
-	if [[ ! -e $claim ]]; then
-		find_removed "${claim##*/}"
-		for claim in "${removed[@]}"; do
-			open_claim && read_claim && [[ $gate == run ]] && return
-		done
-		claim=$claims/$SMGUEST_ID.$SMGUEST_ATTEMPT
-		[[ -d $claims ]] || make_folders
+	if [[ -e $claim ]]; then
+		open_claim && read_claim
+		return
 	fi
-	open_claim && read_claim
-}
-
-# A crash can lose a claim that was not yet on disk, so the boot is part of it.
-same_epoch() {
-	local epoch
-	read -r epoch <"$claims/epoch" && [[ $epoch && $epoch-$boot == "$SMGUEST_EPOCH" ]]
+	find_removed "${claim##*/}" "$claims"
+	for claim in "${removed[@]}"; do
+		open_claim && read_claim && [[ $gate == run ]] && return
+	done
+	forget_claim
+	return 1
 }
 
 # A full disk may still take an empty file. It is made before the claim is read
@@ -44,7 +42,10 @@ plant_tombstone() {
 # Absence proves something only in the folder that the caller knows. The pause
 # lets a removal that is under way reach the epoch too.
 settle_gate() {
-	find_claim || exit 1
+	if ! find_claim; then
+		[[ -d $claims ]] || make_folders
+		open_claim && read_claim || exit 1
+	fi
 	if [[ ! $tag$gate ]]; then
 		if same_epoch && nap 0.2 && same_epoch; then plant_tombstone; else record lost; fi
 		read_claim

@@ -21,6 +21,12 @@ open_output() {
 	[[ -f $1 && -f $2 ]] && exec 7<"$1" 8<"$2" && seek "${SMGUEST_STDOUT:-0}" <&7 && seek "${SMGUEST_STDERR:-0}" <&8
 }
 
+# find_output prefers a living supervisor, which holds the output even if it was removed.
+find_output() {
+	{ alive "$keeper" "$keeper_ticks" && open_output "/proc/$keeper/fd/5" "/proc/$keeper/fd/6"; } ||
+		open_output "$dir/stdout" "$dir/stderr" || answer l output
+}
+
 # await_news waits for the supervisor's bell, if we have it, or for the next look.
 await_news() {
 	if [[ $bell ]]; then
@@ -73,11 +79,7 @@ attach() {
 	bell=''
 	settle_gate 250
 	answer_unless_running
-	if [[ ! $SMGUEST_BACKGROUND ]]; then
-		# A living supervisor holds the output, even if it was removed.
-		{ alive "$keeper" "$keeper_ticks" && open_output "/proc/$keeper/fd/5" "/proc/$keeper/fd/6"; } ||
-			open_output "$dir/stdout" "$dir/stderr" || answer l output
-	fi
+	[[ $SMGUEST_BACKGROUND ]] || find_output
 	record follow
 	read_claim
 	follow

@@ -38,15 +38,28 @@ put() {
 	for name in "${!SMGUEST_DATA_@}"; do printf %s "${!name}"; done | base64 -d | dd of="$1" bs=64K status=none "${@:2}"
 }
 
+# replace [MODE] lets a reader see the old content or the new, never a part.
 replace() {
 	local draft=${path%/*}/.sandmeter-$SMGUEST_NONCE
-	put "$draft" conv=excl && { [[ ! -e $path ]] || chmod --reference="$path" -- "$draft"; } && mv -fT -- "$draft" "$path" && return
+	put "$draft" conv=excl && { [[ ! $1 ]] || chmod "$1" -- "$draft"; } && mv -fT -- "$draft" "$path" && return
 	rm -f -- "$draft" 2>/dev/null
 	return 1
 }
 
+# replaceable sets mode, and succeeds if a new file in its place would have the
+# same names, owner and group as the shell's ">" would leave.
+replaceable() {
+	local links
+	mode=''
+	[[ -w ${path%/*}/ ]] || return 1
+	[[ -e $path ]] || return 0
+	read -r links mode < <(stat -c '%h %a' -- "$path")
+	[[ $links == 1 && -O $path && -G $path && ! -g ${path%/*}/ ]]
+}
+
 file_write() {
 	export -n "${!SMGUEST_DATA_@}" SMGUEST_PROGRAM
+	lacks base64 chmod dd mkdir mv realpath stat && answer r "$why"
 	[[ $path == */ || $path == */. || $path == */.. ]] && answer r isdir
 	if [[ -L $path ]]; then
 		IFS= read -r -d '' path < <(realpath -z -m -- "$path") || answer r name
@@ -54,20 +67,26 @@ file_write() {
 	if [[ -e $path ]]; then
 		must_be_regular
 		[[ -w $path ]] || answer r denied
+		[[ ! $SMGUEST_MODE || -O $path || $EUID == 0 ]] || answer r denied
 	elif [[ ! -d ${path%/*}/ ]]; then
 		try mkdir -p -- "${path%/*}"
 	fi
+	# A file that is to be private is never readable on the way.
+	[[ $SMGUEST_MODE ]] && umask 077
 	if [[ $SMGUEST_OFFSET ]]; then
 		try put "$path" conv=notrunc oflag=seek_bytes seek="$SMGUEST_OFFSET"
-	elif [[ -w ${path%/*}/ ]]; then
-		try replace
+	elif replaceable; then
+		try replace "${SMGUEST_MODE:-$mode}"
+		answer_size
 	else
 		try put "$path"
 	fi
+	[[ ! $SMGUEST_MODE ]] || try chmod "$SMGUEST_MODE" -- "$path"
 	answer_size
 }
 
 file_read() {
+	lacks base64 dd stat && answer r "$why"
 	must_exist
 	must_be_regular
 	exec 3<"$path" || answer r denied
@@ -81,7 +100,10 @@ file_read() {
 	answer d "$size"
 }
 
+# Each batch begins with the folder itself, which shows that stat has worked: its
+# exit code cannot, since a file may vanish meanwhile.
 file_list() {
+	lacks base64 stat && answer r "$why"
 	must_exist
 	[[ -d $path ]] || answer r notdir
 	[[ -r $path ]] && cd -- "$path" || answer r denied
@@ -89,17 +111,34 @@ file_list() {
 	local names=(*) i
 	local more=$((${#names[@]} > SMGUEST_LENGTH))
 	names=("${names[@]:0:SMGUEST_LENGTH}")
-	for ((i = 0; i < ${#names[@]}; i += 1000)); do
+	for ((i = 0; i == 0 || i < ${#names[@]}; i += 1000)); do
 		# "./" keeps a file named "-" from meaning standard input.
 		local batch=("${names[@]:i:1000}")
-		stat --printf '%f %s %Y %n\0' -- "${batch[@]/#/./}"
+		stat --printf '%f %s %Y %n\0' -- ./ "${batch[@]/#/./}"
+		:
 	done | data_frame o || exit 1
 	answer d "$more"
+}
+
+# unlock lets us into every folder of ours under path. Files are left as they
+# are, since they may have names elsewhere too.
+unlock() {
+	local level=("$path") below folder i
+	shopt -s dotglob nullglob
+	while ((${#level[@]})); do
+		for ((i = 0; i < ${#level[@]}; i += 200)); do chmod u+rwx -- "${level[@]:i:200}"; done
+		below=()
+		for i in "${level[@]}"; do
+			for folder in "$i"/*/; do [[ -L ${folder%/} ]] || below+=("${folder%/}"); done
+		done
+		level=("${below[@]}")
+	done
 }
 
 # A link is removed, never what it points to.
 file_remove() {
 	local real home
+	lacks chmod realpath rm && answer r "$why"
 	while [[ $path == ?*/ ]]; do path=${path%/}; done
 	if [[ ! -L $path || $HOME/ == "$path"/* ]]; then
 		must_exist
@@ -109,10 +148,17 @@ file_remove() {
 		[[ $path == */. || $path == */.. ]] && answer r dots
 		path=$real
 	fi
-	try rm -rf -- "$path"
+	# Otherwise a folder would be emptied, and then stay.
+	[[ -w ${path%/*}/ ]] || answer r denied
+	if ! rm -rf -- "$path"; then
+		[[ -d $path && ! -L $path ]] && unlock
+		try rm -rf -- "$path"
+	fi
 	answer d 0
 }
 
 export LC_ALL=C
+set -o pipefail
+need_home
 locate "$SMGUEST_PATH"
 "$SMGUEST_OP"

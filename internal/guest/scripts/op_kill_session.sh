@@ -1,9 +1,27 @@
+# A session may have worked in any of the spools. A start looks for the mark in
+# all of them, but an older consumer's looks only in its own.
+shopt -s nullglob
+failed='' closed='' stopped=() listed=()
+close_session() {
+	[[ -d $state/closed ]] || make_folders "$state/closed"
+	: >>"$state/closed/$SMGUEST_SESSION" || [[ -e $state/closed/$SMGUEST_SESSION ]] || disk_is_full
+}
+
+folders=()
+for place in "${places[@]}"; do
+	use_spool "$place"
+	folders+=("$claims")
+	[[ -d $claims ]] && close_session && closed=1
+done
+for place in "${places[@]}"; do
+	use_spool "$place"
+	[[ $closed ]] || { close_session && closed=1; }
+done
 # What runs is ended even if the session cannot be marked as closed.
-failed='' stopped=()
-[[ -d $state/closed ]] || make_folders "$state/closed"
-: >>"$state/closed/$SMGUEST_SESSION" || [[ -e $state/closed/$SMGUEST_SESSION ]] || disk_is_full || failed=1
-find_removed '*.*'
-for claim in "$claims"/*.* "${removed[@]}"; do
+[[ $closed ]] || failed=1
+for folder in "${folders[@]}"; do listed+=("$folder"/*.*); done
+find_removed '*.*' "${folders[@]}"
+for claim in "${listed[@]}" "${removed[@]}"; do
 	beat
 	[[ -f $claim ]] && read -r kind _ session _ <"$claim" || continue
 	[[ $kind == claim && $session == "$SMGUEST_SESSION" ]] && open_claim || continue

@@ -6,6 +6,7 @@ read_cpu() {
 	ticks=$((busy + waiting + io))
 }
 
+need_home
 read_cpu
 first_busy=$busy first_ticks=$ticks
 nap 0.2

@@ -4,8 +4,9 @@ if ! take_claim; then
 	answer l claim
 fi
 umask 077
-if ! declare -p "${!SMGUEST_SETUP_@}" SMGUEST_CWD SMGUEST_COMMAND >"$claim.job"; then
+if ! declare -p "${!SMGUEST_SETUP_@}" SMGUEST_CWD >"$claim.job"; then
 	rm -f -- "$claim.job"
 	refuse_unwritable
 fi
-answer d
+hex "$SMGUEST_SPOOL"
+answer d "$hex"

@@ -1,5 +1,6 @@
 # The supervisor runs one command to its end, with or without a follower. It
-# inherits the claim (3, 4), the output files (5, 6) and the follower's bell (1).
+# inherits the claim (3, 4), the output files (5, 6), any standard input (9) and
+# the follower's bell (1).
 #
 # Output passes through pipes because "> /dev/stderr" would empty a file.
 
@@ -7,22 +8,52 @@ pump() {
 	trap '' XFSZ
 	ulimit -f $((SMGUEST_LIMIT / 1024 + 1))
 	unset "${!SMGUEST_@}"
-	exec cat 3>&- 4<&- 5>&- 6>&- 7>&- 8>&-
+	exec cat 3>&- 4<&- 5>&- 6>&- 7>&- 8>&- 9<&-
 }
 
-# The pid is recorded before the claim is read, so a stop is seen here or its
-# author sees the pid.
+# become_command BASH-ARGUMENT... records the pid before it reads the claim, so
+# a stop is seen here or its author sees the pid.
 become_command() {
-	local command=$SMGUEST_COMMAND self=$BASHPID
+	local self=$BASHPID
 	inspect "$self"
-	record pid "$self" "$p_ticks" "$self" term || exit 126
+	record pid "$self" "$p_ticks" "$self" term || { has_token; exit 126; }
 	exec 4</proc/self/fd/3
 	forget_claim
 	read_claim
-	[[ $outcome ]] && exit 143
+	[[ $outcome ]] && { has_token; exit 143; }
 	echo
-	unset SMGUEST_COMMAND SMGUEST_PROGRAM SMGUEST_SUPERVISOR
-	SANDMETER_TAG=$tag exec setsid bash -l -c "$command" >&7 2>&8 3>&- 4<&- 5>&- 6>&- 7>&- 8>&-
+	unset SMGUEST_LINE SMGUEST_PROGRAM SMGUEST_SUPERVISOR
+	SANDMETER_TAG=$tag exec setsid bash "$@" >&7 2>&8 3>&- 4<&- 5>&- 6>&- 7>&- 8>&- 9<&- {token}<&-
+}
+
+# A pipe holds one token, which the shell takes between its profile and the
+# command. While the token is there, the command has certainly not begun.
+offer_token() {
+	exec {token}<<<''
+	# Before bash 5.1 that is a file, which every reader would find full.
+	[[ -p /proc/self/fd/$token ]] || exec {token}<&- {token}< <(echo)
+	export SMGUEST_TOKEN=/proc/$BASHPID/fd/$token
+}
+
+# has_token takes it, if it is still there.
+has_token() {
+	read -r -u "$token" _
+}
+
+# run_command starts a second shell if a profile ended or replaced the first.
+# Standard input is attached after the profile, so "exec sh" cannot read it.
+run_command() {
+	local line=$SMGUEST_LINE status
+	[[ $SMGUEST_INPUT ]] && SMGUEST_INPUT=/proc/$BASHPID/fd/9
+	offer_token
+	(become_command -l -c "$line")
+	status=$?
+	# The caller knows a background command's pid, and may have killed it.
+	[[ $SMGUEST_BACKGROUND ]] && ((status > 128)) && return "$status"
+	has_token || return "$status"
+	exec {token}<&-
+	offer_token
+	(SMGUEST_SALVAGE=$salvage_profile become_command -c 'eval "$SMGUEST_SALVAGE"; '"$line")
 }
 
 launch() {
@@ -32,11 +63,11 @@ launch() {
 	pumps[1]=$!
 	exec {waiter}< <(
 		trap : HUP TERM
-		(become_command)
+		run_command
 		record exit $?
 	)
 	# Holding the reading ends makes a command wait, not fail, when a pump stops.
-	exec {out}</proc/self/fd/7 {err}</proc/self/fd/8 7>&- 8>&-
+	exec {out}</proc/self/fd/7 {err}</proc/self/fd/8 7>&- 8>&- 9<&-
 	pipes=("$out" "$err")
 }
 
@@ -103,10 +134,16 @@ await_record() {
 	done
 }
 
-# drain waits until what the command wrote is in the files. It cannot wait for
-# the pipes to close, since "server &" keeps them open.
+# drain waits until what the command wrote is in the files. A filter such as
+# ">(tee log)" outlasts the shell, so the pipes get a moment to close, but only
+# a moment, since "server &" keeps them open.
 drain() {
-	local i limit=$((now + 5000))
+	local i limit=$((now + 5000)) grace=$((now + 750)) pause=0.001
+	while { inspect "${pumps[0]:-0}" || inspect "${pumps[1]:-0}"; } && ((now < grace)); do
+		nap "$pause"
+		clock
+		((grace - now < 740)) && pause=0.02
+	done
 	for i in 0 1; do
 		while [[ ${pumps[i]} ]] && inspect "${pumps[i]}" && ((now < limit)); do
 			! read -r -t 0 -u "${pipes[i]}" && inspect "${pumps[i]}" && [[ $p_state == S ]] && break
@@ -133,7 +170,7 @@ read_claim
 clock
 began=$now
 launch
-unset "${!SMGUEST_SETUP_@}" SMGUEST_COMMAND
+unset "${!SMGUEST_SETUP_@}" SMGUEST_LINE SMGUEST_COMMAND
 cd /
 watch
 if [[ $outcome != exited ]]; then

@@ -1,12 +1,21 @@
 # This supervises an interactive shell, on the terminal's own session.
 
 # Bash reads no file of ours after a login profile, so the profile is read from
-# the file that then applies the job's environment.
+# the file that then applies the job's environment. That is applied before the
+# profile too, for a shell that the profile puts in our place with "exec".
 startup_file() {
-	echo '[ -r /etc/profile ] && . /etc/profile'
-	echo 'if [ -r ~/.bash_profile ]; then . ~/.bash_profile; elif [ -r ~/.bash_login ]; then . ~/.bash_login'
-	echo 'elif [ -r ~/.profile ]; then . ~/.profile; elif [ -r ~/.bashrc ]; then . ~/.bashrc; fi'
-	echo "$SMGUEST_COMMAND"
+	local name setup=''
+	for name in "${!SMGUEST_SETUP_@}"; do setup+=${!name}; done
+	printf '%s\nHOME=%q\n' "$setup" "$HOME"
+	echo "$read_profile"
+	echo '[ -r ~/.bash_profile ] || [ -r ~/.bash_login ] || [ -r ~/.profile ] || [ ! -r ~/.bashrc ] || . ~/.bashrc'
+	printf 'SMGUEST_CWD=%q\n%s\n' "$SMGUEST_CWD" "$setup"
+}
+
+# A provider may leave the device to root, and then "> /dev/stderr" is denied.
+own_terminal() {
+	local device=/proc/$$/fd/0
+	: <>"$device" || chmod u+rw "$device" || sudo -n chown "$EUID" "$device" </dev/null >/dev/null
 }
 
 become_shell() {
@@ -20,6 +29,7 @@ become_shell() {
 	[[ $outcome ]] && exit 143
 	unset SMGUEST_PROGRAM
 	[[ ${TERM:-dumb} == dumb ]] && export TERM=xterm-256color
+	[[ $LC_ALL$LC_CTYPE$LANG ]] || export LANG=C.UTF-8
 	SANDMETER_TAG=$tag exec bash --rcfile <(startup_file) -i 2>&5 3>&- 4<&- 5>&- 6>&-
 }
 
@@ -42,6 +52,8 @@ trap : HUP INT QUIT
 rm -f -- "$claim.job"
 open_claim && record run $$ "$own_ticks" && read_claim
 [[ $gate == run && $keeper == "$$" ]] || exit 126
+# A provider may not end the stream while any process has the device open.
+[[ -t 0 ]] && tree_terminal=/proc/$$/fd/0 && own_terminal
 clock
 began=$now
 exec 6> >(watchdog >/dev/null)

@@ -1,9 +1,9 @@
 # A command's tree is its shell, the members of its session, whatever carries
-# its tag in the environment, and the descendants of all those. Nothing else is
-# ever signalled.
+# its tag in the environment, and the descendants of all those. A terminal's
+# also has whatever keeps the terminal open. Nothing else is ever signalled.
 
 declare -A tree=() tree_sids=() tree_tags=() spared=()
-tree_since='' tree_signal=TERM
+tree_since='' tree_signal=TERM tree_terminal=''
 
 # target adds the claim that was last read to what end_tree ends.
 target() {
@@ -34,6 +34,11 @@ tagged() {
 	return 1
 }
 
+holds_terminal() {
+	[[ $tree_terminal ]] || return 1
+	[[ /proc/$1/fd/0 -ef $tree_terminal || /proc/$1/fd/1 -ef $tree_terminal || /proc/$1/fd/2 -ef $tree_terminal ]]
+}
+
 # survey sets members to the tree's living processes, and fails if there is none.
 survey() {
 	local p seen=0 grew=1 LC_ALL=C
@@ -46,7 +51,7 @@ survey() {
 		inspect "$p" && ((p_ticks >= tree_since && p != BASHPID && p != 1)) || continue
 		[[ ${spared[$p]} == "$p_ticks" ]] && continue
 		ticks[$p]=$p_ticks
-		if [[ ${tree[$p]} == "$p_ticks" || ${tree_sids[$p_sid]} ]] || tagged "$p"; then
+		if [[ ${tree[$p]} == "$p_ticks" || ${tree_sids[$p_sid]} ]] || tagged "$p" || holds_terminal "$p"; then
 			found[$p]=1 members+=("$p")
 		else
 			parents[$p]=$p_parent

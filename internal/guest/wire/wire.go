@@ -24,15 +24,15 @@ const (
 	Heartbeat  Kind = 'h'
 	Started    Kind = 's' // pid, output folder
 	Tool       Kind = 't' // name, version
-	Ended      Kind = 'x' // status, exit code, milliseconds
+	Ended      Kind = 'x' // status, exit code, milliseconds; for OpStatus also the size of each stream
 	NotStarted Kind = 'n'
 	Lost       Kind = 'l' // what is amiss
-	Refused    Kind = 'r' // why
+	Refused    Kind = 'r' // why, or several
 	Killed     Kind = 'k' // cancel status, then as Ended if the command ran
 	Survived   Kind = 'u'
 	Probed     Kind = 'p' // home, root, terminal, epoch
 	Sampled    Kind = 'm' // used and total of CPU, memory and disk
-	Done       Kind = 'd' // a number, if the operation has one
+	Done       Kind = 'd' // the operation's own, if it has any
 )
 
 // Prefix starts the name of every variable that carries an argument.
@@ -42,10 +42,14 @@ const Prefix = "SMGUEST_"
 const (
 	OpStart       = "start"
 	OpFollow      = "follow"
+	OpStatus      = "status"
 	OpKill        = "kill"
 	OpKillSession = "kill_session"
 	OpStage       = "stage"
 	OpTerminal    = "terminal"
+	OpLineMode    = "line_mode"
+	OpMend        = "mend"
+	OpScript      = "script"
 	OpProbe       = "probe"
 	OpSample      = "sample"
 	OpWrite       = "file_write"

@@ -47,6 +47,9 @@ func (v *Visit) DroppedStream(ctx context.Context) (string, error) {
 
 // Pause pauses the sandbox, waits until the provider says so, and gives its description.
 func (v *Visit) Pause(ctx context.Context) (sandbox providers.Sandbox, err error) {
+	if _, err := v.Shell(ctx, `touch ~/survey-paused`); err != nil {
+		return sandbox, err
+	}
 	if err := providers.RetryErr(ctx, func(ctx context.Context) error { return v.Provider.Pause(ctx, v.Sandbox.ID) }); err != nil {
 		return sandbox, err
 	}
@@ -71,7 +74,7 @@ func (v *Visit) Resume(ctx context.Context) (string, error) {
 		return "", err
 	}
 	took := time.Since(began).Round(time.Millisecond)
-	if _, err := v.Shell(ctx, `test -d ~/.sandmeter`); err != nil {
+	if _, err := v.Shell(ctx, `test -e ~/survey-paused`); err != nil {
 		return "", fmt.Errorf("cannot find the files from before the pause: %w", err)
 	}
 	return fmt.Sprintf("ready after %s, with its files", took), nil

@@ -32,7 +32,7 @@ func TestExecGivesExactOutputAndKeepsSecretsOutOfLogs(t *testing.T) {
 		equal(t, "the stored stderr", stderr, "session-secret|$(it's)\n\xff")
 		equal(t, "stderr as text", exec.Stderr, "session-secret|$(it's)\n\uFFFD")
 		equal(t, "stdout's bytes", exec.StdoutBytes, 588_895)
-		equal(t, "the copy in output_dir", w.file(acquired, ".sandmeter/"+result.ID+"/stdout") == stdout && len(stdout) == 588_895, true)
+		equal(t, "the copy in output_dir", w.file(acquired, "../spool/"+result.ID+"/stdout") == stdout && len(stdout) == 588_895, true)
 		if !exec.Truncated || !strings.HasPrefix(exec.Stdout, "1\n2\n") || !strings.HasSuffix(exec.Stdout, "\n100000\n") {
 			t.Fatalf("stdout is not the head and the tail: truncated=%t", exec.Truncated)
 		}

@@ -39,7 +39,7 @@ func TestExecIsTakenOverAfterAKill(t *testing.T) {
 		w.consumer.Kill()
 		// It prints its second half and ends while no consumer is alive.
 		w.letGo(box)
-		testenv.Eventually(t, "the command to end", func() bool { return w.file(box, ".sandmeter/"+id+"/exit_code") != "" })
+		testenv.Eventually(t, "the command to end", func() bool { return w.file(box, "../spool/"+id+"/exit_code") != "" })
 		w.Consumer()
 		w.wantWhole(id, box)
 	})
