@@ -195,14 +195,18 @@ func (m *Meter) PerHour(rates Rates, t Time) decimal.Decimal {
 	return rate.PerHour(m.VCPUs, m.MemoryMB)
 }
 
-// TimeToSpend is how long, at the price of t, one of the present holders takes to spend amount.
-func (m *Meter) TimeToSpend(rates Rates, t Time, amount Micros) Time {
-	price := m.PerHour(rates, t)
-	if price.IsZero() {
+// PerHourEach is the part of that price which each of the present holders pays.
+func (m *Meter) PerHourEach(rates Rates, t Time) decimal.Decimal {
+	return m.PerHour(rates, t).Div(decimal.NewFromInt(int64(max(1, len(m.Holders())))))
+}
+
+// TimeToSpend is how long it takes to spend amount at a price in dollars an hour, or a day if that is sooner.
+func TimeToSpend(amount Micros, perHour decimal.Decimal) Time {
+	if perHour.IsZero() {
 		return day
 	}
-	shared := decimal.NewFromInt(int64(amount)).Mul(decimal.NewFromInt(int64(len(m.Holders()))))
-	return Time(decimal.Min(shared.Mul(accruedPerMicro).Div(price).Ceil(), decimal.NewFromInt(int64(day))).IntPart())
+	ms := decimal.NewFromInt(int64(amount)).Mul(accruedPerMicro).Div(perHour).Ceil()
+	return Time(decimal.Min(ms, decimal.NewFromInt(int64(day))).IntPart())
 }
 
 func (m *Meter) reading(rates Rates, span Span, shares []Share) Reading {

@@ -36,7 +36,7 @@ func (h *handler) attempts(ctx context.Context, c *events.InSandbox, root bool, 
 			}
 		}
 		attempt := h.entry().Start
-		left := h.sessions.RunsIn(c.UserID, c.SessionID, attempt.Sandbox.Ref)
+		left := h.sessions.RunsIn(ctx, c.UserID, c.SessionID, attempt.Sandbox.Ref)
 		runErr = run(attempt, route)
 		left()
 		if runErr == nil && (route == nil || route.Elsewhere) {

@@ -48,9 +48,9 @@ func init() {
 
 		events.OpStatus: {handle: notYet, repeatable: true},
 
-		events.OpList: {handle: notYet, repeatable: true, uncounted: true},
+		events.OpList: {handle: takes((*handler).list), repeatable: true, uncounted: true},
 
-		events.OpSetLimit: {handle: notYet, journalled: true, repeatable: true, uncounted: true},
+		events.OpSetLimit: {handle: takes((*handler).setLimit), journalled: true, repeatable: true, uncounted: true},
 
 		events.OpPort: {handle: takes((*handler).port), needsSession: true, repeatable: true},
 

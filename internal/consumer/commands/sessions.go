@@ -29,6 +29,10 @@ func (h *handler) terminate(ctx context.Context, c *events.Terminate) (result ev
 }
 
 func (h *handler) usage(ctx context.Context, c *events.Usage) (result events.Result, err error) {
+	if c.SessionID == "" {
+		result.UserCost, err = h.sessions.UserCost(ctx, c.UserID)
+		return result, err
+	}
 	result.Sandbox, result.Cost, err = h.sessions.Usage(ctx, c.UserID, c.SessionID)
 	return result, err
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/sandmeter/sandmeter/internal/consumer/state"
 	"github.com/sandmeter/sandmeter/internal/consumer/store"
 	"github.com/sandmeter/sandmeter/internal/events"
+	"github.com/sandmeter/sandmeter/internal/meter"
 	"github.com/sandmeter/sandmeter/internal/streams"
 )
 
@@ -157,7 +158,7 @@ func (o *outbox) resync(ctx context.Context, subject string, bodies map[int64][]
 		case missed.Until == 0 && reading.Seq == progress.seq+1 && bytes.Equal(msg.Data, bodies[reading.Seq]):
 			progress.seq++
 		default:
-			missed.Add(reading)
+			missed.Add(reading, meter.At(msg.Time))
 		}
 	}
 	progress.streamSeq = after

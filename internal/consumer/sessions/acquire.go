@@ -17,6 +17,7 @@ func (s *Service) Acquire(ctx context.Context, c *events.Acquire, stored time.Ti
 	if err != nil {
 		return nil, err
 	}
+	var opened *state.Session
 	_, err = s.records.Change(ctx, c.UserID, func(rec state.Change) (err error) {
 		// Read after the record, because a session is archived before it leaves the record.
 		if rec.Session(c.SessionID, rec.Now) == nil {
@@ -24,13 +25,14 @@ func (s *Service) Acquire(ctx context.Context, c *events.Acquire, stored time.Ti
 				return err
 			}
 		}
-		_, err = rec.Open(opening)
+		opened, err = rec.Open(opening)
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
 	defer s.Keep(ctx, c.UserID, c.SessionID)()
+	s.keepClosely(ctx, c.UserID, opened)
 
 	got, err := s.place(ctx, c.UserID, c.SessionID, c.Tools...)
 	if errors.Is(err, state.NoSession(c.SessionID)) {
@@ -60,7 +62,7 @@ func (s *Service) Acquire(ctx context.Context, c *events.Acquire, stored time.Ti
 func (s *Service) prepare(ctx context.Context, c *events.Acquire, stored time.Time) (o state.Opening, err error) {
 	o = state.Opening{
 		SessionID: c.SessionID, CommandID: c.ID, Stored: meter.At(stored), Requested: c.Provider,
-		Workspace: c.Workspace, Fresh: c.Fresh, KeepWorkspace: c.KeepWorkspace, Budget: c.BudgetMicros, Stalled: s.usageBackedUp(),
+		Workspace: c.Workspace, Fresh: c.Fresh, KeepWorkspace: c.KeepWorkspace, Budget: c.BudgetMicros, Lease: c.Lease(0), Stalled: s.usageBackedUp(),
 	}
 	if o.Labels, err = s.store.Labels.Save(ctx, c.Labels); err != nil || c.Env == nil && c.FlagProperties == nil {
 		return o, err

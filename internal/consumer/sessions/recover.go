@@ -26,7 +26,7 @@ func (s *Service) Stopped(ctx context.Context, userID, sessionID, tag string, re
 	}
 	confirmed = box == nil || box.Role != state.Doomed || box.State == providers.Gone
 	switch session := rec.Session(sessionID, rec.Now); {
-	case session != nil && (session.Exhausted || session.Tag != tag):
+	case session != nil && (session.Exhausted || session.OverLimit || session.Tag != tag):
 		return events.StatusBudgetExceeded, confirmed, nil
 	case session == nil || !session.Open():
 		return events.StatusCancelled, confirmed, nil
@@ -76,7 +76,7 @@ func (s *Service) Recover(ctx, callCtx context.Context, userID, sessionID string
 
 	err = pool.WakeIf(ctx, callCtx, userID, ref, func(rec state.Change, box *state.Sandbox) bool {
 		session := rec.Session(sessionID, rec.Now)
-		return session != nil && rec.Held(session) == box
+		return session != nil && box.Meter.Held(session.Holder)
 	})
 	if errors.Is(err, sandboxes.ErrUnusable) {
 		return Lost, nil

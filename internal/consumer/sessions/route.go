@@ -31,6 +31,7 @@ func (s *Service) Route(ctx context.Context, c *events.InSandbox, recheck bool) 
 	if err := errors.Join(rec.Refusal(session), expected(c, session)); err != nil {
 		return nil, err
 	}
+	s.keepClosely(ctx, c.UserID, session)
 	if rec.NeedsRenewal(session) {
 		if err := s.records.ChangeSession(ctx, c.UserID, c.SessionID, state.Change.Renew); err != nil {
 			return nil, err

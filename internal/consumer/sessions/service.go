@@ -7,6 +7,7 @@ package sessions
 
 import (
 	"context"
+	"crypto/rand"
 	"log/slog"
 	"time"
 
@@ -53,6 +54,7 @@ func New(o Options) *Service {
 	return &Service{
 		store: o.Store, records: o.Store.Records, pools: o.Pools, rules: o.Rules, rollout: o.Rollout, policy: o.Policy,
 		usageBackedUp: o.UsageBackedUp, log: o.Log, metrics: newMetrics(o.Metrics, o.Pools),
+		leases: leases{self: rand.Text()[:8], kept: map[sessionKey]*lease{}},
 	}
 }
 

@@ -29,6 +29,9 @@ func (rec Change) Discover(provider string, s Observation) *Sandbox {
 // Adopt makes a sandbox that was made elsewhere the default workspace's current one, charged from now.
 // One that a workspace has retired becomes that workspace's again.
 func (rec Change) Adopt(provider string, s Observation) error {
+	if err := rec.limitRefusal(); err != nil {
+		return err
+	}
 	ref := Ref{provider, s.ID}
 	box := rec.Sandbox(ref)
 	switch {

@@ -16,10 +16,11 @@ type Missed struct {
 	Until     Time
 	StreamSeq uint64
 	BySession map[string]events.SandboxCost
+	Spending  Spending
 }
 
-// Add counts one reading.
-func (m *Missed) Add(r events.Reading) {
+// Add counts one reading, which entered the stream at booked.
+func (m *Missed) Add(r events.Reading, booked Time) {
 	if r.Seq >= m.Last.Seq {
 		m.Last = r
 	}
@@ -32,6 +33,7 @@ func (m *Missed) Add(r events.Reading) {
 		c.RunningMS += e.RunningMS
 		c.AmountMicros += e.AmountMicros
 		m.BySession[e.SessionID] = c
+		m.Spending.add(monthOf(booked), e.AmountMicros)
 	}
 }
 
@@ -52,6 +54,7 @@ func (rec Change) CatchUp(box *Sandbox, missed Missed) {
 			return false
 		}
 		for _, e := range u.Entries {
+			rec.Spending.add(monthOf(u.Taken), -e.Amount)
 			if s := rec.Session(e.SessionID, rec.Now); s != nil {
 				s.charge(box.Ref, -e.RunningMS, -e.Amount)
 			}
@@ -63,6 +66,7 @@ func (rec Change) CatchUp(box *Sandbox, missed Missed) {
 			s.charge(box.Ref, c.RunningMS, c.AmountMicros)
 		}
 	}
+	rec.Spending.add(missed.Spending.Month, missed.Spending.Total)
 	box.Meter.Rebase(missed.Last, missed.Until)
 	if missed.Last.State != events.StateRunning && box.Seen < missed.Until && box.Awake() {
 		// The stream saw it stop after the record last saw it run.

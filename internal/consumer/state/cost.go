@@ -3,6 +3,8 @@ package state
 import (
 	"slices"
 
+	"github.com/shopspring/decimal"
+
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/meter"
 )
@@ -70,7 +72,28 @@ func (rec Change) budgeted() (sessions []*Session, left []events.Micros) {
 	return sessions, left
 }
 
+// budgetAt is when a session will next reach its budget, at the present prices of all that it holds.
+func (rec Change) budgetAt() Time {
+	next := meter.Forever
+	sessions, left := rec.budgeted()
+	for i, s := range sessions {
+		if left[i] <= 0 {
+			return rec.Now
+		}
+		var perHour decimal.Decimal
+		for _, box := range rec.holdings(s) {
+			if box.Running(rec.Now) {
+				perHour = perHour.Add(box.Meter.PerHourEach(rec.Policy.Rates, rec.Now))
+			}
+		}
+		next = min(next, rec.Now+meter.TimeToSpend(left[i], perHour))
+	}
+	return next
+}
+
+// enforceBudgets stops the sessions that have reached their budgets, and all of a user's at the monthly limit.
 func (rec Change) enforceBudgets() {
+	defer rec.enforceLimit()
 	sessions, left := rec.budgeted()
 	for i, s := range sessions {
 		if left[i] <= 0 {

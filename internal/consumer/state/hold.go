@@ -32,7 +32,7 @@ func (b Binding) Describe() *events.Sandbox {
 	return described
 }
 
-// Held gives the sandbox that the session holds, or nil.
+// Held gives the sandbox that the session holds for new commands, or nil.
 func (r *Record) Held(s *Session) *Sandbox {
 	if box := r.Sandbox(s.Binding.Ref); box != nil && box.Meter.Held(s.Holder) {
 		return box
@@ -44,13 +44,6 @@ func (r *Record) Held(s *Session) *Sandbox {
 func (rec Change) WorkedIn(box *Sandbox) {
 	if !box.Dead() {
 		rec.EditWorkspace(box.Workspace).LastWorked = box.Ref
-	}
-}
-
-// StillUses puts off the pause of a sandbox that an open session has moved from, with a command still running there.
-func (rec Change) StillUses(s *Session, ref Ref) {
-	if box := rec.Sandbox(ref); box != nil && ref != s.Binding.Ref && rec.Held(s) != nil {
-		box.IdleFrom = max(box.IdleFrom, rec.Now)
 	}
 }
 
@@ -71,7 +64,6 @@ func (rec Change) Bind(s *Session, b Binding, from Time) bool {
 	b.Rollbacks, b.RolledBackTo = box.Rollbacks.Count, rec.rollbackToTell(s, box)
 	box.Rollbacks.Untold = false
 	if rec.Held(s) != box {
-		rec.LetGo(s, rec.Now)
 		box.Meter.Join(s.Holder, from)
 		rec.takeReadings(box)
 	}
@@ -80,6 +72,11 @@ func (rec Change) Bind(s *Session, b Binding, from Time) bool {
 	rec.completeFresh(rec.EditWorkspace(s.Workspace))
 	s.Binds++
 	s.cost(b.Ref)
+	if s.OverLimit {
+		s.OverLimit, s.Tag = false, rec.newTag()
+	}
+	rec.followUses(s)
+	rec.enforceLimit()
 	box.Fresh, box.NeedsProbe, box.WantedUntil, box.StopAsked = false, false, 0, 0
 	rec.endTrouble(box)
 	rec.reinstate(box) // it works after all
@@ -100,12 +97,15 @@ func (rec Change) leftBehind(s *Session, next Ref) Ref {
 	return Ref{}
 }
 
-// LetGo ends the session's hold on its sandbox, if it has one.
+// LetGo ends every hold of a session whose commands are being stopped.
 func (rec Change) LetGo(s *Session, at Time) {
-	box := rec.Held(s)
-	if box == nil {
-		return
+	s.Uses = nil
+	for _, box := range rec.holdings(s) {
+		rec.leave(s, box, at)
 	}
+}
+
+func (rec Change) leave(s *Session, box *Sandbox, at Time) {
 	box.Meter.Leave(s.Holder, at)
 	box.IdleFrom = max(box.IdleFrom, at)
 	rec.scheduleCostRead(box)

@@ -1,26 +1,36 @@
 package state
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/sandmeter/sandmeter/internal/meter"
 )
 
-// KeepEvery is how often a running command has to call [Change.Renew].
-func (p *Policy) KeepEvery() time.Duration { return p.SessionLease / 4 }
+// TouchEvery is how often a running command has to call [Change.Renew] and [Change.SetUses], if its session has no lease of its own.
+func (p *Policy) TouchEvery() time.Duration { return min(p.SessionLease/4, p.IdlePauseAfter/2) }
 
-// TouchEvery is often enough for that, and for [Change.StillUses].
-func (p *Policy) TouchEvery() time.Duration { return min(p.KeepEvery(), p.IdlePauseAfter/2) }
-
-// NeedsRenewal reports whether the lease might end less than SessionLease after a command that runs now.
-func (rec Change) NeedsRenewal(s *Session) bool {
-	return s.Expires < rec.Now.Add(rec.Policy.SessionLease+min(rec.Policy.KeepEvery(), time.Second))
+// TouchEvery is the same for a given session.
+func (rec Change) TouchEvery(s *Session) time.Duration {
+	return min(rec.Policy.TouchEvery(), rec.lease(s)/4)
 }
 
-// Renew extends the lease by half as much again as is promised, so that most commands need not write it.
+func (rec Change) lease(s *Session) time.Duration { return cmp.Or(s.Lease, rec.Policy.SessionLease) }
+
+// leaseSlack is what a renewal adds to the lease, so that most commands need not write one.
+func (rec Change) leaseSlack(s *Session) time.Duration {
+	return min(rec.lease(s), rec.Policy.SessionLease) / 2
+}
+
+// NeedsRenewal reports whether the session might lapse less than its lease after a command that runs now.
+func (rec Change) NeedsRenewal(s *Session) bool {
+	return s.Expires < rec.Now.Add(rec.lease(s)+min(rec.leaseSlack(s)/2, time.Second))
+}
+
+// Renew extends the lease, if it needs that.
 func (rec Change) Renew(s *Session) {
 	if rec.NeedsRenewal(s) {
-		s.Expires = rec.Now.Add(rec.Policy.SessionLease * 3 / 2)
+		s.Expires = rec.Now.Add(rec.lease(s) + rec.leaseSlack(s))
 	}
 }
 

@@ -3,6 +3,7 @@ package state
 import (
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/meter"
@@ -19,6 +20,8 @@ type Opening struct {
 	Requested     string
 	KeepWorkspace bool
 	Budget        *events.Micros
+	// Lease is zero if the command gives none.
+	Lease         time.Duration
 	Labels, Setup string
 	// Archived is the session of this ID that was moved out of the record, if any.
 	Archived *Session
@@ -39,6 +42,9 @@ func (rec Change) Open(o Opening) (*Session, error) {
 	}
 	if o.Workspace != "" && NameWorkspace(o.Workspace) != s.Workspace {
 		return nil, events.Errorf(events.CodeInvalidCommand, "workspace is fixed when a session opens, and that of session %s is %s; use a new session", s.ID, s.Workspace)
+	}
+	if err := rec.limitRefusal(); err != nil {
+		return nil, err
 	}
 	opens := !listed || !s.Open()
 	if opens {
@@ -79,6 +85,9 @@ func (s *Session) amend(o Opening, now Time) {
 	}
 	if o.Budget != nil {
 		s.Budget = o.Budget
+	}
+	if o.Lease != 0 && o.Lease != s.Lease {
+		s.Lease, s.Expires = o.Lease, 0 // the renewal that follows may shorten it
 	}
 	if o.Setup != "" {
 		s.Setup, s.SetupSaved = o.Setup, now

@@ -91,6 +91,7 @@ func (rec Change) enqueue(box *Sandbox, readings []meter.Reading) {
 		u := Unsent{Sandbox: box.Ref, Taken: rec.Now, Reading: r}
 		for _, share := range r.Shares {
 			e := Entry{Kind: share.Kind, RunningMS: share.RunningMS, Amount: share.Amount}
+			rec.Spending.add(monthOf(rec.Now), e.Amount)
 			if s := rec.holder(share.Holder); s != nil {
 				e.Labels = s.Labels
 				if !share.Idle {

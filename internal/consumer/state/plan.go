@@ -135,5 +135,8 @@ func (rec Change) idleAt(box *Sandbox) Time {
 	if box.Meter.Holders() != nil {
 		return meter.Forever
 	}
+	if rec.Spending.Reached {
+		return max(box.IdleFrom, box.WantedUntil)
+	}
 	return max(box.IdleFrom.Add(rec.Policy.IdlePauseAfter), box.WantedUntil)
 }

@@ -8,7 +8,8 @@
 //
 // Invariants:
 //   - A workspace has at most one Current sandbox per provider.
-//   - A session holds at most one sandbox, and only while it is open.
+//   - A session holds one sandbox for new commands, and others only for commands that
+//     still run there. It holds none unless it is open.
 //   - A sandbox stays in the record for as long as it may be running or has
 //     anything left to charge.
 //   - Everything that has to happen later can be told from the record alone; see [Change.Plan].
@@ -18,6 +19,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/meter"
 	"github.com/sandmeter/sandmeter/internal/providers"
 )
@@ -39,7 +41,8 @@ type Record struct {
 	// Workspaces has each one that has held files since it was last terminated.
 	Workspaces map[WorkspaceName]*Workspace `json:"workspaces,omitempty"`
 	// Format1LastWorked is only read; see [Record.Upgrade].
-	Format1LastWorked Ref `json:"last_worked,omitzero"`
+	Format1LastWorked Ref      `json:"last_worked,omitzero"`
+	Spending          Spending `json:"spending,omitzero"`
 	// Serial numbers sessions and their tags.
 	Serial int `json:"serial,omitempty"`
 	// Terminates holds the IDs of the latest terminate commands, so that one
@@ -62,6 +65,8 @@ func (r *Record) Upgrade() {
 type Policy struct {
 	Rates  meter.Rates
 	Traits map[string]providers.Traits
+	// MonthlyLimit is for each user who has none of their own. Nil is no limit.
+	MonthlyLimit *events.Micros
 	// Checkpoints means that there is a store for workspaces' files.
 	Checkpoints bool
 

@@ -2,6 +2,7 @@ package state
 
 import (
 	"slices"
+	"time"
 
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/meter"
@@ -38,14 +39,19 @@ type Session struct {
 	// Costs is what readings have charged it so far, in the order of first use.
 	Costs []events.SandboxCost `json:"costs,omitempty"`
 
-	Expires Time `json:"expires"`
+	// Lease is how long it stays open without a command. Zero means SESSION_LEASE.
+	Lease   time.Duration `json:"lease,omitempty"`
+	Expires Time          `json:"expires"`
+	Uses    []Use         `json:"uses,omitempty"`
 	// Busy means that a foreground command was running when its consumer last said.
 	Busy bool `json:"busy,omitempty"`
 	// Background means that it has started a background command.
 	Background bool     `json:"background,omitempty"`
 	Terminals  []string `json:"terminals,omitempty"`
 	// Exhausted means that it has reached its budget and let go of its sandbox.
-	Exhausted bool   `json:"exhausted,omitempty"`
+	Exhausted bool `json:"exhausted,omitempty"`
+	// OverLimit means the same for its user's monthly limit, until it is next given a sandbox.
+	OverLimit bool   `json:"over_limit,omitempty"`
 	Ending    Ending `json:"ending,omitempty"`
 	ClosedAt  Time   `json:"closed_at,omitempty"`
 }
@@ -88,7 +94,7 @@ func (rec Change) Refusal(s *Session) error {
 	case s.Exhausted || rec.overBudget(s):
 		return events.Errorf(events.CodeBudgetExceeded, "session %s has reached its budget of %d micros; acquire with a higher budget_micros to go on", s.ID, *s.Budget)
 	}
-	return nil
+	return rec.limitRefusal()
 }
 
 // Working finds a session that can do work, or says why there is none.

@@ -14,6 +14,7 @@ func (rec Change) Tick(upSince Time, swept func(provider string) Time) {
 		if s.Open() && rec.lapseAt(s, upSince) <= rec.Now {
 			rec.Close(s, Lapsed, s.Expires)
 		}
+		rec.followUses(s)
 	}
 	rec.enforceBudgets()
 	for _, box := range rec.Sandboxes {
@@ -40,18 +41,10 @@ func (rec Change) nextTick(upSince Time) Time {
 	}
 	for _, s := range rec.Sessions {
 		if s.Open() {
-			next = min(next, rec.lapseAt(s, upSince), s.RefreshAt())
+			next = min(next, rec.lapseAt(s, upSince), s.RefreshAt(), rec.unusedAt(s))
 		}
 	}
-	sessions, left := rec.budgeted()
-	for i, s := range sessions {
-		if left[i] <= 0 {
-			next = rec.Now
-		} else if box := rec.Held(s); box != nil && box.Running(rec.Now) {
-			next = min(next, rec.Now+box.Meter.TimeToSpend(rec.Policy.Rates, rec.Now, left[i]))
-		}
-	}
-	return next
+	return min(next, rec.budgetAt(), rec.limitAt())
 }
 
 // dropAt is when a destroyed sandbox can leave the record.

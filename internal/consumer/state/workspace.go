@@ -97,7 +97,9 @@ func (rec Change) retireForFresh(s *Session, commandID string) error {
 	case other != nil:
 		return events.Errorf(events.CodeInvalidCommand, "fresh cannot replace the sandbox of workspace %s while session %s holds it; release that first", s.Workspace, other.ID)
 	}
-	rec.LetGo(s, rec.Now)
+	if box := rec.Held(s); box != nil {
+		rec.leave(s, box, rec.Now)
+	}
 	w.FreshBy = commandID
 	for _, box := range rec.Sandboxes {
 		if box.Workspace == s.Workspace && box.Role == Current {

@@ -106,7 +106,7 @@ func (r *Records) Change(ctx context.Context, userID string, edit func(state.Cha
 			return editErr
 		}
 		// A user who has never had anything gets no record.
-		if record.UserID != "" || len(record.Sessions)+len(record.Sandboxes)+len(record.Terminates) > 0 {
+		if record.UserID != "" || record.Spending.LimitSet != 0 || len(record.Sessions)+len(record.Sandboxes)+len(record.Terminates) > 0 {
 			record.UserID, record.Idle = userID, rec.Plan(0).Idle()
 		}
 		return nil

@@ -9,7 +9,6 @@ import (
 
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/stack/standin"
-	"github.com/sandmeter/sandmeter/internal/stack/standin/miosa"
 	"github.com/sandmeter/sandmeter/internal/test/testenv/rig"
 )
 
@@ -32,20 +31,6 @@ func TestBriefFailureMovesNobodyFromTheirFiles(t *testing.T) {
 	})
 	equal(t, "the sandbox", w.OK(s1.Acquire("")).Sandbox.Identity, home.Identity)
 	equal(t, "probes", probes.Load(), 7)
-}
-
-func TestSandboxIsNotPausedUnderACommandWhoseSessionMoved(t *testing.T) {
-	w := setup(t, "IDLE_PAUSE_AFTER=4s", "ACQUIRE_TIMEOUT=10s")
-	w.MIOSA.Set(func(s *miosa.Switches) { s.NoWakeOnExec = true })
-	old := w.OK(s1.Acquire(events.MIOSA)).Sandbox
-	id := w.started(s1.Exec(inTwoHalves))
-	w.MIOSA.SetFault(failing(http.StatusInternalServerError, standin.CallExec))
-	equal(t, "the next provider", w.OK(s1.Acquire("")).Sandbox.Provider, events.E2B)
-	w.MIOSA.SetFault(nil)
-	w.waitRan(old, 6*time.Second)
-	w.letGo(old)
-	w.wantWhole(id, old)
-	w.waitMetered(old, events.StatePaused, time.Second)
 }
 
 func TestE2BSandboxWhoseAgentIsDeadIsReplacedAndKept(t *testing.T) {

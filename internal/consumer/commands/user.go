@@ -1,0 +1,17 @@
+package commands
+
+import (
+	"context"
+
+	"github.com/sandmeter/sandmeter/internal/events"
+)
+
+func (h *handler) setLimit(ctx context.Context, c *events.SetLimit) (result events.Result, err error) {
+	result.UserCost, err = h.sessions.SetLimit(ctx, c, h.storedAt())
+	return result, err
+}
+
+func (h *handler) list(ctx context.Context, c *events.List) (result events.Result, err error) {
+	result.List, err = h.sessions.List(ctx, c.UserID)
+	return result, err
+}
