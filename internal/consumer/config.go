@@ -35,6 +35,8 @@ type Config struct {
 	Fallbacks  string `name:"fallbacks" env:"FALLBACKS" default:"miosa:e2b" help:"Who falls back to whom: pairs of FROM:TO with commas between them, or none."`
 	MaxRunning int    `name:"max-running" env:"MAX_RUNNING" default:"10000" help:"Commands that this consumer runs at once."`
 
+	UserMonthlyLimit string `name:"user-monthly-limit-usd" env:"USER_MONTHLY_LIMIT_USD" placeholder:"USD" help:"The most that each user may spend in a UTC month, unless set_limit gave another. By default there is no limit."`
+
 	MeterInterval  time.Duration `name:"meter-interval" env:"METER_INTERVAL" default:"60s" group:"Timing" help:"How often a running sandbox is metered."`
 	IdlePauseAfter time.Duration `name:"idle-pause-after" env:"IDLE_PAUSE_AFTER" default:"2m" group:"Timing" help:"How long a sandbox runs on after its last session leaves."`
 	SessionLease   time.Duration `name:"session-lease" env:"SESSION_LEASE" default:"7m" group:"Timing" help:"How long a session stays open without a command."`
@@ -76,8 +78,16 @@ func (c Config) Policy() (state.Policy, error) {
 			errs = append(errs, fmt.Errorf("RATES_FILE has no rate for %s that is in force today; add an entry for it", name))
 		}
 	}
+	var monthlyLimit *events.Micros
+	if c.UserMonthlyLimit != "" {
+		limit, err := events.ParseUSD(c.UserMonthlyLimit)
+		if err != nil {
+			errs = append(errs, fmt.Errorf("USER_MONTHLY_LIMIT_USD: %w", err))
+		}
+		monthlyLimit = &limit
+	}
 	return state.Policy{
-		Rates: rates, MeterInterval: c.MeterInterval, IdlePauseAfter: c.IdlePauseAfter,
+		Rates: rates, MonthlyLimit: monthlyLimit, MeterInterval: c.MeterInterval, IdlePauseAfter: c.IdlePauseAfter,
 		SessionLease: c.SessionLease, AcquireTimeout: c.AcquireTimeout, AckWait: c.AckWait,
 	}, errors.Join(errs...)
 }
