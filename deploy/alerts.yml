@@ -56,6 +56,11 @@ groups:
         for: 10m
         labels: {severity: ticket}
         annotations: {summary: "Sandboxes at {{ $labels.provider }} bear our mark, but we have no record of making them."}
+      - alert: SandmeterClockOff
+        expr: max by (clock) (abs(sandmeter_clock_offset_seconds)) > 5
+        for: 10m
+        labels: {severity: ticket}
+        annotations: {summary: "The {{ $labels.clock }} clock is {{ $value | humanizeDuration }} from NATS's."}
       - alert: SandmeterLedgerBehind
         expr: min(sandmeter_settler_lag_seconds) > 300
         for: 5m

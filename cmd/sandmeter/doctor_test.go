@@ -28,10 +28,14 @@ func TestDoctorOnADeployment(t *testing.T) {
 
 	r.Consumer()
 	r.Settler()
-	testenv.Eventually(t, "a clean bill of health", func() bool { return strings.HasSuffix(d.do(0, "doctor").Stdout(), "\n9 passed, 0 failed.\n") })
+	testenv.Eventually(t, "a clean bill of health", func() bool { return strings.HasSuffix(d.do(0, "doctor").Stdout(), "\n10 passed, 0 failed.\n") })
 	if n := r.MIOSA.Count(standin.CallCreate) + r.E2B.Count(standin.CallCreate) + len(r.PostHog.Events()); n > 0 {
 		t.Errorf("without --live, %d sandboxes or events were made", n)
 	}
+
+	r.E2B.Set(func(s *e2bstandin.Switches) { s.ClockSkew = 9 * time.Minute })
+	d.shows(d.with("NATS_URL="+r.NATS.Skewed(t, 10*time.Minute)).do(0, "doctor").Stdout(),
+		"^warn +clocks +the clock of this machine is 10m0s behind NATS's;.*e2b is (59|1m0).*s behind NATS's")
 
 	wrongPassword := strings.Replace(r.DatabaseURL(), "sandmeter:", "sandmeter:hunter2", 1)
 	sick := d.with("NATS_URL=nats://ada:hunter2@"+testenv.FreeAddr(t), "DATABASE_URL="+wrongPassword, "ROLLOUT_FLAG=misspelt",

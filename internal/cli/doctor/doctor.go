@@ -54,6 +54,7 @@ func Run(ctx context.Context, cfg Config, w io.Writer) (healthy bool) {
 	checks := []func(context.Context) []line{d.checkNATS, d.checkPostgres, d.checkFlag, sites[0].check, sites[1].check}
 	bounded, cancel := context.WithTimeout(ctx, checkLimit)
 	defer cancel()
+	checks = append(checks, func(ctx context.Context) []line { return d.checkClocks(ctx, transport) })
 	inOrder(bounded, checks, func(lines []line) {
 		if ctx.Err() == nil {
 			d.out.print(lines...)
