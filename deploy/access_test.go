@@ -163,7 +163,12 @@ func TestWhatEachUserMayNotPublish(t *testing.T) {
 	var destructive, private []string
 	for _, stream := range streams.All() {
 		for _, verb := range []string{"DELETE", "PURGE", "UPDATE", "RESTORE", "SNAPSHOT"} {
-			destructive = append(destructive, "$JS.API.STREAM."+verb+"."+stream.Name)
+			subject := "$JS.API.STREAM." + verb + "." + stream.Name
+			if verb == "PURGE" && stream.Name == events.StreamOutput {
+				private = append(private, subject) // the consumer's alone
+			} else {
+				destructive = append(destructive, subject)
+			}
 		}
 		if stream.Name != events.StreamCommands {
 			destructive = append(destructive, "$JS.API.STREAM.MSG.DELETE."+stream.Name)

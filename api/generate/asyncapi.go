@@ -90,6 +90,7 @@ func newDocument() *document {
 	d.sends("dead", events.DeadPrefix+"{op}", "Refused commands as they were sent, kept for 30 days in "+events.StreamDead+".",
 		asBytes(headers(map[string]*field{
 			events.HeaderReason:    is("Why it was refused."),
+			events.HeaderCode:      is("The cause, for a program: invalid_command, unknown_op, no_id or id_in_use."),
 			events.HeaderTruncated: is("Its size in bytes, if it was cut to fit.", like(`^[0-9]+$`)),
 		}, events.HeaderReason)))
 	d.sends("usage_event", events.UsageSubject("{provider}", "{sandbox_id}"), "Readings, kept for ever in "+events.StreamUsage+".", asJSON("usage_event"))

@@ -21,6 +21,10 @@ func main() {
 		// Thousands of followed commands are mostly stacks and buffers, which Go's default would let double.
 		debug.SetGCPercent(50)
 	}
+	if os.Getenv("GOMEMLIMIT") == "" {
+		// The commands in hand are bounded. This keeps their garbage from taking the process past 1 GiB.
+		debug.SetMemoryLimit(900 << 20)
+	}
 	parsed := kong.Parse(&cli, kong.Name("consumer"), kong.Description("Runs agents' commands in sandboxes on MIOSA and E2B, and meters them."))
 	ctx, stop := ops.UntilSignal()
 	defer stop()

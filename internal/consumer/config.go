@@ -14,6 +14,7 @@ import (
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/meter"
 	"github.com/sandmeter/sandmeter/internal/meter/ratesfile"
+	"github.com/sandmeter/sandmeter/internal/ops"
 	"github.com/sandmeter/sandmeter/internal/providers"
 	"github.com/sandmeter/sandmeter/internal/providers/e2b"
 	"github.com/sandmeter/sandmeter/internal/providers/miosa"
@@ -32,8 +33,9 @@ type Config struct {
 	Deployment string `name:"deployment" env:"DEPLOYMENT" default:"sandmeter" help:"Name that marks our sandboxes. Deployments that share a provider account need different ones."`
 	RatesFile  string `name:"rates-file" env:"RATES_FILE" placeholder:"FILE" help:"Dated prices, as JSON. By default the providers' published ones."`
 	// Fallbacks is the default if it is empty.
-	Fallbacks  string `name:"fallbacks" env:"FALLBACKS" default:"miosa:e2b" help:"Who falls back to whom: pairs of FROM:TO with commas between them, or none."`
-	MaxRunning int    `name:"max-running" env:"MAX_RUNNING" default:"10000" help:"Commands that this consumer runs at once."`
+	Fallbacks    string   `name:"fallbacks" env:"FALLBACKS" default:"miosa:e2b" help:"Who falls back to whom: pairs of FROM:TO with commas between them, or none."`
+	MaxRunning   int      `name:"max-running" env:"MAX_RUNNING" default:"10000" help:"Commands that this consumer runs at once."`
+	CommandStore ops.Size `name:"command-store-bytes" env:"COMMAND_STORE_BYTES" default:"4GiB" help:"The most that results, output, dead letters and the journal take in NATS together."`
 
 	UserMonthlyLimit string `name:"user-monthly-limit-usd" env:"USER_MONTHLY_LIMIT_USD" placeholder:"USD" help:"The most that each user may spend in a UTC month, unless set_limit gave another. By default there is no limit."`
 
@@ -62,6 +64,9 @@ func (c Config) Policy() (state.Policy, error) {
 		if value < 1 {
 			errs = append(errs, fmt.Errorf("%s must be 1 or more, got %d", name, value))
 		}
+	}
+	if c.CommandStore < streams.MinCommandStore {
+		errs = append(errs, fmt.Errorf("COMMAND_STORE_BYTES must be %s or more, got %s", streams.MinCommandStore, c.CommandStore))
 	}
 	if !events.ValidID(c.Deployment) {
 		errs = append(errs, fmt.Errorf("DEPLOYMENT must be 1 to %d of A-Z, a-z, 0-9, _ and -, got %q", events.MaxIDLength, c.Deployment))

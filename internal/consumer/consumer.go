@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/http"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -73,10 +72,11 @@ func Run(ctx context.Context, cfg Config, log *slog.Logger) error {
 		Store: stored, Pools: pools, Rules: rules, Rollout: flags, Policy: &policy, UsageBackedUp: reconciler.UsageBackedUp, Log: log, Metrics: reg,
 	})
 	runner := commands.New(commands.Options{
-		JetStream: js, Sessions: service, AckWait: cfg.AckWait, AcquireTimeout: cfg.AcquireTimeout, MaxRunning: cfg.MaxRunning, Log: log, Metrics: reg,
+		JetStream: js, Sessions: service, AckWait: cfg.AckWait, AcquireTimeout: cfg.AcquireTimeout, MaxRunning: cfg.MaxRunning,
+		CommandStore: cfg.CommandStore, Replicas: cfg.NATS.Replicas, Clock: now, Log: log, Metrics: reg,
 	})
 	timekeeper := newTimekeeper(now, streams.ServerTime(js), pools, log, reg)
-	upkeep := &streamKeeper{js: js, replicas: cfg.NATS.Replicas, log: log, exist: make(chan struct{})}
+	upkeep := newStreamKeeper(js, cfg, runner.Full, log, reg)
 
 	// Metering and the endpoints outlast the command loop, which still needs them while it hands over.
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
@@ -129,40 +129,5 @@ func NewTransport() *http.Transport {
 		MaxIdleConnsPerHost: 128,
 		// Shorter than servers' usual limits: an exec sent on a connection that is being closed has an unclear fate.
 		IdleConnTimeout: 20 * time.Second,
-	}
-}
-
-// streamKeeper creates the streams, and again if one is deleted.
-type streamKeeper struct {
-	js       jetstream.JetStream
-	replicas int
-	log      *slog.Logger
-	// exist is closed once they have all existed.
-	exist   chan struct{}
-	trouble atomic.Pointer[error]
-}
-
-func (k *streamKeeper) ready() error {
-	if err := k.trouble.Load(); err != nil {
-		return *err
-	}
-	return errors.New("the streams are not set up yet")
-}
-
-func (k *streamKeeper) run(ctx context.Context) {
-	exist := sync.OnceFunc(func() { close(k.exist) })
-	keeper := streams.NewKeeper(k.js, k.replicas, streams.All()...)
-	for delay := time.Duration(0); wait.For(ctx, delay); {
-		err := streams.Connected(k.js.Conn())
-		if err == nil {
-			err = keeper.Check(ctx)
-		}
-		if delay = 250 * time.Millisecond; err == nil || errors.Is(err, streams.ErrFull) {
-			exist()
-			delay = time.Second
-		}
-		if was := k.trouble.Swap(&err); err != nil && ctx.Err() == nil && (was == nil || *was == nil || (*was).Error() != err.Error()) {
-			k.log.Warn("NATS is not ready for work", "error", err)
-		}
 	}
 }

@@ -302,6 +302,8 @@ type Listing struct {
 	Sessions  Array[ListedSession] `json:"sessions"`
 	// Commands may lack one that began in the last 2 seconds.
 	Commands Array[ListedCommand] `json:"commands"`
+	// CommandsTruncated is set if more are running than the oldest 1,500, which are listed.
+	CommandsTruncated bool `json:"commands_truncated,omitempty"`
 }
 
 // ListedSandbox is one of a user's sandboxes.

@@ -33,8 +33,21 @@ const (
 	HeaderOffset = "Sandmeter-Offset"
 	// HeaderReason says why a dead letter was refused.
 	HeaderReason = "Sandmeter-Reason"
+	// HeaderCode holds a dead letter's [DeadCode].
+	HeaderCode = "Sandmeter-Code"
 	// HeaderTruncated holds the original size of a dead letter that was cut to fit.
 	HeaderTruncated = "Sandmeter-Truncated"
+)
+
+// DeadCode is why a command became a dead letter, for a program to go by.
+type DeadCode string
+
+// The causes of a dead letter. After DeadInvalid and DeadUnknownOp the command also has an invalid_command result.
+const (
+	DeadInvalid   DeadCode = "invalid_command"
+	DeadUnknownOp DeadCode = "unknown_op"
+	DeadNoID      DeadCode = "no_id"
+	DeadIDInUse   DeadCode = "id_in_use"
 )
 
 // OutputStream is a value of [HeaderStream].

@@ -9,6 +9,10 @@ import (
 	"github.com/sandmeter/sandmeter/internal/guest/wire"
 )
 
+// ErrCalledOff is the ErrNotStarted that the sandbox itself vouches for, by a tombstone.
+// Any other rests on a provider's word, or on a request that was never sent.
+var ErrCalledOff = fmt.Errorf("%w: the attempt was called off in the sandbox", ErrNotStarted)
+
 // failure is the error for an answer other than the one hoped for. subject
 // names the path that the call was about, for the user.
 func (a answer) failure(subject string) error {
@@ -18,7 +22,7 @@ func (a answer) failure(subject string) error {
 	}
 	switch a.kind {
 	case wire.NotStarted:
-		return fmt.Errorf("%w: the attempt was called off in the sandbox", ErrNotStarted)
+		return ErrCalledOff
 	case wire.Lost:
 		return lost(why)
 	case wire.Refused:

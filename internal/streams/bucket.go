@@ -27,6 +27,13 @@ type Stream struct {
 	js     jetstream.JetStream
 	name   string
 	handle atomic.Pointer[jetstream.Stream]
+	// refused is the latest write that NATS had no room for.
+	refused atomic.Pointer[refusal]
+}
+
+type refusal struct {
+	at  time.Time
+	err error
 }
 
 // Open does no I/O.
@@ -81,16 +88,41 @@ func (s *Stream) Publish(ctx context.Context, msg *nats.Msg, opts ...jetstream.P
 	if isTooLarge(err) {
 		return 0, fmt.Errorf("write to %s: %d bytes are %w: %w", s.name, len(msg.Data), ErrTooLarge, err)
 	}
+	if hasCode(err, codeAccountFull, codeServerFull) {
+		err = fmt.Errorf("write to %s: the NATS store %w; give the server or the account more room: %w", s.name, ErrFull, err)
+		s.refused.Store(&refusal{at: time.Now(), err: err})
+		return 0, err
+	}
 	if err != nil {
 		return 0, fmt.Errorf("write to %s: %w", s.name, err)
 	}
 	return ack.Sequence, nil
 }
 
+// Full gives the [ErrFull] of a write that is still being retried, or nil. A large write can fail where a small one does not.
+func (s *Stream) Full() error {
+	if r := s.refused.Load(); r != nil && time.Since(r.at) < 4*wait.Request.Max {
+		return r.err
+	}
+	return nil
+}
+
+// Purge removes a subject's messages up to and including seq.
+func (s *Stream) Purge(ctx context.Context, subject string, seq uint64) error {
+	ctx, cancel := context.WithTimeout(ctx, CallTimeout)
+	defer cancel()
+	stream, err := s.js.Stream(ctx, s.name)
+	if err == nil {
+		err = stream.Purge(ctx, jetstream.WithPurgeSubject(subject), jetstream.WithPurgeSequence(seq+1))
+	}
+	if err != nil {
+		return fmt.Errorf("purge part of %s: %w", s.name, err)
+	}
+	return nil
+}
+
 func isTooLarge(err error) bool {
-	const exceedsStreamMaximum jetstream.ErrorCode = 10054
-	api, ok := errors.AsType[*jetstream.APIError](err)
-	return errors.Is(err, nats.ErrMaxPayload) || (ok && api.ErrorCode == exceedsStreamMaximum)
+	return errors.Is(err, nats.ErrMaxPayload) || hasCode(err, codeMessageTooLarge)
 }
 
 // Append stores a message only if its subject's last one has sequence last, or 0 for none.
@@ -107,6 +139,20 @@ type Bucket struct {
 // OpenBucket does no I/O.
 func OpenBucket(js jetstream.JetStream, name string) *Bucket {
 	return &Bucket{Open(js, BucketStream(name)), BucketPrefix(name)}
+}
+
+// Full is [Stream.Full].
+func (b *Bucket) Full() error { return b.stream.Full() }
+
+// Values gives the value of every key that matches a pattern, such as "a.*".
+func (b *Bucket) Values(ctx context.Context, pattern string) (values [][]byte, err error) {
+	for after := uint64(0); ; {
+		msg, err := b.stream.Next(ctx, b.prefix+pattern, after)
+		if msg == nil {
+			return values, err
+		}
+		values, after = append(values, msg.Data), msg.Sequence
+	}
 }
 
 // Get gives a key's value and revision. A key that is absent has an empty value.

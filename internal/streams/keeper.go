@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sandmeter/sandmeter/internal/ops"
 )
 
 // deletionTime lets NATS finish deleting a stream before we make it again. One
@@ -14,7 +16,7 @@ import (
 const deletionTime = 2 * time.Second
 
 var (
-	// ErrFull means that a stream refuses new messages.
+	// ErrFull means that a stream, or the store that holds them all, refuses new messages.
 	ErrFull = errors.New("is full")
 	// ErrDeleted means that a stream has just gone, and that a later call will make it again.
 	ErrDeleted = errors.New("was deleted")
@@ -26,13 +28,21 @@ type Keeper struct {
 	js       jetstream.JetStream
 	replicas int
 	configs  []jetstream.StreamConfig
+	// commandStore is COMMAND_STORE_BYTES.
+	commandStore ops.Size
 	// missed has each stream that has existed: when it was found gone, or zero while it is there.
 	missed map[string]time.Time
 }
 
 // NewKeeper makes no call to NATS.
 func NewKeeper(js jetstream.JetStream, replicas int, configs ...jetstream.StreamConfig) *Keeper {
-	return &Keeper{js: js, replicas: max(replicas, 1), configs: configs, missed: map[string]time.Time{}}
+	return &Keeper{js: js, replicas: max(replicas, 1), configs: configs, commandStore: DefaultCommandStore, missed: map[string]time.Time{}}
+}
+
+// Within sizes the streams that k creates for a COMMAND_STORE_BYTES other than the default.
+func (k *Keeper) Within(commandStore ops.Size) *Keeper {
+	k.commandStore = commandStore
+	return k
 }
 
 // Ensure is [Keeper.Ensure] for a caller that looks only once.
@@ -66,6 +76,9 @@ func (k *Keeper) Check(ctx context.Context) error {
 
 // ensure describes the streams that were there already.
 func (k *Keeper) ensure(ctx context.Context) (infos []*jetstream.StreamInfo, err error) {
+	if err := CheckVersion(k.js.Conn().ConnectedServerVersion()); err != nil {
+		return nil, err
+	}
 	var missing []jetstream.StreamConfig
 	var deleted error
 	for _, cfg := range k.configs {
@@ -108,9 +121,22 @@ func (k *Keeper) create(ctx context.Context, cfg jetstream.StreamConfig) error {
 	// Any replica may answer a direct read, and one that lags would answer with the past.
 	cfg.AllowDirect = cfg.Replicas == 1
 	cfg.Metadata = map[string]string{"sandmeter.format": formatVersion}
-	_, err := k.js.CreateStream(ctx, cfg)
-	if errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {
-		return nil
+	limits, err := account(ctx, k.js, k.replicas)
+	if err != nil {
+		return err
 	}
-	return err
+	if cfg.MaxBytes == 0 && (cfg.Discard == jetstream.DiscardOld || limits.Limits.MaxBytesRequired) {
+		cfg.MaxBytes = part(cfg.Name, commandStore(k.commandStore, limits, k.replicas))
+		if most := limits.Limits.StoreMaxStreamBytes; most > 0 {
+			cfg.MaxBytes = min(cfg.MaxBytes, most)
+		}
+	}
+	switch _, err := k.js.CreateStream(ctx, cfg); {
+	case errors.Is(err, jetstream.ErrStreamNameAlreadyInUse):
+		return nil
+	case hasCode(err, codeNoRoomToReserve):
+		return fmt.Errorf("NATS cannot set %s aside for it; lower COMMAND_STORE_BYTES, or give NATS a larger store: %w", ops.Size(cfg.MaxBytes).About(), err)
+	default:
+		return err
+	}
 }

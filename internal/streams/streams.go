@@ -37,7 +37,7 @@ func Usage() jetstream.StreamConfig {
 	}
 }
 
-// All is every stream and bucket that a consumer needs.
+// All is every stream and bucket that a consumer needs. The [Keeper] adds their sizes.
 func All() []jetstream.StreamConfig {
 	// A command may run for a day, and its ID stays used for a day more.
 	const journalAge = events.MaxTimeout + events.Retention
@@ -47,7 +47,7 @@ func All() []jetstream.StreamConfig {
 			Name: events.StreamResults, Subjects: []string{events.ResultPrefix + "*"}, MaxAge: events.Retention,
 			Discard: jetstream.DiscardNew, MaxMsgsPerSubject: 1, DiscardNewPerSubject: true,
 		},
-		{Name: events.StreamOutput, Subjects: []string{events.OutputPrefix + "*"}, MaxAge: events.Retention, MaxBytes: 1 << 30},
+		{Name: events.StreamOutput, Subjects: []string{events.OutputPrefix + "*"}, MaxAge: events.Retention},
 		{Name: events.StreamDead, Subjects: []string{events.DeadPrefix + ">"}, MaxAge: 30 * 24 * time.Hour},
 		bucket(BucketUsers, 0),
 		bucket(BucketJournal, journalAge),

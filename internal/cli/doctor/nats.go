@@ -41,12 +41,16 @@ func (d *doctor) checkNATS(ctx context.Context) []line {
 	case nc.MaxPayload() < 1<<20:
 		return []line{{failed, name, fmt.Sprintf("max_payload is %d bytes, too little for a piece of a file", nc.MaxPayload()), "Set max_payload to 1MB or more in the server's configuration."}}
 	}
+	if err := streams.CheckVersion(nc.ConnectedServerVersion()); err != nil {
+		return []line{{failed, name, err.Error(), "Upgrade the server."}}
+	}
 	lines := []line{{passed, name, fmt.Sprintf("version %s with JetStream at %s", nc.ConnectedServerVersion(), cfg.Hosts()), ""}}
 	found, verdict := checkStreams(ctx, js, cfg.Replicas)
 	if lines = append(lines, verdict); found == nil {
 		return lines
 	}
-	return append(append(lines, checkConsumers(found)), checkSwitches(ctx, js)...)
+	lines = append(lines, checkSpace(ctx, js, d.Consumer)...)
+	return append(append(lines, checkConsumers(ctx, js, found)), checkSwitches(ctx, js)...)
 }
 
 func natsRemedy(err error) string {
@@ -87,6 +91,9 @@ func checkStreams(ctx context.Context, js jetstream.JetStream, replicas int) (ma
 	if err := streams.NewKeeper(js, replicas, streams.All()...).Check(ctx); err != nil {
 		return found, line{failed, name, err.Error(), "Raise the limit with `nats stream edit`."}
 	}
+	if err := streams.CheckStore(ctx, js, replicas); err != nil {
+		return found, line{failed, name, err.Error(), "Nothing is stored until NATS has room. Raise max_file_store or the account's max_file, or remove other streams."}
+	}
 	switch usage := found[events.StreamUsage].Config; {
 	case len(volatile) > 0:
 		return found, line{failed, name, "kept in memory, and lost at a restart: " + strings.Join(volatile, ", "), "Create them again with file storage, after `settler archive`."}
@@ -98,8 +105,11 @@ func checkStreams(ctx context.Context, js jetstream.JetStream, replicas int) (ma
 	return found, line{passed, name, fmt.Sprintf("all %d exist, on disk and with room", len(found)), ""}
 }
 
-func checkConsumers(found map[string]*jetstream.StreamInfo) line {
+func checkConsumers(ctx context.Context, js jetstream.JetStream, found map[string]*jetstream.StreamInfo) line {
 	const name = "consumers"
+	if err := streams.CheckQueue(ctx, js); err != nil {
+		return line{failed, name, err.Error(), "To watch commands, use a plain subscription to sandbox.cmd.> instead."}
+	}
 	live, queued := found[streams.BucketStream(streams.BucketPresence)].State.Msgs, found[events.StreamCommands].State.Msgs
 	if live == 0 {
 		return line{warned, name, fmt.Sprintf("none is running; commands waiting: %d", queued), "Start the consumer. If it is running, its /readyz says what it lacks."}

@@ -12,28 +12,18 @@ import (
 	"github.com/sandmeter/sandmeter/internal/wait"
 )
 
-// maxStarts bounds the attempts that one handler makes at a command that keeps not starting.
-const maxStarts = 5
+// confirmTimeout bounds the question whether a refused start ran after all. The sandbox may well be out of reach.
+const confirmTimeout = 3 * time.Second
 
 // attempts runs a command that must run at most once. run gets a route if it is
 // to send the start, and nil if that was somebody else's to send. While run
-// proves that nothing started, a sandbox is made sure of and it is tried again.
+// says that nothing started, a sandbox is made sure of and it is tried again.
 func (h *handler) attempts(ctx context.Context, c *events.InSandbox, root bool, run func(start, *sessions.Route) error) error {
 	var runErr error
-	for tries := 1; ; tries++ {
-		var route *sessions.Route
-		if h.entry().Phase == waiting {
-			next, err := h.route(ctx, c, tries, runErr)
-			if err != nil {
-				return err
-			}
-			won, err := h.claim(ctx, start{Sandbox: next.Binding, Tag: next.Tag, Root: root})
-			if err != nil {
-				return err
-			}
-			if won {
-				route = next
-			}
+	for backoff := wait.Provider.Backoff(); ; {
+		route, err := h.nextAttempt(ctx, c, root, backoff, runErr)
+		if err != nil {
+			return err
 		}
 		attempt := h.entry().Start
 		left := h.sessions.RunsIn(ctx, c.UserID, c.SessionID, attempt.Sandbox.Ref)
@@ -47,28 +37,85 @@ func (h *handler) attempts(ctx context.Context, c *events.InSandbox, root bool, 
 		if !errors.Is(runErr, guest.ErrNotStarted) {
 			return runErr
 		}
-		if err := h.unclaim(h.life.finishing, attempt); err != nil {
-			return err
-		}
-		if err := h.startable(h.entry()); err != nil {
-			return err
-		}
-		if err := h.beforeRetry(ctx, tries, runErr); err != nil {
+		if err := h.unclaim(h.life.finishing, attempt, runErr); err != nil {
 			return err
 		}
 	}
 }
 
+// nextAttempt brings the entry to [starting], or says why the command does not run. It gives
+// a route if this handler is to send the start. failed is why the try before did not work, if there was one.
+func (h *handler) nextAttempt(ctx context.Context, c *events.InSandbox, root bool, backoff *wait.Backoff, failed error) (*sessions.Route, error) {
+	var route *sessions.Route
+	err := h.startable(h.entry())
+	if err != nil && h.entry().Phase == done || h.entry().Phase == starting {
+		return nil, err
+	}
+	if err == nil && failed != nil {
+		err = h.beforeRetry(ctx, backoff, failed)
+	}
+	if err == nil {
+		route, err = h.route(ctx, c, backoff.Failures()+1, failed)
+	}
+	if refused := h.entry().Refused; refused.Name != "" && err == nil && route.Binding.Ref != refused.Sandbox.Ref {
+		if ran, err := h.confirmRefusal(ctx); ran || err != nil {
+			return nil, err
+		}
+	}
+	won := false
+	if err == nil {
+		won, err = h.claim(ctx, start{Sandbox: route.Binding, Tag: route.Tag, Root: root})
+	}
+	if _, verdict := errors.AsType[*events.Error](err); verdict || errors.Is(err, errCancelled) {
+		if ran, err := h.confirmRefusal(ctx); ran || err != nil {
+			return nil, err
+		}
+	}
+	if !won {
+		return nil, err
+	}
+	return route, nil
+}
+
+// confirmRefusal asks the sandbox about a start that its provider refused, before the command goes elsewhere or is
+// reported as not run. If it ran after all, it is the entry's attempt again. If the sandbox cannot be asked,
+// the provider's word stands: a client reports a refusal only where the provider gives it to no request that it passed on.
+func (h *handler) confirmRefusal(ctx context.Context) (ran bool, err error) {
+	refused := h.entry().Refused
+	if refused.Name == "" {
+		return false, nil
+	}
+	if box, err := h.sessions.Box(refused.Sandbox.Ref); err == nil {
+		callCtx, cancel := context.WithTimeout(providers.InLane(ctx, providers.Urgent), confirmTimeout)
+		defer cancel()
+		_, err := box.Follow(callCtx, refused.ref(h.from.ID), true, guest.Offsets{}, noOutput{})
+		ran = err == nil
+	}
+	if ctx.Err() != nil {
+		return false, ctx.Err()
+	}
+	if err := h.edit(ctx, func(e *entry) error { e.settleRefusal(refused, ran); return nil }); err != nil {
+		return false, err
+	}
+	return h.entry().Phase == starting, nil
+}
+
+// noOutput is the sink of a call that only asks whether a command has started.
+type noOutput struct{}
+
+func (noOutput) Started(int, string)                             {}
+func (noOutput) Output(events.OutputStream, int64, []byte) error { return nil }
+
 // route finds where a command runs, once it is its turn. failed is why the try before did not work, if there was one.
 func (h *handler) route(ctx context.Context, c *events.InSandbox, tries int, failed error) (*sessions.Route, error) {
 	wanted := func() bool { return h.stillStartable(ctx) == nil }
-	if h.sessions.AwaitTurn(ctx, c, h.storedAt().Add(c.StartWithin()+time.Millisecond), wanted) {
+	if h.sessions.AwaitTurn(ctx, c, time.Now().Add(h.untilExpired()), wanted) {
 		if err := h.stillStartable(ctx); err != nil {
 			return nil, err
 		}
 	}
 	// A rate limit says nothing about the sandbox, and a probe for each command would only add to it.
-	throttled := errors.Is(failed, providers.ErrRateLimited) && tries < maxStarts
+	throttled := errors.Is(failed, providers.ErrRateLimited) && tries < wait.StartTries
 	return h.sessions.Route(ctx, c, failed != nil && !throttled)
 }
 
@@ -81,16 +128,17 @@ func (h *handler) stillStartable(ctx context.Context) error {
 }
 
 // beforeRetry waits as the provider asked, or ends a command that has not run after too many tries.
-func (h *handler) beforeRetry(ctx context.Context, tries int, cause error) error {
-	delay := retryDelay(tries-1, cause)
-	if ctx.Err() == nil && (tries >= maxStarts || delay > h.runner.AcquireTimeout) {
+func (h *handler) beforeRetry(ctx context.Context, backoff *wait.Backoff, cause error) error {
+	delay := retryDelay(backoff, cause)
+	if ctx.Err() == nil && (backoff.Failures() >= wait.StartTries || delay > h.runner.AcquireTimeout) {
 		return events.Errorf(events.CodeProviderUnavailable, "the sandbox did not take the command: %v", cause)
 	}
+	backoff.Log(ctx, "send a command to its sandbox", cause)
 	wait.For(ctx, delay)
 	return ctx.Err()
 }
 
-// retryDelay grows with the failures so far, and is at least what the provider asked for.
-func retryDelay(failures int, cause error) time.Duration {
-	return max(min(time.Duration(failures)*100*time.Millisecond, time.Second), providers.RetryAfter(cause))
+// retryDelay counts a failure, and is at least what the provider asked for.
+func retryDelay(backoff *wait.Backoff, cause error) time.Duration {
+	return max(backoff.Next(), providers.RetryAfter(cause))
 }

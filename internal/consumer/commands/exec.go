@@ -1,6 +1,7 @@
 package commands
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -9,7 +10,6 @@ import (
 	"github.com/sandmeter/sandmeter/internal/consumer/sessions"
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/guest"
-	"github.com/sandmeter/sandmeter/internal/providers"
 	"github.com/sandmeter/sandmeter/internal/wait"
 )
 
@@ -29,9 +29,10 @@ func (h *handler) job(attempt start, route *sessions.Route, p events.Process, ti
 
 func (h *handler) exec(_ context.Context, c *events.Exec) (result events.Result, err error) {
 	ctx := h.life.following // at shutdown an exec is handed over at once
-	out := h.newOutput(ctx)
+	out := h.newOutput(ctx, c.Excerpt())
+	defer out.close()
 	err = h.attempts(ctx, c.Target(), c.RunAs == events.AsRoot, func(attempt start, route *sessions.Route) (err error) {
-		f := &follower{h: h, exec: c, attempt: attempt, out: out}
+		f := &follower{h: h, exec: c, attempt: attempt, out: out, startOnly: c.Background}
 		if f.box, err = h.sessions.Box(attempt.Sandbox.Ref); err != nil {
 			return unknown("the command may have started, and %v", err)
 		}
@@ -51,48 +52,74 @@ type follower struct {
 	attempt start
 	box     guest.Box
 	out     *output
+	// startOnly stops following once the command is known to have started.
+	startOnly bool
 }
 
 func (f *follower) run(ctx context.Context, route *sessions.Route) (guest.End, error) {
 	var lostAt time.Time
-	for failures := 0; ; failures++ {
-		began, contacts, offsets := time.Now(), f.out.contacts, f.out.offsets()
+	for backoff := wait.Provider.Backoff(); ; route = nil {
+		began, inTime, contacts, offsets := time.Now(), f.untilOverdue() > 0, f.out.contacts, f.out.offsets()
 		end, err := f.attach(ctx, route)
-		route = nil
-		if _, refused := errors.AsType[*events.Error](err); err == nil || refused || errors.Is(err, guest.ErrNotStarted) && !f.out.begun() {
-			return end, err
-		}
-		if ctx.Err() != nil {
+		if ctx.Err() != nil && err != nil {
 			return end, ctx.Err()
 		}
-		// A stream that breaks at once shows that the command lives, which is worth waiting for only until its timeout.
-		contact := f.out.contacts > contacts
-		useful := f.out.offsets() != offsets || contact && time.Since(began) > time.Second && began.Before(f.overdue())
-		if useful {
-			failures = 0
-		}
-		if failures == 0 || contact && began.Before(f.overdue()) {
-			lostAt = time.Now()
-		}
-		// The first failure is most likely just a broken stream.
-		hopeless := errors.Is(err, guest.ErrLost) || errors.Is(err, guest.ErrNotStarted)
-		if failures == 0 && !hopeless {
-			wait.For(ctx, 10*time.Millisecond+providers.RetryAfter(err))
-			continue
-		}
-		if end, over, err := f.checkSandbox(ctx, err, hopeless || time.Since(lostAt) > f.h.runner.AcquireTimeout); over {
+		if f.conclusive(err, route != nil) {
+			if route == nil {
+				return end, cmp.Or(f.checkDisk(ctx), err)
+			}
 			return end, err
 		}
-		wait.For(ctx, retryDelay(failures, err))
+		if errors.Is(err, errChunkMemory) {
+			continue
+		}
+		// A stream that breaks at once shows that the command lives, which is worth waiting for only until its timeout.
+		contact := f.out.contacts > contacts && inTime
+		if f.out.offsets() != offsets || (contact && time.Since(began) > time.Second) {
+			backoff.Reset()
+		}
+		first := backoff.Failures() == 0
+		if first || contact {
+			lostAt = time.Now()
+		}
+		delay := retryDelay(backoff, err)
+		// The first failure is most likely just a broken stream.
+		hopeless := errors.Is(err, guest.ErrLost) || errors.Is(err, guest.ErrNotStarted)
+		if !first || hopeless {
+			if end, over, err := f.checkSandbox(ctx, err, hopeless || time.Since(lostAt) > f.h.runner.AcquireTimeout); over {
+				return end, err
+			}
+		}
+		wait.For(ctx, delay)
 	}
 }
 
-func (f *follower) overdue() time.Time { return f.attempt.At.Add(f.exec.Timeout() + overtime) }
+// conclusive reports whether attach has said how the attempt ended. That it did not run is not believed of a command
+// that was seen to. Nor is a retryable refusal, such as a full disk, believed of any call but the start itself.
+func (f *follower) conclusive(err error, sentStart bool) bool {
+	if refusal, refused := errors.AsType[*events.Error](err); refused {
+		return !f.out.begun() && (sentStart || !refusal.Retryable)
+	}
+	return err == nil || (errors.Is(err, guest.ErrNotStarted) && !f.out.begun())
+}
+
+// checkDisk fails if the sandbox has gone back to a snapshot since the start. It may then have forgotten a command that ran.
+func (f *follower) checkDisk(ctx context.Context) error {
+	rolledBack, err := f.h.sessions.RolledBack(ctx, f.h.from.UserID, f.attempt.Sandbox)
+	if rolledBack {
+		return unknown("sandbox %s went back to its last pause while the command may have been running", f.attempt.Sandbox)
+	}
+	return err
+}
+
+// untilOverdue is how long the sandbox still has to end the command by itself.
+func (f *follower) untilOverdue() time.Duration {
+	return f.h.runner.Clock.Until(f.attempt.At.Add(f.exec.Timeout() + overtime))
+}
 
 // attach starts the command if there is a route, and otherwise joins it.
 func (f *follower) attach(ctx context.Context, route *sessions.Route) (guest.End, error) {
 	c, ref := f.exec, f.attempt.ref(f.h.from.ID)
-	overdue := f.overdue()
 	if route != nil {
 		if c.Background {
 			if err := f.h.sessions.NoteBackground(ctx, c.UserID, c.SessionID); err != nil {
@@ -101,35 +128,35 @@ func (f *follower) attach(ctx context.Context, route *sessions.Route) (guest.End
 		}
 		job := f.h.job(f.attempt, route, c.Process, c.Timeout())
 		job.Command, job.Stdin, job.Background = c.Command, c.Stdin, c.Background
-		ctx, cancel := context.WithDeadline(ctx, overdue)
+		ctx, cancel := context.WithTimeout(ctx, f.untilOverdue())
 		defer cancel()
 		return f.box.Start(ctx, job, f.out)
 	}
 
-	if err := errors.Join(f.h.refresh(ctx), f.out.catchUp()); err != nil {
+	if err := errors.Join(f.out.awaitMemory(), f.h.refresh(ctx), f.out.catchUp()); err != nil {
 		return guest.End{}, err
 	}
 	// The sandbox enforces the timeout too, but the spool is the user's to tamper with.
 	var reason events.Status
+	limit := f.untilOverdue()
 	switch {
 	case f.h.entry().cancelledBy() != "":
 		reason = events.StatusCancelled
-	case time.Now().After(overdue) && !c.Background:
+	case limit <= 0 && !f.startOnly:
 		reason = events.StatusTimedOut
 	}
 	if reason != "" {
-		if _, err := f.box.Kill(providers.InLane(ctx, providers.Urgent), ref, reason); err != nil {
+		if _, err := kill(ctx, f.box, ref, reason); err != nil {
 			return guest.End{}, err
 		}
-		const drain = 5 * time.Minute // for what output is left
-		overdue = time.Now().Add(drain)
+		limit = 5 * time.Minute // for what output is left
 	}
-	if c.Background {
-		overdue = time.Now().Add(f.h.runner.AcquireTimeout)
+	if f.startOnly {
+		limit = f.h.runner.AcquireTimeout
 	}
-	ctx, cancel := context.WithDeadline(ctx, overdue)
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	return f.box.Follow(ctx, ref, c.Background, f.out.offsets(), f.out)
+	return f.box.Follow(ctx, ref, f.startOnly, f.out.offsets(), f.out)
 }
 
 // checkSandbox asks what became of the sandbox, and reports whether following is over.
@@ -143,11 +170,14 @@ func (f *follower) checkSandbox(ctx context.Context, cause error, last bool) (en
 	case f.h.entry().Phase == done:
 		return end, true, errAnswered
 	case fate == sessions.Terminated:
-		return guest.End{Status: events.StatusCancelled, Duration: time.Since(f.attempt.At)}, true, nil
+		return guest.End{Status: events.StatusCancelled, Duration: f.h.runner.Clock.Since(f.attempt.At)}, true, nil
 	case fate == sessions.Lost:
 		return end, true, unknown("sandbox %s was lost while the command may have been running", f.attempt.Sandbox)
 	case last:
 		return end, true, unknown("the command may have run, but its end cannot be learnt: %v", cause)
+	}
+	if err := f.checkDisk(ctx); err != nil {
+		return end, true, err
 	}
 	f.h.log().Debug("lost touch with a command; trying again", "provider", f.attempt.Sandbox.Provider, "sandbox_id", f.attempt.Sandbox.ID, "error", cause)
 	return end, false, nil
@@ -159,9 +189,9 @@ func (h *handler) abandon(ctx context.Context, attempt start) {
 	if err != nil || !cancellable(h.op) {
 		return
 	}
-	ctx, cancel := context.WithTimeout(providers.InLane(ctx, providers.Urgent), 5*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	if _, err := box.Kill(ctx, attempt.ref(h.from.ID), events.StatusCancelled); err != nil {
+	if _, err := kill(ctx, box, attempt.ref(h.from.ID), events.StatusCancelled); err != nil {
 		h.log().Warn("could not end an abandoned command; its timeout or its session's end will", "error", err)
 	}
 }

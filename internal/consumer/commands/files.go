@@ -1,6 +1,7 @@
 package commands
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -8,15 +9,54 @@ import (
 	"github.com/sandmeter/sandmeter/internal/consumer/sessions"
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/guest"
+	"github.com/sandmeter/sandmeter/internal/wait"
 )
 
+const (
+	// leastCallTimeout is the least time that a call on files gets, however short ACQUIRE_TIMEOUT is.
+	leastCallTimeout = 20 * time.Second
+	// removeTimeout allows for a large tree.
+	removeTimeout = 2 * time.Minute
+	// sessionLook is how often a slow call looks whether its session has ended.
+	sessionLook = 2 * time.Second
+)
+
+var (
+	errCallTimedOut = errors.New("the sandbox gave no answer in time")
+	errSessionEnded = errors.New("its session ended")
+)
+
+// sandboxCall is one request to a sandbox, which must end when ctx does.
+type sandboxCall func(ctx context.Context, box guest.Box) error
+
+// call makes a call that ends at its deadline, or with its session. A sandbox could otherwise keep it, and the charge, going for ever.
+func (h *handler) call(ctx context.Context, route *sessions.Route, call sandboxCall) error {
+	limit := max(h.runner.AcquireTimeout, leastCallTimeout)
+	if h.op == events.OpFileRemove {
+		limit = max(limit, removeTimeout)
+	}
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	defer time.AfterFunc(limit, func() { stop(errCallTimedOut) }).Stop()
+	defer wait.Every(ctx, sessionLook, func(ctx context.Context) {
+		if why, _, _ := h.sessions.Stopped(ctx, h.from.UserID, h.from.SessionID, route.Tag, route.Binding.Ref); why != "" {
+			stop(errSessionEnded)
+		}
+	})()
+	err := call(ctx, route.Box)
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
+}
+
 // alter changes files, at most once.
-func (h *handler) alter(ctx context.Context, c *events.InSandbox, change func(guest.Box) error) error {
+func (h *handler) alter(ctx context.Context, c *events.InSandbox, change sandboxCall) error {
 	return h.attempts(ctx, c, false, func(_ start, route *sessions.Route) error {
 		if route == nil {
 			return unknown("the consumer that was carrying out this %s stopped; send it again under a new id if that is safe", h.op)
 		}
-		err := change(route.Box)
+		err := h.call(ctx, route, change)
 		if _, refused := errors.AsType[*events.Error](err); err == nil || refused || errors.Is(err, guest.ErrNotStarted) || ctx.Err() != nil {
 			return err
 		}
@@ -24,32 +64,48 @@ func (h *handler) alter(ctx context.Context, c *events.InSandbox, change func(gu
 	})
 }
 
-// inspect reads from the sandbox, which is safe to try again. It gives the sandbox that answered.
-func (h *handler) inspect(ctx context.Context, c *events.InSandbox, read func(guest.Box) error) (*events.Sandbox, error) {
+// inspect reads up to size bytes from the sandbox, which is safe to try again. It gives the sandbox that answered.
+func (h *handler) inspect(ctx context.Context, c *events.InSandbox, size int64, read sandboxCall) (*events.Sandbox, error) {
 	var failed error
-	for tries := 1; ; tries++ {
-		route, err := h.route(ctx, c, tries, failed)
+	for backoff := wait.Provider.Backoff(); ; {
+		route, err := h.route(ctx, c, backoff.Failures()+1, failed)
 		if err != nil {
 			return nil, err
 		}
-		room := h.runner.downloads[route.Binding.Provider]
-		if err := room.Acquire(ctx, events.MaxFileChunk); err != nil {
+		if err := h.awaitReadMemory(ctx, route.Binding.Provider, size); err != nil {
 			return nil, err
 		}
-		err = read(route.Box)
-		room.Release(events.MaxFileChunk)
-		if _, refused := errors.AsType[*events.Error](err); err == nil || refused {
-			return route.Binding.Describe(), err
+		failed = h.call(ctx, route, read)
+		if _, refused := errors.AsType[*events.Error](failed); failed == nil || refused {
+			return route.Binding.Describe(), failed
 		}
-		failed = err
-		if err := h.beforeRetry(ctx, tries, failed); err != nil {
+		h.read.release()
+		if errors.Is(failed, errCallTimedOut) {
+			return nil, events.Errorf(events.CodeProviderUnavailable, "%v", failed)
+		}
+		if err := h.beforeRetry(ctx, backoff, failed); err != nil {
 			return nil, err
 		}
 	}
 }
 
+// awaitReadMemory waits for the memory that a read of this size takes until its result is stored.
+func (h *handler) awaitReadMemory(ctx context.Context, provider string, size int64) error {
+	h.read = h.runner.reads.of(provider).grant(h.from.UserID)
+	if h.read.try(resultCopies * size) {
+		return nil
+	}
+	h.runner.metrics.limited.WithLabelValues(limitReads).Inc()
+	waiting, cancel := context.WithTimeout(ctx, h.untilExpired())
+	defer cancel()
+	if h.read.await(waiting, resultCopies*size) == nil {
+		return nil
+	}
+	return cmp.Or(ctx.Err(), h.startable(h.entry()), errNoRoom)
+}
+
 func (h *handler) writeFile(ctx context.Context, c *events.FileWrite) (result events.Result, err error) {
-	err = h.alter(ctx, c.Target(), func(box guest.Box) error {
+	err = h.alter(ctx, c.Target(), func(ctx context.Context, box guest.Box) error {
 		var mode *uint32
 		if bits, given := c.Permissions(); given {
 			mode = &bits
@@ -64,7 +120,7 @@ func (h *handler) writeFile(ctx context.Context, c *events.FileWrite) (result ev
 }
 
 func (h *handler) removeFile(ctx context.Context, c *events.FileRemove) (events.Result, error) {
-	return events.Result{}, h.alter(ctx, c.Target(), func(box guest.Box) error { return box.RemoveFile(ctx, c.Path) })
+	return events.Result{}, h.alter(ctx, c.Target(), func(ctx context.Context, box guest.Box) error { return box.RemoveFile(ctx, c.Path) })
 }
 
 func (h *handler) readFile(ctx context.Context, c *events.FileRead) (result events.Result, err error) {
@@ -72,7 +128,7 @@ func (h *handler) readFile(ctx context.Context, c *events.FileRead) (result even
 	if c.Length != nil {
 		length = *c.Length
 	}
-	result.Sandbox, err = h.inspect(ctx, c.Target(), func(box guest.Box) error {
+	result.Sandbox, err = h.inspect(ctx, c.Target(), length, func(ctx context.Context, box guest.Box) error {
 		content, size, err := box.ReadFile(ctx, c.Path, c.Offset, length)
 		if err == nil {
 			result.File = &events.File{Content: content, Size: size}
@@ -83,7 +139,7 @@ func (h *handler) readFile(ctx context.Context, c *events.FileRead) (result even
 }
 
 func (h *handler) listFiles(ctx context.Context, c *events.FileList) (result events.Result, err error) {
-	result.Sandbox, err = h.inspect(ctx, c.Target(), func(box guest.Box) error {
+	result.Sandbox, err = h.inspect(ctx, c.Target(), events.MaxFileChunk, func(ctx context.Context, box guest.Box) error {
 		files, truncated, err := box.ListFiles(ctx, c.Path)
 		if err == nil {
 			result.Files, result.FilesTruncated = append([]events.FileInfo{}, files...), truncated

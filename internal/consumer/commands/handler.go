@@ -1,6 +1,7 @@
 package commands
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -38,24 +39,41 @@ type handler struct {
 	stored  streams.Stored[entry]
 	// orphan is an earlier message for the same command that has left the queue without a result.
 	orphan origin
+
+	// room is promised to it in the results stream and the journal, and storedBytes is what it has taken of them.
+	room        *promise
+	storedBytes int64
+	// excerpts and read are the memory behind its result, which it holds until that is stored.
+	excerpts, read *grant
+}
+
+// newHandler decodes a delivery. The error says why its command is invalid.
+func (r *Runner) newHandler(life lifetimes, d *delivery) (*handler, error) {
+	command, from, invalid := events.DecodeCommand(d.op, d.body)
+	return &handler{
+		delivery: d, runner: r, sessions: r.Sessions, row: opTable[d.op], life: life,
+		name: rand.Text()[:13], from: from, command: command, hash: hashOf(d, command),
+		room: r.resultSpace.promise(from.UserID), excerpts: r.excerpts.grant(from.UserID),
+	}, invalid
 }
 
 // handle returns nil once the message needs nothing more.
-func (r *Runner) handle(life lifetimes, d *delivery) error {
-	ctx := life.finishing
-	command, from, invalid := events.DecodeCommand(d.op, d.body)
-	if from.ID == "" {
-		return r.deadLetter(ctx, d, invalid.Error())
+func (h *handler) handle(invalid error) error {
+	ctx, r := h.life.finishing, h.runner
+	if h.from.ID == "" {
+		return r.deadLetter(ctx, h.delivery, events.DeadNoID, invalid)
 	}
-	h := &handler{delivery: d, runner: r, sessions: r.Sessions, row: opTable[d.op], life: life, name: rand.Text()[:13], from: from, command: command, hash: hashOf(d, command)}
+	defer h.freeResult()
 	if err := h.refresh(ctx); err != nil {
 		return err
 	}
 	for {
 		err := h.answer(ctx, invalid)
 		switch {
+		case err == nil:
+			return h.afterResult()
 		case errors.Is(err, errDifferent):
-			return r.deadLetter(ctx, d, fmt.Sprintf("id %s: %v", from.ID, err))
+			return r.deadLetter(ctx, h.delivery, events.DeadIDInUse, fmt.Errorf("id %s: %w", h.from.ID, err))
 		case !errors.Is(err, errRepeat):
 			return err
 		}
@@ -68,6 +86,27 @@ func (r *Runner) handle(life lifetimes, d *delivery) error {
 			return err
 		}
 		h.orphan = first
+	}
+}
+
+// afterResult stays with a command that runs on.
+func (h *handler) afterResult() error {
+	c, isExec := h.command.(*events.Exec)
+	if !isExec || !h.entry().inBackground() {
+		return nil
+	}
+	h.freeResult()
+	defer h.runner.index.add(h.from.UserID, h.from.ID, h.entry().Start.At)()
+	return h.followBackground(c)
+}
+
+// freeResult gives back what was held for a result.
+func (h *handler) freeResult() {
+	h.runner.endPromise(h.room, h.storedBytes)
+	h.storedBytes = 0
+	h.excerpts.release()
+	if h.read != nil {
+		h.read.release()
 	}
 }
 
@@ -105,26 +144,60 @@ func (h *handler) answer(ctx context.Context, invalid error) error {
 		return errRepeat
 	case e.Phase == done:
 		return h.publish(ctx, false)
-	case invalid != nil:
-		if err := h.runner.deadLetter(ctx, h.delivery, invalid.Error()); err != nil {
+	}
+	refusal := h.findRoom()
+	if errors.Is(refusal, errNoRoom) {
+		return refusal
+	}
+	if invalid != nil {
+		code := events.DeadInvalid
+		if !h.op.Known() {
+			code = events.DeadUnknownOp
+		}
+		if err := h.runner.deadLetter(ctx, h.delivery, code, invalid); err != nil {
 			return err
 		}
 		return h.finish(ctx, events.Result{}, invalid)
+	}
+	if refusal != nil {
+		return h.finish(ctx, events.Result{}, refusal)
 	}
 	result, err := h.admit(ctx)
 	return h.finish(ctx, result, err)
 }
 
-// admit runs the command if this consumer has room for it. The room is free
+// findRoom sets room aside for the result of new work. Without any, it gives the
+// command's refusal, or errNoRoom if not even that should be stored now.
+func (h *handler) findRoom() error {
+	switch {
+	case h.row.urgent || h.entry().Hash != "" || h.room.add(smallCommand):
+		return nil
+	case h.runner.resultSpace.mayRefuse(h.from.UserID):
+		return h.noResultRoom()
+	}
+	h.runner.metrics.limited.WithLabelValues(limitResults).Inc()
+	return errNoRoom
+}
+
+func (h *handler) noResultRoom() *events.Error {
+	h.runner.metrics.limited.WithLabelValues(limitResults).Inc()
+	return events.Errorf(events.CodeLimitExceeded,
+		"this user's results have taken their share of COMMAND_STORE_BYTES; each is kept for 24 hours. cancel, release and terminate still work")
+}
+
+// admit runs the command if its user has a share of MAX_RUNNING left. That is free
 // again before the result is out, so that the caller's next command finds it.
 func (h *handler) admit(ctx context.Context) (events.Result, error) {
 	if !h.row.urgent && !h.row.uncounted {
-		defer h.runner.running.Add(-1)
-		if h.runner.running.Add(1) > int64(h.runner.MaxRunning) {
+		slot := h.runner.running.grant(h.from.UserID)
+		defer slot.release()
+		if !slot.try(1) {
+			h.runner.metrics.limited.WithLabelValues(limitRunning).Inc()
 			if h.entry().Hash != "" {
 				return events.Result{}, errNoRoom
 			}
-			return events.Result{}, events.Errorf(events.CodeLimitExceeded, "this consumer is running %d commands, which is its MAX_RUNNING", h.runner.MaxRunning)
+			return events.Result{}, events.Errorf(events.CodeLimitExceeded,
+				"this user is running their share of the %d commands that MAX_RUNNING allows a consumer", h.runner.MaxRunning)
 		}
 	}
 	if h.entry().Hash == "" && h.count == 1 {
@@ -162,10 +235,10 @@ func (h *handler) takeOver(ctx context.Context) error {
 	h.runner.metrics.takeovers.Inc()
 	if e := h.entry(); e.Crashes > maxCrashes || e.Takeovers > maxTakeovers {
 		h.log().Error("giving up on a command whose handlers keep dying", "takeovers", e.Takeovers)
-		if e.Phase == waiting {
+		if e.Phase == waiting && e.Refused.Name == "" {
 			return events.Errorf(events.CodeInternal, "%d consumers died while handling this command", e.Takeovers)
 		}
-		h.abandon(ctx, e.Start)
+		h.abandon(ctx, cmp.Or(e.Start, e.Refused))
 		return unknown("%d consumers died while handling this command", e.Takeovers)
 	}
 	return nil
@@ -193,8 +266,12 @@ func (h *handler) dispatch(ctx context.Context) (result events.Result, err error
 			err = errors.New("its handler panicked")
 		}
 	}()
-	if err := h.startable(h.entry()); err != nil {
+	// A refused start may have run, which attempts makes sure of before it gives this verdict.
+	if err := h.startable(h.entry()); err != nil && h.entry().Refused.Name == "" {
 		return result, err
+	}
+	if h.row.process {
+		defer h.runner.index.add(h.from.UserID, h.from.ID, h.runner.Clock.Now())()
 	}
 	if h.row.urgent {
 		ctx = providers.InLane(ctx, providers.Urgent)

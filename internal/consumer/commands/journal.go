@@ -47,6 +47,9 @@ type entry struct {
 	// Attempts counts the starts, and Start is the latest.
 	Attempts int   `json:"attempts,omitempty"`
 	Start    start `json:"start,omitzero"`
+	// Refused is an exec's start that the provider says it did not pass on. Its next start in that
+	// sandbox takes the same name, so that the sandbox runs only one of them whatever the provider did.
+	Refused start `json:"refused,omitzero"`
 	// Cancels are those that name this command. Only one by its own user counts.
 	Cancels []cancellation `json:"cancels,omitempty"`
 
@@ -56,7 +59,13 @@ type entry struct {
 	// Unknown means that the result is outcome_unknown, so the command may still be running.
 	Unknown  bool      `json:"unknown,omitempty"`
 	Finished time.Time `json:"finished,omitzero"`
+	// Ending is set once a background command has ended.
+	Ending *ending `json:"ending,omitempty"`
 }
+
+// StoredFormat implements [streams.Formatted]. A consumer that knows only format 1 would look for a claim in
+// the wrong spool, and run the command again. An entry of format 1 needs no change: its epoch names the old spool.
+func (*entry) StoredFormat() int { return 2 }
 
 // start is one attempt to run a command.
 type start struct {
@@ -91,11 +100,68 @@ func (e *entry) cancelledBy() string {
 func cancellable(op events.Op) bool { return opTable[op].process }
 
 // forgotten reports whether the command ended so long ago that its ID is free again.
-func (e *entry) forgotten() bool { return e.Phase == done && time.Since(e.Finished) > events.Retention }
+func (e *entry) forgotten(now time.Time) bool {
+	last := e.Finished
+	if e.Ending != nil {
+		last = e.Ending.At
+	}
+	return e.Phase == done && now.Sub(last) > events.Retention
+}
+
+// inBackground reports whether the command has its result, and has not been seen to end.
+func (e *entry) inBackground() bool { return e.Status == events.StatusRunning && e.Ending == nil }
+
+func (e *entry) ended() bool { return e.Phase == done && !e.inBackground() }
+
+func (e *entry) state() events.CommandState {
+	switch {
+	case e.ended():
+		return events.CommandEnded
+	case e.Phase == waiting:
+		return events.CommandNotStarted
+	}
+	return events.CommandRunning
+}
+
+// begin makes next the entry's attempt, and names it.
+func (e *entry) begin(next start) {
+	e.Attempts++
+	next.Name = strconv.FormatInt(e.Origin.Stored, 36) + "-" + strconv.Itoa(e.Attempts)
+	if e.Refused.Name != "" && e.Refused.Sandbox.Ref == next.Sandbox.Ref {
+		next.Name, next.Sandbox = e.Refused.Name, e.Refused.Sandbox
+	}
+	e.Phase, e.Start, e.Refused = starting, next, start{}
+}
+
+// callOff follows a tombstone, which holds for every start of that name.
+func (e *entry) callOff(attempt start) {
+	if e.Phase == starting && e.Start.Name == attempt.Name {
+		e.Phase, e.Start = waiting, start{}
+	}
+	e.settleRefusal(attempt, false)
+}
+
+// noteRefusal follows a provider's refusal, which holds only for the one request that got it.
+func (e *entry) noteRefusal(attempt start) {
+	if e.Phase == starting && e.Start.Name == attempt.Name && e.Start.By == attempt.By {
+		e.Phase, e.Start, e.Refused = waiting, start{}, attempt
+	}
+}
+
+// settleRefusal takes in whether a refused start ran all the same.
+func (e *entry) settleRefusal(refused start, ran bool) {
+	if e.Phase != waiting || e.Refused.Name != refused.Name {
+		return
+	}
+	if ran {
+		e.Phase, e.Start = starting, e.Refused
+	}
+	e.Refused = start{}
+}
 
 // Why a message does not get to handle the command that its ID names.
 var (
-	// Package client knows this dead letter by the words "already used".
+	// Released clients know this dead letter by the words "already used".
 	errDifferent = errors.New("a different command has already used this id")
 	errRepeat    = errors.New("a repeat of another message")
 )
@@ -103,7 +169,7 @@ var (
 // edit changes the command's entry, making it if this is the first to write.
 func (h *handler) edit(ctx context.Context, edit func(*entry) error) error {
 	stored, err := streams.ChangeFrom(ctx, h.runner.journal, h.from.ID, h.stored, func(e *entry) error {
-		if e.forgotten() && e.Origin != h.origin {
+		if e.forgotten(h.runner.Clock.Now()) && e.Origin != h.origin {
 			*e = entry{}
 		}
 		switch {
@@ -125,7 +191,7 @@ func (h *handler) edit(ctx context.Context, edit func(*entry) error) error {
 
 // entry is the journal's entry as last read or written; the zero entry if there is none.
 func (h *handler) entry() *entry {
-	if e := h.stored.Value; e != nil && (!e.forgotten() || e.Origin == h.origin) {
+	if e := h.stored.Value; e != nil && (!e.forgotten(h.runner.Clock.Now()) || e.Origin == h.origin) {
 		return e
 	}
 	return &entry{}
@@ -145,7 +211,7 @@ var errCancelled = errors.New("cancelled before it started")
 // startable says why a waiting command may not start, or gives nil.
 func (h *handler) startable(e *entry) error {
 	within := h.command.Head().StartWithin()
-	switch waited := time.Since(h.storedAt()); {
+	switch waited := h.runner.Clock.Since(h.storedAt()); {
 	case e.Phase == done:
 		return errAnswered
 	case e.Phase == starting:
@@ -158,6 +224,11 @@ func (h *handler) startable(e *entry) error {
 	return nil
 }
 
+// untilExpired is how long it is until startable says that the command has expired.
+func (h *handler) untilExpired() time.Duration {
+	return h.runner.Clock.Until(h.storedAt().Add(h.command.Head().StartWithin() + 2*time.Millisecond))
+}
+
 // claim competes for the right to send the start, and reports whether this handler has it.
 func (h *handler) claim(ctx context.Context, next start) (bool, error) {
 	err := h.edit(ctx, func(e *entry) error {
@@ -167,20 +238,20 @@ func (h *handler) claim(ctx context.Context, next start) (bool, error) {
 		if e.Handler != h.name {
 			return errSuperseded
 		}
-		e.Attempts++
-		next.By, next.At = h.name, time.Now().UTC()
-		next.Name = strconv.FormatInt(e.Origin.Stored, 36) + "-" + strconv.Itoa(e.Attempts)
-		e.Phase, e.Start = starting, next
+		next.By, next.At = h.name, h.runner.Clock.Now()
+		e.begin(next)
 		return nil
 	})
 	return err == nil && h.entry().Start.By == h.name, err
 }
 
-// unclaim follows the proof that an attempt will never run.
-func (h *handler) unclaim(ctx context.Context, attempt start) error {
+// unclaim follows a [guest.ErrNotStarted]. Only an exec has a claim in the sandbox that a second start can share.
+func (h *handler) unclaim(ctx context.Context, attempt start, why error) error {
 	return h.edit(ctx, func(e *entry) error {
-		if e.Phase == starting && e.Start.Name == attempt.Name {
-			e.Phase, e.Start = waiting, start{}
+		if h.op == events.OpExec && !errors.Is(why, guest.ErrCalledOff) {
+			e.noteRefusal(attempt)
+		} else {
+			e.callOff(attempt)
 		}
 		return nil
 	})

@@ -20,8 +20,10 @@ type opRow struct {
 	repeatable bool
 	// process means that it starts one, which cancel can end and list shows.
 	process bool
-	// uncounted leaves it out of MAX_RUNNING, because it calls no provider and answers at once. So is every urgent op.
+	// uncounted leaves it out of MAX_RUNNING, because it runs nothing in a sandbox. So is every urgent op.
 	uncounted bool
+	// memory is what it needs beyond [commandWeight] and its own body, if that is known beforehand.
+	memory int64
 }
 
 // opTable has a row for every op of the wire format. It is filled in init, because handlers read it.
@@ -30,7 +32,7 @@ var opTable map[events.Op]opRow
 func init() {
 	opTable = map[events.Op]opRow{
 		events.OpExec:       {handle: takes((*handler).exec), needsSession: true, journalled: true, process: true},
-		events.OpTerminal:   {handle: takes((*handler).terminal), needsSession: true, journalled: true, process: true},
+		events.OpTerminal:   {handle: takes((*handler).terminal), needsSession: true, journalled: true, process: true, memory: chunkWeight},
 		events.OpFileWrite:  {handle: takes((*handler).writeFile), needsSession: true, journalled: true},
 		events.OpFileRemove: {handle: takes((*handler).removeFile), needsSession: true, journalled: true},
 
@@ -46,7 +48,7 @@ func init() {
 		events.OpRelease:   {handle: takes((*handler).release), urgent: true, journalled: true, repeatable: true},
 		events.OpTerminate: {handle: takes((*handler).terminate), urgent: true, journalled: true, repeatable: true},
 
-		events.OpStatus: {handle: notYet, repeatable: true},
+		events.OpStatus: {handle: takes((*handler).status), repeatable: true, uncounted: true, memory: 2 * excerptsWeight},
 
 		events.OpList: {handle: takes((*handler).list), repeatable: true, uncounted: true},
 

@@ -3,11 +3,7 @@ package commands
 import (
 	"context"
 	"errors"
-	"fmt"
-	"slices"
 	"strconv"
-	"strings"
-	"unicode/utf8"
 
 	"github.com/nats-io/nats.go"
 
@@ -24,6 +20,8 @@ import (
 type output struct {
 	ctx     context.Context // the guest's sink takes none
 	stream  *streams.Stream
+	space   *outputSpace
+	user    string
 	subject string
 	digest  string
 	// last is the stream sequence of the subject's last message, as far as we know.
@@ -31,10 +29,48 @@ type output struct {
 	stdout, stderr excerpt
 	// contacts counts the times that the command was found started.
 	contacts int
+	// untracked is what has been stored and not yet put down to the user.
+	untracked int64
+
+	// excerpts holds the memory of stdout and stderr, and chunk that of a large piece on its way to NATS.
+	excerpts, chunk *grant
+	// starved means that a piece was turned down for want of memory.
+	starved bool
+	// live marks a terminal's output, which cannot be asked for again. Its memory is set aside when it opens.
+	live bool
 }
 
-func (h *handler) newOutput(ctx context.Context) *output {
-	return &output{ctx: ctx, stream: h.runner.output, subject: events.OutputSubject(h.from.ID), digest: h.hash}
+// errChunkMemory ends a stream, so that the output waits in the sandbox and not in our buffers.
+var errChunkMemory = errors.New("no memory for more output")
+
+// newOutput keeps excerpts of up to limit bytes.
+func (h *handler) newOutput(ctx context.Context, limit int) *output {
+	r, user := h.runner, h.from.UserID
+	return &output{
+		ctx: ctx, stream: r.output, space: r.outputSpace, user: user, subject: events.OutputSubject(h.from.ID), digest: h.hash,
+		stdout: excerpt{limit: limit}, stderr: excerpt{limit: limit}, excerpts: h.excerpts, chunk: r.chunks.grant(user),
+	}
+}
+
+func (o *output) close() { o.chunk.release() }
+
+// awaitMemory comes before following again. After errChunkMemory it waits for this user's turn.
+func (o *output) awaitMemory() error {
+	if !o.starved {
+		return nil
+	}
+	o.starved = false
+	return o.chunk.await(o.ctx, chunkWeight)
+}
+
+// keep adds to an excerpt. A user who has used up their share of memory for those gets short ones.
+func (o *output) keep(e *excerpt, data []byte) {
+	e.add(data)
+	if size := o.stdout.memory() + o.stderr.memory(); size > 4*shortExcerpt && !o.live && !o.excerpts.try(size) {
+		o.stdout.narrow(shortExcerpt)
+		o.stderr.narrow(shortExcerpt)
+		o.excerpts.release()
+	}
 }
 
 // Started implements guest.Sink.
@@ -56,6 +92,12 @@ func (o *output) of(stream events.OutputStream) *excerpt {
 
 // Output implements guest.Sink. It returns once the bytes are stored.
 func (o *output) Output(stream events.OutputStream, offset int64, data []byte) error {
+	if len(data) > smallChunk && !o.live && !o.chunk.try(chunkWeight) {
+		o.starved = true
+		return errChunkMemory
+	}
+	defer o.chunk.release()
+	o.space.makeRoom(o.ctx, o.user)
 	have := o.of(stream)
 	return streams.RetryForeverErr(o.ctx, func() error {
 		fresh := have.unseen(offset, data)
@@ -73,9 +115,19 @@ func (o *output) Output(stream events.OutputStream, offset int64, data []byte) e
 			return errors.Join(err, o.catchUp())
 		}
 		o.last = seq
-		have.add(fresh)
+		o.keep(have, fresh)
+		o.count(int64(msg.Size()))
 		return nil
 	})
+}
+
+// count tells the output stream's accounts of the message just stored.
+func (o *output) count(size int64) {
+	run := outputRun{subject: o.subject, last: o.last}
+	if o.untracked += size; o.untracked >= leastTracked {
+		run.bytes, o.untracked = o.untracked, 0
+	}
+	o.space.stored(o.user, size, run)
 }
 
 // Write takes a terminal's output.
@@ -106,7 +158,7 @@ func (o *output) catchUp() error {
 			o.last = msg.Sequence
 			if offset, err := strconv.ParseInt(msg.Header.Get(events.HeaderOffset), 10, 64); err == nil {
 				have := o.of(events.OutputStream(msg.Header.Get(events.HeaderStream)))
-				have.add(have.unseen(offset, msg.Data))
+				o.keep(have, have.unseen(offset, msg.Data))
 			}
 		}
 		return nil
@@ -129,62 +181,4 @@ func (o *output) describe(end guest.End) *events.ExecResult {
 		r.PID = end.PID
 	}
 	return r
-}
-
-const half = events.MaxInlineOutput / 2
-
-// excerpt is the head and the tail of one stream.
-type excerpt struct {
-	head, tail []byte
-	size       int64
-}
-
-// unseen gives the part of data that continues the stream, if any does.
-func (e *excerpt) unseen(offset int64, data []byte) []byte {
-	if offset > e.size || offset < 0 || offset+int64(len(data)) <= e.size {
-		return nil
-	}
-	return data[e.size-offset:]
-}
-
-func (e *excerpt) add(data []byte) {
-	e.size += int64(len(data))
-	n := min(len(data), half-len(e.head))
-	e.head, data = append(e.head, data[:n]...), data[max(n, len(data)-half):]
-	if over := len(e.tail) + len(data) - half; over > 0 {
-		e.tail = e.tail[:copy(e.tail, e.tail[over:])]
-	}
-	e.tail = append(e.tail, data...)
-}
-
-// text gives valid UTF-8 of at most MaxInlineOutput bytes, and whether a middle part is left out.
-func (e *excerpt) text() (string, bool) {
-	valid := func(b []byte) string { return strings.ToValidUTF8(string(b), string(utf8.RuneError)) }
-	if e.size <= events.MaxInlineOutput {
-		if whole := valid(slices.Concat(e.head, e.tail)); len(whole) <= events.MaxInlineOutput {
-			return whole, false
-		}
-	}
-	gap := fmt.Sprintf("\n[... the middle of %d bytes is left out ...]\n", e.size)
-	tail := e.tail
-	if len(tail) < half {
-		tail = slices.Concat(e.head[len(tail):], tail)
-	}
-	return firstBytes(valid(e.head), half-len(gap)) + gap + lastBytes(valid(tail), half-utf8.UTFMax), true
-}
-
-// firstBytes and lastBytes cut text to at most n bytes, between characters.
-func firstBytes(s string, n int) string {
-	for n < len(s) && n > 0 && !utf8.RuneStart(s[n]) {
-		n--
-	}
-	return s[:min(n, len(s))]
-}
-
-func lastBytes(s string, n int) string {
-	from := max(0, len(s)-n)
-	for from < len(s) && !utf8.RuneStart(s[from]) {
-		from++
-	}
-	return s[from:]
 }

@@ -25,7 +25,7 @@ func TestExcerptIsTextWithinTheLimit(t *testing.T) {
 	} {
 		whole := "HEAD" + c.middle + "TAIL"
 		for _, chunk := range []int{1, 1000, 40_000, len(whole)} {
-			var e excerpt
+			e := excerpt{limit: limit}
 			for part := range slices.Chunk([]byte(whole), chunk) {
 				e.add(part)
 			}

@@ -13,7 +13,7 @@ import (
 const portTimeout = 15 * time.Second
 
 func (h *handler) port(ctx context.Context, c *events.Port) (result events.Result, err error) {
-	result.Sandbox, err = h.inspect(ctx, c.Target(), func(box guest.Box) error {
+	result.Sandbox, err = h.inspect(ctx, c.Target(), 0, func(ctx context.Context, box guest.Box) error {
 		opener, offered := box.Provider.(providers.PortOpener)
 		if !offered {
 			return events.Errorf(events.CodeInvalidCommand, "port is not offered by %s", box.Provider.Name())

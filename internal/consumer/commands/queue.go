@@ -16,19 +16,26 @@ import (
 	"github.com/sandmeter/sandmeter/internal/wait"
 )
 
-// pullBatch is small because a message's ack timer runs while it waits in our buffer.
-const pullBatch = 64
+const (
+	// pullBatch is small because a message's ack timer runs while it waits in our buffer.
+	pullBatch = 64
+	// decoders is how many of a lane's messages are decoded at once. Until then a message is nobody's.
+	decoders = 8
+	// longestWait is the longest that a command is sent back to the queue for.
+	longestWait = 4 * time.Second
+)
 
-// lane is one durable consumer of the queue, with its own handlers.
+// lane is one durable consumer of the queue, with its own memory.
 type lane struct {
 	name, durable string
 	urgent        bool
-	slots         *semaphore.Weighted
+	decoding      *semaphore.Weighted
+	memory        *share
 	trouble       atomic.Pointer[error]
 }
 
-func newLane(name string, urgent bool, slots int) *lane {
-	l := &lane{name: name, durable: "sandmeter-" + name, urgent: urgent, slots: semaphore.NewWeighted(int64(slots))}
+func newLane(name, durable string, urgent bool, memory int64) *lane {
+	l := &lane{name: name, durable: durable, urgent: urgent, decoding: semaphore.NewWeighted(decoders), memory: newShare(memory)}
 	l.trouble.Store(new(errors.New("still starting")))
 	return l
 }
@@ -52,10 +59,13 @@ type delivery struct {
 
 // pull takes one lane's commands, starting afresh after any trouble.
 func (r *Runner) pull(ctx context.Context, life lifetimes, l *lane) {
-	for ok := true; ok; ok = wait.For(ctx, 250*time.Millisecond) {
+	for backoff := wait.Loop.Backoff(); ; {
 		err := r.pullOnce(ctx, life, l)
-		if was := l.trouble.Swap(&err); was == nil && ctx.Err() == nil {
-			r.Log.Warn("stopped getting commands; attaching to the queue again", "durable", l.durable, "error", err)
+		if was := l.trouble.Swap(&err); was == nil || (*was).Error() != err.Error() {
+			backoff.Reset()
+		}
+		if !backoff.Failed(ctx, "take commands from "+l.durable, err) {
+			return
 		}
 	}
 }
@@ -71,9 +81,9 @@ func (r *Runner) pullOnce(ctx context.Context, life lifetimes, l *lane) error {
 	reconnects := r.JetStream.Conn().Stats().Reconnects
 	consumer, err := r.JetStream.CreateOrUpdateConsumer(ctx, events.StreamCommands, cfg)
 	if err != nil {
-		return err
+		return streams.ExplainAttach(ctx, r.JetStream, err)
 	}
-	messages, err := consumer.Messages(jetstream.PullMaxMessages(pullBatch), jetstream.PullExpiry(4*time.Second))
+	messages, err := consumer.Messages(streams.PullMessages(consumer, pullBatch), jetstream.PullExpiry(4*time.Second))
 	if err != nil {
 		return err
 	}
@@ -137,13 +147,13 @@ func (r *Runner) oldestWaiting(ctx context.Context, info *jetstream.ConsumerInfo
 	}
 	for _, subject := range info.Config.FilterSubjects {
 		if msg, _ := r.queue.Next(ctx, subject, info.Delivered.Stream); msg != nil {
-			age = max(age, time.Since(msg.Time))
+			age = max(age, r.Clock.Since(msg.Time))
 		}
 	}
 	return age
 }
 
-// take starts a handler for a message, waiting if this consumer has as many in hand as it can hold.
+// take starts a handler for a message. One whose user has no memory left goes back to the queue, where it holds up nobody.
 func (r *Runner) take(ctx context.Context, life lifetimes, l *lane, msg jetstream.Msg) error {
 	meta, err := msg.Metadata()
 	if err != nil {
@@ -156,24 +166,22 @@ func (r *Runner) take(ctx context.Context, life lifetimes, l *lane, msg jetstrea
 	if !r.pickUp(d) {
 		return nil
 	}
-	var weight int64
-	if d.op == events.OpFileWrite {
-		weight = min(int64(len(d.body)), fileMemory)
-	}
-	// An upload that has to wait does so in the queue, where it holds up nothing else.
-	if !r.uploads.TryAcquire(weight) {
-		r.ackOrNak(life.finishing, d, errNoRoom)
-		return nil
-	}
-	if err := l.slots.Acquire(ctx, 1); err != nil {
-		r.uploads.Release(weight)
+	if err := l.decoding.Acquire(ctx, 1); err != nil {
 		r.ackOrNak(life.finishing, d, err)
 		return err
 	}
 	r.handlers.Go(func() {
-		defer l.slots.Release(1)
-		defer r.uploads.Release(weight)
-		r.ackOrNak(life.finishing, d, r.handle(life, d))
+		h, invalid := r.newHandler(life, d)
+		memory := l.memory.grant(h.from.UserID)
+		defer memory.release()
+		admitted := memory.try(commandWeight + bodyCopies*int64(len(d.body)) + h.row.memory)
+		l.decoding.Release(1)
+		if !admitted {
+			r.metrics.limited.WithLabelValues(limitMemory).Inc()
+			r.ackOrNak(life.finishing, d, errNoRoom)
+			return
+		}
+		r.ackOrNak(life.finishing, d, h.handle(invalid))
 	})
 	return nil
 }
@@ -222,7 +230,7 @@ func (r *Runner) ackOrNak(ctx context.Context, d *delivery, handleErr error) {
 		if !errors.Is(handleErr, errNoRoom) {
 			r.Log.Error("could not handle a command; it stays in the queue", "op", d.op, "stream_seq", d.Seq, "error", handleErr)
 		}
-		err = msg.NakWithDelay(time.Second)
+		err = msg.NakWithDelay(wait.Task.UpTo(longestWait).Delay(int(d.count) - 1))
 	}
 	if err != nil {
 		r.Log.Debug("could not answer the queue; the command will be delivered again", "stream_seq", d.Seq, "error", err)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -29,7 +30,7 @@ func shown(op events.Op) events.Op {
 }
 
 // deadLetter keeps a refused command in the dead-letter stream.
-func (r *Runner) deadLetter(ctx context.Context, d *delivery, reason string) error {
+func (r *Runner) deadLetter(ctx context.Context, d *delivery, code events.DeadCode, reason error) error {
 	const maxReason = 1024
 	msg := nats.NewMsg(events.DeadPrefix + string(shown(d.op)))
 	msg.Header.Set(events.HeaderReason, strings.Map(func(c rune) rune {
@@ -37,18 +38,30 @@ func (r *Runner) deadLetter(ctx context.Context, d *delivery, reason string) err
 			return ' '
 		}
 		return c
-	}, firstBytes(reason, maxReason)))
+	}, firstBytes(reason.Error(), maxReason)))
+	msg.Header.Set(events.HeaderCode, string(code))
 	msg.Data = d.body
-	if room := max(0, int(r.JetStream.Conn().MaxPayload())-headerRoom); len(d.body) > room {
+	if room := r.deadLetterRoom(); int64(len(d.body)) > room {
 		msg.Data = d.body[:room]
 		msg.Header.Set(events.HeaderTruncated, strconv.Itoa(len(d.body)))
 	}
 	r.metrics.deadLetters.Inc()
-	r.Log.Warn("refused a command", "op", shown(d.op), "stream_seq", d.Seq, "reason", msg.Header.Get(events.HeaderReason))
+	r.Log.Warn("refused a command", "op", shown(d.op), "stream_seq", d.Seq, "code", code, "reason", msg.Header.Get(events.HeaderReason))
 	return streams.RetryForeverErr(ctx, func() error {
 		_, err := r.dead.Publish(ctx, msg, jetstream.WithMsgID(fmt.Sprint(d.Seq, "-", d.Stored)))
 		return err
 	})
+}
+
+// deadLetterRoom is the most of a body that a dead letter keeps. The stream makes room by dropping
+// its oldest, unless an earlier release made it without a limit: then letters get short once it is over its part.
+func (r *Runner) deadLetterRoom() int64 {
+	const short = 256
+	space := r.space.Load()
+	if slices.Contains(space.Uncapped, events.StreamDead) && space.Dead.Bytes > space.Dead.Limit {
+		return short
+	}
+	return max(short, min(r.JetStream.Conn().MaxPayload()-headerRoom, space.Dead.Limit/2))
 }
 
 // refuseUnknownOps answers commands whose subject no lane takes. A work queue
@@ -80,7 +93,8 @@ func (r *Runner) refuseAll(ctx context.Context, subject string) {
 		// A subject can hold a literal *, which then matches real commands too.
 		if after = msg.Sequence; !opOf(msg.Subject).Known() {
 			d := &delivery{origin: origin{msg.Sequence, msg.Time.UnixNano()}, op: opOf(msg.Subject), body: msg.Data, count: 1}
-			r.ackOrNak(ctx, d, r.handle(lifetimes{ctx, ctx}, d))
+			h, invalid := r.newHandler(lifetimes{following: ctx, finishing: ctx}, d)
+			r.ackOrNak(ctx, d, h.handle(invalid))
 		}
 	}
 }

@@ -13,8 +13,12 @@ import (
 	"github.com/sandmeter/sandmeter/internal/wait"
 )
 
-// keptResult is the size above which a result is not kept in the journal as well as in its stream.
-const keptResult = 16 << 10
+const (
+	// keptResult is the size above which a result is not kept in the journal as well as in its stream.
+	keptResult = 16 << 10
+	// entryOverhead is about what a journal entry takes without its result, and a result's headers.
+	entryOverhead = 768
+)
 
 // finish fixes the result that a handler came to, unless one is fixed already, and publishes the fixed one.
 func (h *handler) finish(ctx context.Context, result events.Result, outcome error) error {
@@ -38,6 +42,9 @@ func (h *handler) finish(ctx context.Context, result events.Result, outcome erro
 	default:
 		h.log().Error("a command failed for a reason of our own", "error", outcome)
 		failure = events.Errorf(events.CodeInternal, "%v", outcome)
+		if e := h.entry(); !h.row.repeatable && (e.Phase == starting || e.Refused.Name != "") {
+			failure = events.Errorf(events.CodeOutcomeUnknown, "the command may have run, and then Sandmeter failed: %v", outcome)
+		}
 	}
 	result.ID, result.Op, result.UserID, result.SessionID = h.from.ID, shown(h.op), h.from.UserID, h.from.SessionID
 	result.OK, result.Error = failure == nil, failure
@@ -51,7 +58,7 @@ func (h *handler) finish(ctx context.Context, result events.Result, outcome erro
 			return err
 		}
 	}
-	body, err := h.encode(result)
+	body, err := h.fit(&result)
 	if err != nil {
 		return err
 	}
@@ -59,7 +66,7 @@ func (h *handler) finish(ctx context.Context, result events.Result, outcome erro
 	// An exec's ending comes from the sandbox, so it is true whoever brings it. Any other
 	// verdict may rest on this handler's having been frozen, and counts only from the latest.
 	certain := result.Exec != nil && h.op == events.OpExec && h.entry().Phase == starting
-	attempts, finished := h.entry().Attempts, time.Now().UTC()
+	attempts, finished := h.entry().Attempts, h.runner.Clock.Now()
 	err = h.edit(ctx, func(e *entry) error {
 		switch {
 		case e.Phase == done:
@@ -68,7 +75,10 @@ func (h *handler) finish(ctx context.Context, result events.Result, outcome erro
 			return errSuperseded
 		}
 		e.Phase, e.Result, e.Finished, e.Unknown = done, body, finished, lost
-		if result.Exec != nil {
+		if lost && e.Refused.Name != "" {
+			e.Start = e.Refused // for a cancel to kill
+		}
+		if result.Exec != nil && h.row.process {
 			e.Status = result.Exec.Status
 		}
 		return nil
@@ -78,7 +88,7 @@ func (h *handler) finish(ctx context.Context, result events.Result, outcome erro
 	}
 	mine := h.entry().Finished.Equal(finished)
 	if mine {
-		h.runner.metrics.count(result, time.Since(h.storedAt()))
+		h.runner.metrics.count(result, h.runner.Clock.Since(h.storedAt()))
 	}
 	return h.publish(ctx, mine)
 }
@@ -97,13 +107,37 @@ func (h *handler) describeSession(ctx context.Context, result *events.Result) er
 	return nil
 }
 
+// fit encodes a result, and counts it as its user's. If they have no room for a large one,
+// an exec's excerpts are shortened, and the answer to a command that only reads is a refusal.
+func (h *handler) fit(result *events.Result) ([]byte, error) {
+	body, err := h.encode(*result)
+	if size := int64(len(body)); err == nil && size > smallCommand && !h.row.urgent {
+		switch {
+		case result.Exec != nil && !(h.excerpts.try(resultCopies*size) && h.room.add(2*size)):
+			shorten(result.Exec)
+			body, err = h.encode(*result)
+		case result.Exec == nil && !h.row.journalled && !h.room.add(2*size):
+			*result = bare(*result, h.noResultRoom())
+			body, err = h.encode(*result)
+		}
+	}
+	h.storedBytes += entryOverhead + int64(len(body))
+	if len(body) <= keptResult {
+		h.storedBytes += int64(len(body))
+	}
+	return body, err
+}
+
+// bare is a result that only says why there is no more to it.
+func bare(result events.Result, why *events.Error) events.Result {
+	return events.Result{ID: result.ID, Op: result.Op, UserID: result.UserID, SessionID: result.SessionID, Error: why}
+}
+
 func (h *handler) encode(result events.Result) ([]byte, error) {
 	body, err := events.Marshal(result)
 	if limit := int(h.runner.JetStream.Conn().MaxPayload()) - headerRoom; err == nil && len(body) > limit {
-		return events.Marshal(events.Result{
-			ID: result.ID, Op: result.Op, UserID: result.UserID, SessionID: result.SessionID,
-			Error: events.Errorf(events.CodeInternal, "the result has %d bytes, which is more than NATS takes; its max_payload must be 1 MiB or more", len(body)),
-		})
+		return events.Marshal(bare(result, events.Errorf(events.CodeInternal,
+			"the result has %d bytes, which is more than NATS takes; its max_payload must be 1 MiB or more", len(body))))
 	}
 	return body, err
 }
@@ -126,7 +160,7 @@ func (h *handler) publish(ctx context.Context, first bool) error {
 				return err
 			}
 			// Whoever has only just fixed it is about to publish it.
-			if young := patience - time.Since(e.Finished); young > 0 && young <= patience {
+			if young := patience - h.runner.Clock.Since(e.Finished); young > 0 && young <= patience {
 				if !wait.For(ctx, young) {
 					return ctx.Err()
 				}

@@ -4,11 +4,15 @@
 // consumer may get it again at any point. Its entry in the journal makes that safe:
 //   - Only the handler that moves the entry to [starting] sends the start. Cancel
 //     and expiry compete for the same change. Every other handler only follows.
-//   - A new attempt is made only after the last one is proven never to run.
+//   - A new attempt is made only after a tombstone in the sandbox. After a provider's refusal the same
+//     attempt is sent again, and the sandbox is asked before the command moves or is reported as not run.
 //   - The result is fixed in the entry once, and only those bytes are published.
+//
+// Slots, memory and bytes in NATS are each divided between users by the rule of [fits].
 package commands
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,23 +23,18 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/prometheus/client_golang/prometheus"
-	"golang.org/x/sync/semaphore"
+	"golang.org/x/sync/singleflight"
 
+	"github.com/sandmeter/sandmeter/internal/clock"
 	"github.com/sandmeter/sandmeter/internal/consumer/sessions"
 	"github.com/sandmeter/sandmeter/internal/events"
+	"github.com/sandmeter/sandmeter/internal/ops"
 	"github.com/sandmeter/sandmeter/internal/streams"
+	"github.com/sandmeter/sandmeter/internal/wait"
 )
 
-const (
-	// grace is how long, at shutdown, a command that cannot be handed over gets to finish.
-	grace = 3 * time.Second
-	// spareSlots is how many commands beyond MAX_RUNNING can be in hand, being refused or answered.
-	spareSlots = 512
-	// urgentSlots is how many cancels, releases and terminates run at once.
-	urgentSlots = 1024
-	// fileMemory bounds the file contents in hand.
-	fileMemory = 16 << 20
-)
+// grace is how long, at shutdown, a command that cannot be handed over gets to finish.
+const grace = 3 * time.Second
 
 // Options is what a Runner is made of.
 type Options struct {
@@ -46,8 +45,12 @@ type Options struct {
 	// AcquireTimeout is how long a command that may have started is sought before its outcome is called unknown.
 	AcquireTimeout time.Duration
 	MaxRunning     int
-	Log            *slog.Logger
-	Metrics        prometheus.Registerer
+	// CommandStore is COMMAND_STORE_BYTES, and Replicas is NATS_REPLICAS.
+	CommandStore ops.Size
+	Replicas     int
+	Clock        *clock.Clock
+	Log          *slog.Logger
+	Metrics      prometheus.Registerer
 }
 
 // Runner is one consumer's command loop.
@@ -58,11 +61,19 @@ type Runner struct {
 	metrics                      *metrics
 
 	lanes []*lane
-	// running counts the commands that MAX_RUNNING limits.
-	running atomic.Int64
-	// uploads and downloads bound the file contents in hand. Downloads are kept apart by provider.
-	uploads   *semaphore.Weighted
-	downloads map[string]*semaphore.Weighted
+	// running is MAX_RUNNING, and the others are memory.
+	running, excerpts, chunks *share
+	reads                     *byProvider
+
+	resultSpace *resultSpace
+	outputSpace *outputSpace
+	// space is the latest measurement of the streams, and exhausted says that it left no room for work.
+	space      atomic.Pointer[streams.Space]
+	exhausted  atomic.Bool
+	measureNow chan struct{}
+
+	index   *runningIndex
+	cancels singleflight.Group
 	// unpublished is why the last result could not be stored, or nil.
 	unpublished atomic.Pointer[error]
 
@@ -77,11 +88,14 @@ func New(o Options) *Runner {
 		Options: o, journal: streams.OpenBucket(o.JetStream, streams.BucketJournal),
 		queue: streams.Open(o.JetStream, events.StreamCommands), results: streams.Open(o.JetStream, events.StreamResults),
 		output: streams.Open(o.JetStream, events.StreamOutput), dead: streams.Open(o.JetStream, events.StreamDead),
-		uploads:   semaphore.NewWeighted(fileMemory),
-		downloads: map[string]*semaphore.Weighted{events.MIOSA: semaphore.NewWeighted(fileMemory), events.E2B: semaphore.NewWeighted(fileMemory)},
-		inHand:    map[origin]*delivery{},
-		lanes:     []*lane{newLane("work", false, o.MaxRunning+spareSlots), newLane("urgent", true, urgentSlots)},
+		lanes:   []*lane{newLane("work", streams.DurableWork, false, workMemory), newLane("urgent", streams.DurableUrgent, true, urgentMemory)},
+		running: newShare(int64(o.MaxRunning)), excerpts: newShare(excerptMemory), chunks: newShare(chunkMemory),
+		reads:       &byProvider{shares: map[string]*share{}},
+		resultSpace: newResultSpace(), measureNow: make(chan struct{}, 1),
+		index:  newRunningIndex(streams.OpenBucket(o.JetStream, streams.BucketSessions)),
+		inHand: map[origin]*delivery{},
 	}
+	r.outputSpace = &outputSpace{purge: r.output.Purge, now: o.Clock.Now, users: map[string]*printed{}}
 	r.metrics = newMetrics(o.Metrics, r)
 	return r
 }
@@ -96,6 +110,9 @@ type lifetimes struct {
 
 // Run handles commands until ctx ends, then hands over what is unfinished.
 func (r *Runner) Run(ctx context.Context) {
+	if streams.RetryForeverErr(ctx, func() error { return r.measureSpace(ctx) }) != nil {
+		return
+	}
 	finishing, stopFinishing := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopFinishing()
 	following, stopFollowing := context.WithCancel(finishing)
@@ -108,6 +125,12 @@ func (r *Runner) Run(ctx context.Context) {
 		loops.Go(func() { r.pull(ctx, life, l) })
 	}
 	loops.Go(func() { r.refuseUnknownOps(ctx) })
+	loops.Go(func() { r.watchSpace(ctx) })
+	loops.Go(func() {
+		for wait.For(ctx, listAfter/4) {
+			wait.Loop.Backoff().Log(ctx, "note the running commands", r.index.write(ctx, r.Clock.Now().Add(-listAfter)))
+		}
+	})
 	loops.Wait()
 
 	// The server has to see our pulls end first, or it would hand the commands straight back to us.
@@ -131,5 +154,10 @@ func (r *Runner) Ready() error {
 	if err := r.unpublished.Load(); err != nil {
 		errs = append(errs, fmt.Errorf("results cannot be stored: %w", *err))
 	}
-	return errors.Join(errs...)
+	return errors.Join(append(errs, r.Full())...)
+}
+
+// Full says what there is no room for in NATS, or gives nil.
+func (r *Runner) Full() error {
+	return cmp.Or(r.journal.Full(), r.results.Full(), r.output.Full(), r.dead.Full(), r.spaceTrouble())
 }

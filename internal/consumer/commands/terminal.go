@@ -55,7 +55,8 @@ func (h *handler) runTerminal(ctx context.Context, c *events.Terminal, attempt s
 
 	open, stop := context.WithTimeoutCause(h.life.following, c.Timeout(), errTimedOut)
 	defer stop()
-	out, began := h.newOutput(open), time.Now()
+	out, began := h.newOutput(open, events.MaxInlineOutput), time.Now()
+	out.live = true
 	code, streamErr := h.serveTerminal(open, term, out)
 	end := guest.End{Status: events.StatusExited, ExitCode: code, Duration: time.Since(began)}
 

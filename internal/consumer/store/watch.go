@@ -52,7 +52,7 @@ func (r *Records) Watch(ctx context.Context, w Watcher) error {
 		return err
 	}
 	w.Begin()
-	messages, err := consumer.Messages(jetstream.PullMaxBytes(4<<20), jetstream.PullExpiry(4*time.Second))
+	messages, err := consumer.Messages(streams.PullBytes(consumer, 4<<20), jetstream.PullExpiry(4*time.Second))
 	if err != nil {
 		return err
 	}

@@ -41,13 +41,17 @@ type Reader struct {
 	err     error
 }
 
-// scratch is borrowed for one write.
-type scratch struct {
-	text [maxText]byte
-	data [MaxData]byte
-}
+// scratch is borrowed for one write, and so for as long as the handler takes.
+type scratch struct{ text, data []byte }
 
-var scratches = sync.Pool{New: func() any { return new(scratch) }}
+// smallText is the size of the scratch for a short write. Thousands of those may be waiting for a slow handler.
+const smallText = 4 << 10
+
+var smallScratches, largeScratches = scratchPool(smallText), scratchPool(maxText)
+
+func scratchPool(size int) *sync.Pool {
+	return &sync.Pool{New: func() any { return &scratch{text: make([]byte, size), data: make([]byte, size/4*3)} }}
+}
 
 // NewReader reads the frames that bear nonce, which must not contain "@".
 func NewReader(nonce string, handler Handler) *Reader {
@@ -125,11 +129,15 @@ func (r *Reader) fields(body []byte, closed bool) error {
 }
 
 func (r *Reader) data(body []byte, closed bool) error {
+	scratches := largeScratches
+	if len(r.held)+len(body) <= smallText {
+		scratches = smallScratches
+	}
 	s := scratches.Get().(*scratch)
 	defer scratches.Put(s)
 	for {
 		text := append(s.text[:0], r.held...)
-		take := min(len(body), maxText-len(text))
+		take := min(len(body), len(s.text)-len(text))
 		text, body = appendUnbroken(text, body[:take]), body[take:]
 		last := closed && len(body) == 0
 		whole := len(text) &^ 3
@@ -140,7 +148,7 @@ func (r *Reader) data(body []byte, closed bool) error {
 			whole = 0
 		}
 		r.held = append(r.held[:0], text[whole:]...)
-		n, err := decode(s.data[:], text[:whole])
+		n, err := decode(s.data, text[:whole])
 		if err == nil && n > 0 {
 			err = r.handler.Data(r.kind, s.data[:n])
 		}

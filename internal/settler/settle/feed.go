@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sandmeter/sandmeter/internal/streams"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/sandmeter/sandmeter/internal/events"
@@ -105,7 +107,7 @@ func (f *feed) start(ctx context.Context, stream jetstream.Stream, seq uint64) (
 		return err
 	}
 	messages, err := f.consumer.Messages(
-		jetstream.PullMaxBytes(max(pullBytes, 4*int(f.js.Conn().MaxPayload()))),
+		streams.PullBytes(f.consumer, max(pullBytes, 4*int(f.js.Conn().MaxPayload()))),
 		jetstream.PullExpiry(10*time.Second), jetstream.PullHeartbeat(5*time.Second))
 	if err != nil {
 		return err

@@ -31,7 +31,7 @@ var settings = consumer.Config{
 	E2B:     e2b.Config{RateLimit: 600},
 	Rollout: rollout.Config{Flag: "miosa_cloud_sandbox_rollout_v1", Environment: "demo"},
 
-	MaxRunning: 10, MeterInterval: time.Second, IdlePauseAfter: time.Second,
+	MaxRunning: 10, CommandStore: streams.DefaultCommandStore, MeterInterval: time.Second, IdlePauseAfter: time.Second,
 	SessionLease: storyLimit, AcquireTimeout: time.Minute, AckWait: 15 * time.Second,
 }
 
