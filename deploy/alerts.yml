@@ -18,6 +18,16 @@ groups:
         for: 2m
         labels: {severity: page}
         annotations: {summary: "A command has waited {{ $value | humanizeDuration }} for a consumer."}
+      - alert: SandmeterStoreFull
+        expr: max(sandmeter_store_full) > 0
+        for: 1m
+        labels: {severity: page}
+        annotations: {summary: "NATS has no room. A consumer's /readyz says what is full."}
+      - alert: SandmeterResultsFilling
+        expr: max(sandmeter_command_store_bytes{part="results"} / sandmeter_command_store_limit_bytes{part="results"}) > 0.7
+        for: 10m
+        labels: {severity: ticket}
+        annotations: {summary: "Results take over 70% of their room. At 81% the heaviest users are refused."}
       - alert: SandmeterReadingsUnsent
         expr: max(min_over_time(sandmeter_unsent_readings[5m])) > 100
         labels: {severity: page}

@@ -190,6 +190,7 @@ var fields = map[string]*field{
 	"ListedSandbox.state":         is("A word such as running or paused."),
 	"sessions":                    is("The user's open sessions."),
 	"commands":                    is("The user's running commands, background ones too. One begun in the last 2 seconds may be missing."),
+	"commands_truncated":          is("True if more commands are running than the oldest 1,500, which are listed."),
 	"started_at":                  is("When the command began."),
 	"Result.port":                 is("The outcome of a port."),
 	"url":                         is("Where the port can be reached."),

@@ -21,6 +21,7 @@ type ending struct {
 // message stays in the queue meanwhile, so another consumer goes on if this one stops. It renews no lease and wakes no sandbox.
 func (h *handler) followBackground(c *events.Exec) error {
 	ctx := h.life.following
+	defer h.sessions.RunsIn(ctx, h.from.UserID, h.from.SessionID, h.entry().Start.Sandbox.Ref)()
 	out := h.newOutput(ctx, c.Excerpt())
 	defer out.close()
 	f := &follower{h: h, exec: c, attempt: h.entry().Start, out: out}

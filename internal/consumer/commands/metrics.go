@@ -71,6 +71,9 @@ func newMetrics(reg prometheus.Registerer, r *Runner) *metrics {
 		m.queued.WithLabelValues(l.name)
 		m.queueAge.WithLabelValues(l.name)
 	}
+	for _, limit := range []string{limitRunning, limitMemory, limitReads, limitResults} {
+		m.limited.WithLabelValues(limit)
+	}
 	m.commands.WithLabelValues(string(events.OpExec), string(events.CodeOutcomeUnknown))
 	return m
 }

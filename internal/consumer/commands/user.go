@@ -12,6 +12,8 @@ func (h *handler) setLimit(ctx context.Context, c *events.SetLimit) (result even
 }
 
 func (h *handler) list(ctx context.Context, c *events.List) (result events.Result, err error) {
-	result.List, err = h.sessions.List(ctx, c.UserID)
-	return result, err
+	if result.List, err = h.sessions.List(ctx, c.UserID); err != nil {
+		return result, err
+	}
+	return result, h.listCommands(ctx, result.List)
 }

@@ -165,9 +165,11 @@ func TestStoppingWorkNeverWaitsForRoom(t *testing.T) {
 	w := setup(t, "MAX_RUNNING=2")
 	w.OK(s1.Acquire(""))
 	first := w.started(s1.Exec("echo begun; sleep 600"))
-	w.started(s1.Exec("echo begun; sleep 600"))
 	result := w.Do(s1.Exec("true"))
 	w.refused(result, events.CodeLimitExceeded)
+	// The last slot is kept for somebody else.
+	w.OK(other.Acquire(""))
+	w.started(other.Exec("echo begun; sleep 600"))
 	equal(t, "retryable", result.Error.Retryable, true)
 	w.OK(s1.Usage())
 	w.OK(s1.Cancel(first))

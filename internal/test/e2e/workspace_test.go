@@ -40,6 +40,10 @@ func TestE2BSandboxWhoseAgentIsDeadIsReplacedAndKept(t *testing.T) {
 			w := setup(t, "ACQUIRE_TIMEOUT=8s", "IDLE_PAUSE_AFTER=1s")
 			old := w.OK(s1.Acquire(events.E2B)).Sandbox
 			w.must(w.E2B.BreakAgent(old.ID))
+			if next.Op() == events.OpExec {
+				// The proxy's "port is not open" may also follow a start that it delivered.
+				w.refused(w.Do(s1.Exec("true")), events.CodeOutcomeUnknown)
+			}
 			equal(t, "left_behind", w.OK(next).Sandbox.LeftBehind, old.Identity)
 			w.OK(s1.Release())
 			w.waitMetered(old, events.StatePaused, time.Second)
