@@ -8,6 +8,7 @@ import (
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/meter"
 	"github.com/sandmeter/sandmeter/internal/providers"
+	"github.com/sandmeter/sandmeter/internal/streams"
 )
 
 // follow ticks only when the plan says so, as the scheduler does, until done.
@@ -77,6 +78,25 @@ func TestMonthlyTotalStartsAgainWhenTheMonthTurns(t *testing.T) {
 	w.follow(func() bool { return w.Spending.Reached })
 	if got := w.UserCost().TotalMicros; got < 1000 || got > 1001 {
 		t.Errorf("the new month stopped at %d", got)
+	}
+}
+
+func TestMonthlyTotalCatchesUpWithTheStreamAfterARestore(t *testing.T) {
+	w := newWorld(t)
+	ref := w.open("s", events.E2B)
+	backup, _ := streams.Encode(w.Record)
+	w.pass(3 * time.Minute)
+	w.settle()
+	var missed state.Missed
+	for _, r := range w.stream {
+		missed.Add(r, w.Now)
+	}
+	w.Record, _ = streams.Decode[state.Record](backup)
+	w.pass(time.Minute)
+	w.tick() // takes a reading whose number the stream already has
+	w.CatchUp(w.Sandbox(ref), missed)
+	if _, want := w.charged(ref); w.UserCost().TotalMicros != want || want != 4*1815 {
+		t.Errorf("the user's total is %d, and the stream's %d", w.UserCost().TotalMicros, want)
 	}
 }
 

@@ -45,9 +45,18 @@ func TestEntriesSumToRunningTimeAtTheRate(t *testing.T) {
 					budget = new(events.Micros(rapid.IntRange(1, 20_000).Draw(t, "budget")))
 				}
 				provider := rapid.SampledFrom([]string{events.MIOSA, events.E2B}).Draw(t, "provider")
-				if ref, err := w.acquire(session.Draw(t, "session"), provider, budget); err == nil {
+				o := state.Opening{SessionID: session.Draw(t, "session"), Budget: budget, Workspace: rapid.SampledFrom([]string{"", "", "task"}).Draw(t, "workspace")}
+				if ref, err := w.acquireAs(o, provider); err == nil {
 					running[ref] = true
 				}
+			},
+			"start or end commands": func(t *rapid.T) {
+				if s := w.Session(session.Draw(t, "session"), w.Now); s != nil && s.Open() {
+					w.SetUses(s, "consumer", rapid.SampledFrom([][]state.Ref{nil, {s.Binding.Ref}}).Draw(t, "uses"))
+				}
+			},
+			"set a limit": func(t *rapid.T) {
+				w.SetLimit(new(events.Micros(rapid.IntRange(0, 200_000).Draw(t, "limit"))), w.Now)
 			},
 			"release or lapse": func(t *rapid.T) {
 				if s := w.Session(session.Draw(t, "session"), w.Now); s != nil {
@@ -72,20 +81,18 @@ func TestEntriesSumToRunningTimeAtTheRate(t *testing.T) {
 			"flush": func(*rapid.T) { w.flush() },
 			"": func(t *rapid.T) {
 				for _, s := range w.Sessions {
-					holds := 0
 					for _, box := range w.Sandboxes {
-						if box.Meter.Held(s.Holder) {
-							holds++
+						needed := box.Ref == s.Binding.Ref || slices.ContainsFunc(s.Uses, func(u state.Use) bool { return u.Ref == box.Ref })
+						mayWork := s.Open() && !s.Exhausted && !s.OverLimit
+						if box.Meter.Held(s.Holder) && (!needed || !mayWork || box.Workspace != s.Workspace) {
+							t.Fatalf("session %+v holds %s", s, box.Ref)
 						}
-					}
-					if holds > 1 || holds == 1 && !s.Open() {
-						t.Fatalf("session %+v holds %d sandboxes", s, holds)
 					}
 				}
 			},
 		})
 
-		promised := map[string]events.Micros{}
+		promised, month := map[string]events.Micros{}, w.UserCost().TotalMicros
 		for _, s := range w.Sessions {
 			promised[s.ID] = w.Cost(s).TotalMicros
 		}
@@ -98,10 +105,13 @@ func TestEntriesSumToRunningTimeAtTheRate(t *testing.T) {
 		}
 		for _, r := range w.stream {
 			for _, e := range r.Entries {
-				if e.SessionID != "" {
+				if month -= e.AmountMicros; e.SessionID != "" {
 					promised[e.SessionID] -= e.AmountMicros
 				}
 			}
+		}
+		if month != 0 {
+			t.Fatalf("the user was told a total %d above their entries", month)
 		}
 		for id, off := range promised {
 			if off != 0 {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/sandmeter/sandmeter/internal/events"
+	"github.com/sandmeter/sandmeter/internal/providers"
 )
 
 // WorkspaceName names a set of a user's files, which has sandboxes of its own.
@@ -83,6 +84,18 @@ func (r *Record) admitWorkspace(name WorkspaceName) error {
 	return nil
 }
 
+// maxRetired keeps a user who always asks for a fresh sandbox from outgrowing their record.
+const maxRetired = 200
+
+func (r *Record) retired() (n int) {
+	for _, box := range r.Sandboxes {
+		if box.Role == Retired && box.State != providers.Gone {
+			n++
+		}
+	}
+	return n
+}
+
 // retireForFresh retires the current sandboxes of the session's workspace, so that it is given a new one at whichever provider.
 func (rec Change) retireForFresh(s *Session, commandID string) error {
 	w := rec.Workspaces[s.Workspace]
@@ -94,6 +107,8 @@ func (rec Change) retireForFresh(s *Session, commandID string) error {
 		return nil
 	case s.KeepWorkspace:
 		return events.Errorf(events.CodeInvalidCommand, "fresh asks for a new sandbox, but session %s was opened with keep_workspace; use a new session", s.ID)
+	case rec.retired() >= maxRetired:
+		return events.Errorf(events.CodeLimitExceeded, "this user has %d replaced sandboxes, which is the limit; terminate some by their old sessions or their workspace", maxRetired)
 	case other != nil:
 		return events.Errorf(events.CodeInvalidCommand, "fresh cannot replace the sandbox of workspace %s while session %s holds it; release that first", s.Workspace, other.ID)
 	}

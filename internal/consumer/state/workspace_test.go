@@ -100,6 +100,18 @@ func TestFreshReplacesTheSandboxOnceAndKeepsTheOld(t *testing.T) {
 	}
 }
 
+func TestReplacedSandboxesAreBounded(t *testing.T) {
+	w := newWorld(t)
+	w.Policy.Checkpoints = true
+	var err error
+	for i := 0; err == nil && i < 300; i++ {
+		_, err = w.acquireAs(state.Opening{SessionID: "s", CommandID: fmt.Sprint(i), Fresh: true}, events.E2B)
+	}
+	if wantCode(t, err, events.CodeLimitExceeded); len(w.Sandboxes) != 201 {
+		t.Errorf("the record has %d sandboxes", len(w.Sandboxes))
+	}
+}
+
 func TestFormat1RecordIsTheDefaultWorkspace(t *testing.T) {
 	record, err := streams.Decode[state.Record]([]byte(`{"v":1,"data":{"user_id":"u","last_worked":{"provider":"e2b","id":"a"},
 		"sandboxes":[{"provider":"e2b","id":"a","role":"current"}],"sessions":[{"id":"s","binding":{"provider":"e2b","id":"a"}}]}}`))
