@@ -67,16 +67,19 @@ func Run(ctx context.Context, cfg Config, log *slog.Logger) error {
 	pools := sandboxes.New(sandboxes.Options{
 		Backends: backends, Records: stored.Records, Policy: &policy, Deployment: cfg.Deployment, Log: log, Metrics: reg,
 	})
-	reconciler := reconcile.New(reconcile.Options{JetStream: js, Store: stored, Pools: pools, Policy: &policy, Log: log, Metrics: reg})
+	var upkeep *streamKeeper
+	var runner *commands.Runner
+	serving := func() error { return errors.Join(streams.Connected(nc), upkeep.ready(), runner.Ready()) }
+	reconciler := reconcile.New(reconcile.Options{JetStream: js, Store: stored, Pools: pools, Policy: &policy, Serving: serving, Log: log, Metrics: reg})
 	service := sessions.New(sessions.Options{
 		Store: stored, Pools: pools, Rules: rules, Rollout: flags, Policy: &policy, UsageBackedUp: reconciler.UsageBackedUp, Log: log, Metrics: reg,
 	})
-	runner := commands.New(commands.Options{
+	runner = commands.New(commands.Options{
 		JetStream: js, Sessions: service, AckWait: cfg.AckWait, AcquireTimeout: cfg.AcquireTimeout, MaxRunning: cfg.MaxRunning,
 		CommandStore: cfg.CommandStore, Replicas: cfg.NATS.Replicas, Clock: now, Log: log, Metrics: reg,
 	})
 	timekeeper := newTimekeeper(now, streams.ServerTime(js), pools, log, reg)
-	upkeep := newStreamKeeper(js, cfg, runner.Full, log, reg)
+	upkeep = newStreamKeeper(js, cfg, runner.Full, log, reg)
 
 	// Metering and the endpoints outlast the command loop, which still needs them while it hands over.
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))

@@ -47,12 +47,13 @@ type Pacer struct {
 	work, background *rate.Limiter
 	// After a 429, Background stops until heldUntil and Work is paced until pacedUntil. Both are Unix nanoseconds.
 	heldUntil, pacedUntil atomic.Int64
+	lines                 lines
 	requests              [Background + 1]atomic.Int64
 }
 
 // NewPacer paces next to a limit in requests a minute.
 func NewPacer(next http.RoundTripper, perMinute int) *Pacer {
-	p := &Pacer{next: next, perMinute: float64(perMinute)}
+	p := &Pacer{next: next, perMinute: float64(perMinute), lines: lines{byUser: map[string]*line{}}}
 	p.work = rate.NewLimiter(0, max(1, int(p.perMinute*workBurst)))
 	p.background = rate.NewLimiter(0, max(2, int(p.perMinute*backgroundBurst)))
 	p.Share(1)
@@ -87,29 +88,6 @@ func (p *Pacer) Admit(ctx context.Context, leave float64) error {
 
 // Throttled reports whether commands have to take turns.
 func (p *Pacer) Throttled() bool { return time.Now().UnixNano() < p.pacedUntil.Load() }
-
-// AwaitTurn returns once a command may be sent, ctx has ended, or wanted, which is asked now and then, gives false.
-//
-// A turn is kept even if the throttling ends first, or all would be sent at once and
-// bring it back. A command whose turn would come too late takes none, and waits for that end.
-func (p *Pacer) AwaitTurn(ctx context.Context, wanted func() bool) {
-	const glance = 2 * time.Second
-	deadline, limited := ctx.Deadline()
-	for p.Throttled() && limited && (1-p.work.Tokens())/float64(p.work.Limit()) > time.Until(deadline).Seconds() {
-		if !wait.For(ctx, glance) || !wanted() {
-			return
-		}
-	}
-	if !p.Throttled() {
-		return
-	}
-	for turn := p.work.Reserve(); turn.Delay() > 0; {
-		if !wait.For(ctx, min(turn.Delay(), glance)) || turn.Delay() > 0 && !wanted() {
-			turn.Cancel()
-			return
-		}
-	}
-}
 
 // RoundTrip implements http.RoundTripper. No request waits here, lest that use up its timeout or pass for silence.
 func (p *Pacer) RoundTrip(req *http.Request) (*http.Response, error) {

@@ -66,7 +66,7 @@ func TestCommandsTakeTurnsOnlyAfterA429AndNoRequestWaits(t *testing.T) {
 			p, began := providers.NewPacer(status, 600), time.Now()
 			for range 71 {
 				if takesTurns {
-					p.AwaitTurn(t.Context(), func() bool { return true })
+					p.AwaitTurn(t.Context(), "ada", func() bool { return true })
 				}
 				call(t.Context(), p, providers.Work)
 			}
@@ -90,11 +90,34 @@ func TestWaitForADistantTurnEndsEarly(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), c.deadline)
 			defer cancel()
 			for range 2 {
-				p.AwaitTurn(ctx, func() bool { return c.wanted })
+				p.AwaitTurn(ctx, "ada", func() bool { return c.wanted })
 			}
 			if took := time.Since(began); took != 2*time.Second {
 				t.Errorf("%s: took %s, want 2s", name, took)
 			}
 		})
 	}
+}
+
+func TestUsersTakeTurnsAlternately(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		// At this limit 30 turns are free, and then four come each second.
+		p, began := providers.NewPacer(answering(http.StatusTooManyRequests), 600), time.Now()
+		call(t.Context(), p, providers.Work)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		var flood sync.WaitGroup
+		for range 200 {
+			flood.Go(func() { p.AwaitTurn(ctx, "busy", func() bool { return true }) })
+		}
+		synctest.Wait()
+		p.AwaitTurn(ctx, "quiet", func() bool { return true })
+		if took := time.Since(began); took > 500*time.Millisecond {
+			t.Errorf("behind another user's 200 commands, one waited %s; want two turns at most", took)
+		}
+		flood.Wait()
+		if took := time.Since(began).Round(time.Second); took != 43*time.Second {
+			t.Errorf("the 200 took %s, want the 43s of their turns although the throttling ended", took)
+		}
+	})
 }

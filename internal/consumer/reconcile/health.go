@@ -14,6 +14,8 @@ func (r *Reconciler) refreshProvider(ctx context.Context, pool *sandboxes.Pool) 
 	for ok := true; ok; ok = wait.For(ctx, time.Second) {
 		if sw, err := r.store.Switches.Read(ctx, pool.Name()); err == nil {
 			pool.Health.SetSwitch(sw)
+		} else {
+			wait.LogRetry(ctx, "reading a provider's switch", err)
 		}
 		pool.Health.SetRunning(r.scheduler.count(pool.Name(), func(*state.Sandbox) bool { return true }))
 	}

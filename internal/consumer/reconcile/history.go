@@ -57,5 +57,5 @@ func (w *sweeper) applyRun(ctx context.Context, userID string, run providers.Run
 		}
 		return nil
 	})
-	return err
+	return unlessOneUsers(ctx, err)
 }

@@ -49,7 +49,7 @@ func (o *outbox) storedRoutine(ctx context.Context, record *state.Record) (store
 			continue
 		}
 		// If either fails, flush finds out the long way.
-		body, _ := o.encode(ctx, record.UserID, u)
+		body, _ := o.encode(ctx, record, u)
 		if msg, _ := o.usage.Last(ctx, events.UsageSubject(u.Sandbox.Provider, u.Sandbox.ID)); msg != nil && bytes.Equal(msg.Data, body) {
 			stored = append(stored, sent{ref: u.Sandbox, seq: u.Reading.Seq, streamSeq: msg.Sequence})
 		}
@@ -64,7 +64,7 @@ func (o *outbox) flush(ctx context.Context, record *state.Record) error {
 	for _, box := range record.Sandboxes {
 		readings := slices.DeleteFunc(slices.Clone(record.Outbox), func(u state.Unsent) bool { return u.Sandbox != box.Ref })
 		if len(readings) > 0 {
-			progress, err := o.send(ctx, record.UserID, box, readings)
+			progress, err := o.send(ctx, record, box, readings)
 			done, errs = append(done, progress), append(errs, err)
 		}
 	}
@@ -101,12 +101,12 @@ func (o *outbox) flush(ctx context.Context, record *state.Record) error {
 // send appends one sandbox's readings in order. Each append expects the subject
 // to end with our last reading, so a reading is stored once, and a stream that
 // knows more than the record is noticed before a number is used twice.
-func (o *outbox) send(ctx context.Context, userID string, box *state.Sandbox, readings []state.Unsent) (sent, error) {
+func (o *outbox) send(ctx context.Context, record *state.Record, box *state.Sandbox, readings []state.Unsent) (sent, error) {
 	progress := sent{ref: box.Ref, streamSeq: box.StreamSeq, from: box.StreamSeq, plain: true}
 	subject := events.UsageSubject(box.Provider, box.ID)
 	bodies := make(map[int64][]byte, len(readings))
 	for _, u := range readings {
-		body, err := o.encode(ctx, userID, u)
+		body, err := o.encode(ctx, record, u)
 		if err != nil {
 			return progress, err
 		}
@@ -168,16 +168,16 @@ func (o *outbox) resync(ctx context.Context, subject string, bodies map[int64][]
 	return nil
 }
 
-func (o *outbox) encode(ctx context.Context, userID string, u state.Unsent) ([]byte, error) {
+func (o *outbox) encode(ctx context.Context, record *state.Record, u state.Unsent) ([]byte, error) {
 	labels := map[string]events.Labels{}
 	for _, e := range u.Entries {
-		set, err := o.labels.Load(ctx, e.Labels)
+		set, err := o.labels.Load(ctx, record, e.Labels)
 		if err != nil {
 			return nil, err
 		}
 		labels[e.Labels] = set
 	}
-	return events.Marshal(u.Event(userID, labels))
+	return events.Marshal(u.Event(record.UserID, labels))
 }
 
 // readingIn gives the reading in a message. What is no reading is the settler's to reject.

@@ -29,8 +29,10 @@ type Options struct {
 	Store     *store.Store
 	Pools     sandboxes.Pools
 	Policy    *state.Policy
-	Log       *slog.Logger
-	Metrics   prometheus.Registerer
+	// Serving says why commands cannot be stored, taken or answered, or gives nil. No lease lapses meanwhile. It must not block.
+	Serving func() error
+	Log     *slog.Logger
+	Metrics prometheus.Registerer
 }
 
 // Reconciler is one consumer's background work.
@@ -41,14 +43,19 @@ type Reconciler struct {
 	log       *slog.Logger
 	scheduler *scheduler
 	outbox    *outbox
+	uptime    *uptime
 }
 
 // New does no I/O. Nothing is metered until Run is called.
 func New(o Options) *Reconciler {
 	r := &Reconciler{
-		store: o.Store, pools: o.Pools, policy: o.Policy, log: o.Log, scheduler: newScheduler(o.Policy, o.Pools, o.Store.Records.Now),
+		store: o.Store, pools: o.Pools, policy: o.Policy, log: o.Log,
 		outbox: &outbox{records: o.Store.Records, labels: o.Store.Labels, usage: streams.Open(o.JetStream, events.StreamUsage), log: o.Log},
 	}
+	r.uptime = &uptime{now: o.Store.Records.Now, serving: func() bool {
+		return r.scheduler.loaded.Load() && !o.Store.Records.Stalled() && o.Serving() == nil
+	}}
+	r.scheduler = newScheduler(o.Policy, o.Pools, o.Store.Records.Now, r.uptime.since)
 	o.Store.Records.OnChange(func(key string, record *state.Record, revision uint64) { r.scheduler.note(key, record, revision, true) })
 	registerMetrics(o.Metrics, r.scheduler, o.Pools)
 	return r
@@ -59,10 +66,12 @@ func (r *Reconciler) Run(ctx context.Context) {
 	var wg sync.WaitGroup
 	defer r.scheduler.clear()
 	defer wg.Wait()
-	ticks := &ticker{store: r.store, records: r.store.Records, pools: r.pools, scheduler: r.scheduler, outbox: r.outbox, log: r.log}
+	ticks := &ticker{store: r.store, records: r.store.Records, pools: r.pools, scheduler: r.scheduler, outbox: r.outbox}
 	wg.Go(func() { r.watch(ctx) })
 	wg.Go(func() { r.announce(ctx) })
+	wg.Go(func() { r.uptime.run(ctx) })
 	wg.Go(func() { ticks.run(ctx) })
+	wg.Go(func() { newBudgetGuard(r.store.Records, r.pools, r.scheduler, r.log).run(ctx) })
 	for _, pool := range r.pools {
 		wg.Go(func() { r.refreshProvider(ctx, pool) })
 		wg.Go(func() { newSweeper(r.store, pool, r.scheduler, r.policy, r.log).run(ctx) })

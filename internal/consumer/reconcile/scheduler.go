@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"errors"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
@@ -8,7 +9,9 @@ import (
 
 	"github.com/sandmeter/sandmeter/internal/consumer/sandboxes"
 	"github.com/sandmeter/sandmeter/internal/consumer/state"
+	"github.com/sandmeter/sandmeter/internal/consumer/store"
 	"github.com/sandmeter/sandmeter/internal/meter"
+	"github.com/sandmeter/sandmeter/internal/wait"
 )
 
 // scheduler is this consumer's view of what falls due when. It holds only the
@@ -17,9 +20,10 @@ import (
 type scheduler struct {
 	policy *state.Policy
 	now    func() state.Time
-	// loaded means that every stored record has been seen, and upSince is since when.
-	loaded  atomic.Bool
-	upSince atomic.Int64
+	// loaded means that every stored record has been seen.
+	loaded atomic.Bool
+	// upSince gives the end of this consumer's last outage.
+	upSince func() state.Time
 
 	ticks *queue
 	tasks map[laneKey]*queue
@@ -39,6 +43,8 @@ type entry struct {
 	timer    *time.Timer
 	// queued is what is waiting in a queue or being started. The zero Task is the tick.
 	queued map[state.Task]bool
+	// failures counts the tries in a row that could not change the record or send its readings.
+	failures int
 }
 
 // item is due work in a queue.
@@ -50,21 +56,14 @@ type item struct {
 // headStart is how long the consumer that wrote a record has to do what is due before others try.
 const headStart = 250 * time.Millisecond
 
-func newScheduler(policy *state.Policy, pools sandboxes.Pools, now func() state.Time) *scheduler {
-	s := &scheduler{policy: policy, now: now, ticks: newQueue(), tasks: map[laneKey]*queue{}, entries: map[string]*entry{}}
+func newScheduler(policy *state.Policy, pools sandboxes.Pools, now, upSince func() state.Time) *scheduler {
+	s := &scheduler{policy: policy, now: now, upSince: upSince, ticks: newQueue(), tasks: map[laneKey]*queue{}, entries: map[string]*entry{}}
 	for name := range pools {
 		for _, kind := range state.TaskKinds() {
 			s.tasks[laneKey{name, kind}] = newQueue()
 		}
 	}
 	return s
-}
-
-func (s *scheduler) up() state.Time {
-	if !s.loaded.Load() {
-		return s.now()
-	}
-	return state.Time(s.upSince.Load())
 }
 
 // has reports whether this revision of a record, or a later one, is known.
@@ -113,7 +112,7 @@ func (s *scheduler) review(key string, delay time.Duration) {
 // plan queues what is due and sets the timer for what comes next, all of it put off by delay.
 func (s *scheduler) plan(key string, e *entry, delay time.Duration) {
 	rec := state.Change{Record: e.record, Policy: s.policy, Now: s.now()}
-	plan, next := rec.Plan(s.up()), meter.Forever
+	plan, next := rec.Plan(s.upSince()), meter.Forever
 	plan.Tasks[state.Task{}] = plan.Tick
 	for task, due := range plan.Tasks {
 		q := s.ticks
@@ -144,7 +143,7 @@ func (s *scheduler) due(it item) *state.Record {
 	}
 	rec := state.Change{Record: e.record, Policy: s.policy, Now: s.now()}
 	s.mu.Unlock()
-	plan := rec.Plan(s.up())
+	plan := rec.Plan(s.upSince())
 	plan.Tasks[state.Task{}] = plan.Tick
 	if at, ok := plan.Tasks[it.task]; !ok || at > rec.Now {
 		return nil
@@ -152,14 +151,26 @@ func (s *scheduler) due(it item) *state.Record {
 	return rec.Record
 }
 
-// done lets the work be queued again, after delay.
-func (s *scheduler) done(it item, delay time.Duration) {
+// done lets the work be queued again. After a failure, all of that user's work is put off, for longer each time.
+func (s *scheduler) done(it item, failure error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if e := s.entries[it.key]; e != nil {
-		delete(e.queued, it.task)
-		s.plan(it.key, e, delay)
+	e := s.entries[it.key]
+	if e == nil {
+		return
 	}
+	delete(e.queued, it.task)
+	if failure == nil {
+		e.failures = 0
+		s.plan(it.key, e, 0)
+		return
+	}
+	schedule := wait.Loop
+	if errors.Is(failure, store.ErrBadRecord) {
+		schedule = wait.Task
+	}
+	s.plan(it.key, e, schedule.Delay(e.failures))
+	e.failures++
 }
 
 func (s *scheduler) clear() {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/sandmeter/sandmeter/internal/consumer/state"
 	"github.com/sandmeter/sandmeter/internal/streams"
+	"github.com/sandmeter/sandmeter/internal/wait"
 )
 
 // stall is an unbroken run of failures to send readings.
@@ -16,7 +17,7 @@ type stall struct {
 
 // ongoing is false once failures have stopped, even if it was another consumer that then sent the readings.
 func (s *stall) ongoing() bool {
-	return s != nil && time.Since(s.latest) < streams.CallTimeout+3*retryDelay
+	return s != nil && time.Since(s.latest) < streams.CallTimeout+3*wait.Loop.Max
 }
 
 func (s *stall) backedUp() bool { return s.ongoing() && s.latest.Sub(s.since) > state.BackedUpAfter }

@@ -124,6 +124,15 @@ func (w *sweeper) compare(ctx context.Context, awake map[string]userBox, began s
 
 func (w *sweeper) markMismatch(ctx context.Context, userID string, ref state.Ref, began state.Time) error {
 	_, err := w.records.ChangeSandbox(ctx, userID, ref, func(rec state.Change, box *state.Sandbox) { rec.Question(box, began, w.pool.Health.Sweep().Swept) })
+	return unlessOneUsers(ctx, err)
+}
+
+// unlessOneUsers logs and drops the error of one user's record. A sweep that fails slows everybody's commands and stops their corrections.
+func unlessOneUsers(ctx context.Context, err error) error {
+	if errors.Is(err, store.ErrBadRecord) {
+		wait.LogRetry(ctx, "checking a user's sandboxes", err)
+		return nil
+	}
 	return err
 }
 
@@ -154,5 +163,5 @@ func (w *sweeper) unexpected(ctx context.Context, seen providers.Sandbox, began 
 	if stray && err == nil {
 		w.log.Warn("found a sandbox with our mark but no record; it is metered and left running until it is adopted or its user is terminated", "sandbox_id", ref.ID)
 	}
-	return err
+	return unlessOneUsers(ctx, err)
 }

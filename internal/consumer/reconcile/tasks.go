@@ -9,9 +9,10 @@ import (
 	"github.com/sandmeter/sandmeter/internal/consumer/state"
 	"github.com/sandmeter/sandmeter/internal/consumer/store"
 	"github.com/sandmeter/sandmeter/internal/providers"
+	"github.com/sandmeter/sandmeter/internal/wait"
 )
 
-const taskWorkers = 16
+const taskWorkers = 64
 
 // leave is the part of the background burst that each task leaves to those that matter more.
 // What keeps sandboxes alive or stops their cost goes first; polling takes only what is spare.
@@ -32,16 +33,18 @@ func (l *taskLane) run(ctx context.Context) {
 		lane = providers.Urgent
 	}
 	ctx = providers.InLane(ctx, lane)
+	queue := l.scheduler.tasks[laneKey{provider: l.pool.Name(), kind: l.kind}]
 	var workers errgroup.Group
 	workers.SetLimit(taskWorkers)
 	defer workers.Wait() //nolint:errcheck // no worker returns an error
 	for {
-		it, ok := l.scheduler.tasks[laneKey{l.pool.Name(), l.kind}].pop(ctx)
+		it, ok := queue.pop(ctx)
 		if !ok {
 			return
 		}
 		if l.scheduler.due(it) == nil {
-			l.scheduler.done(it, 0)
+			l.scheduler.done(it, nil)
+			queue.finish(it)
 			continue
 		}
 		if lane == providers.Background && l.pool.Pacer.Admit(ctx, leave[l.kind]) != nil {
@@ -50,6 +53,7 @@ func (l *taskLane) run(ctx context.Context) {
 		// The next admission waits for this claim, and so sees the request that follows it.
 		claimed := make(chan struct{})
 		workers.Go(func() error {
+			defer queue.finish(it)
 			record := l.claim(ctx, it)
 			close(claimed)
 			if record != nil {
@@ -68,12 +72,11 @@ func (l *taskLane) claim(ctx context.Context, it item) *state.Record {
 		won = rec.Claim(it.task)
 		return nil
 	})
+	l.scheduler.done(it, err)
 	if err != nil {
-		l.scheduler.done(it, retryDelay)
-		return nil
+		wait.LogRetry(ctx, "claiming background work", err)
 	}
-	l.scheduler.done(it, 0)
-	if !won {
+	if err != nil || !won {
 		return nil
 	}
 	return rec.Record

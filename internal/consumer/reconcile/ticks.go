@@ -2,22 +2,18 @@ package reconcile
 
 import (
 	"context"
-	"log/slog"
+	"errors"
 	"slices"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sandmeter/sandmeter/internal/consumer/sandboxes"
 	"github.com/sandmeter/sandmeter/internal/consumer/state"
 	"github.com/sandmeter/sandmeter/internal/consumer/store"
+	"github.com/sandmeter/sandmeter/internal/wait"
 )
 
-const (
-	tickWorkers = 32
-	// retryDelay spaces attempts at work that NATS is failing.
-	retryDelay = time.Second
-)
+const tickWorkers = 32
 
 // ticker does the work that falls due and needs no provider: readings, leases, budgets and tidying.
 type ticker struct {
@@ -26,7 +22,6 @@ type ticker struct {
 	pools     sandboxes.Pools
 	scheduler *scheduler
 	outbox    *outbox
-	log       *slog.Logger
 }
 
 func (t *ticker) run(ctx context.Context) {
@@ -39,14 +34,15 @@ func (t *ticker) run(ctx context.Context) {
 			return
 		}
 		workers.Go(func() error {
-			var delay time.Duration
+			defer t.scheduler.ticks.finish(it)
+			var err error
 			if record := t.scheduler.due(it); record != nil {
-				if err := t.tick(ctx, it.userID, record); err != nil {
-					t.log.Debug("periodic work failed and will be tried again", "error", err)
-					delay = retryDelay
-				}
+				err = t.tick(ctx, it.userID, record)
 			}
-			t.scheduler.done(it, delay)
+			if err != nil {
+				wait.LogRetry(ctx, "metering a user", err)
+			}
+			t.scheduler.done(it, err)
 			return nil
 		})
 	}
@@ -59,7 +55,7 @@ func (t *ticker) tick(ctx context.Context, userID string, known *state.Record) e
 		for _, d := range stored {
 			rec.Sent(d.ref, d.seq, d.streamSeq)
 		}
-		rec.Tick(t.scheduler.up(), t.swept)
+		rec.Tick(t.scheduler.upSince(), t.swept)
 		return nil
 	})
 	if err != nil {
@@ -78,11 +74,11 @@ func (t *ticker) swept(provider string) state.Time {
 	return 0
 }
 
-// tidy moves finished sessions out of the record, and keeps the env of open ones from expiring.
+// tidy moves finished sessions out of the record, and keeps the keys of open ones from expiring.
 func (t *ticker) tidy(ctx context.Context, rec state.Change) error {
 	moved := rec.Archivable()
 	for _, session := range moved {
-		if err := t.store.ClosedSessions.Archive(ctx, rec.UserID, session); err != nil {
+		if err := t.store.Archive(ctx, rec.Record, session); err != nil {
 			return err
 		}
 	}
@@ -91,26 +87,19 @@ func (t *ticker) tidy(ctx context.Context, rec state.Change) error {
 		if !session.Open() || session.RefreshAt() > rec.Now {
 			continue
 		}
-		// An env that is already lost cannot be refreshed; the session's commands say so.
-		if value, err := t.store.Setups.Load(ctx, session); err == nil {
-			if _, err := t.store.Setups.Save(ctx, value); err != nil {
-				return err
-			}
+		if err := errors.Join(t.store.Setups.Refresh(ctx, session), t.store.Labels.Refresh(ctx, rec.Record, session)); err != nil {
+			return err
 		}
-		refreshed = append(refreshed, session.Setup)
+		refreshed = append(refreshed, session.ID)
 	}
 	if moved == nil && refreshed == nil {
 		return nil
 	}
 	_, err := t.records.Change(ctx, rec.UserID, func(rec state.Change) error {
-		rec.Sessions = slices.DeleteFunc(rec.Sessions, func(session *state.Session) bool {
-			return slices.ContainsFunc(moved, func(m *state.Session) bool {
-				return m.Holder == session.Holder && m.Ending == session.Ending && m.ClosedAt == session.ClosedAt
-			})
-		})
+		rec.DropArchived(moved)
 		for _, session := range rec.Sessions {
-			if slices.Contains(refreshed, session.Setup) {
-				session.SetupSaved = rec.Now
+			if slices.Contains(refreshed, session.ID) {
+				rec.Refreshed(session)
 			}
 		}
 		return nil

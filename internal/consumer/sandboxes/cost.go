@@ -3,7 +3,6 @@ package sandboxes
 import (
 	"context"
 	"errors"
-	"time"
 
 	"github.com/sandmeter/sandmeter/internal/consumer/state"
 	"github.com/sandmeter/sandmeter/internal/meter"
@@ -15,7 +14,8 @@ import (
 func (j job) lastCost(ctx context.Context) error {
 	mine := false
 	_, err := j.pool.records.ChangeSandbox(ctx, j.userID, j.box.Ref, func(rec state.Change, box *state.Sandbox) {
-		if mine = !box.Claimed(state.Cost, rec.Now); mine {
+		mine = !box.Claimed(state.Cost, rec.Now)
+		if mine {
 			rec.Take(box, state.Cost)
 		}
 	})
@@ -27,7 +27,7 @@ func (j job) lastCost(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, state.CostTimeout)
 	defer cancel()
-	for wait.For(ctx, 25*time.Millisecond) {
+	for poll := wait.Poll.Backoff(); poll.Wait(ctx); {
 		rec, err := j.pool.records.Read(ctx, j.userID)
 		if err != nil {
 			return err

@@ -1,6 +1,7 @@
 package sessions
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -9,27 +10,14 @@ import (
 	"github.com/sandmeter/sandmeter/internal/consumer/store"
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/meter"
+	"github.com/sandmeter/sandmeter/internal/streams"
 )
 
 // Acquire opens or renews a session and gives it a working sandbox. stored is when the command entered the queue.
 func (s *Service) Acquire(ctx context.Context, c *events.Acquire, stored time.Time) (*events.Sandbox, error) {
-	opening, err := s.prepare(ctx, c, stored)
+	opened, err := s.open(ctx, c, stored)
 	if err != nil {
-		return nil, err
-	}
-	var opened *state.Session
-	_, err = s.records.Change(ctx, c.UserID, func(rec state.Change) (err error) {
-		// Read after the record, because a session is archived before it leaves the record.
-		if rec.Session(c.SessionID, rec.Now) == nil {
-			if opening.Archived, err = s.store.ClosedSessions.Load(ctx, c.UserID, c.SessionID); err != nil {
-				return err
-			}
-		}
-		opened, err = rec.Open(opening)
-		return err
-	})
-	if err != nil {
-		return nil, err
+		return nil, errors.Join(err, s.eraseUnusedSetup(ctx, c, stored))
 	}
 	defer s.Keep(ctx, c.UserID, c.SessionID)()
 	s.keepClosely(ctx, c.UserID, opened)
@@ -48,7 +36,7 @@ func (s *Service) Acquire(ctx context.Context, c *events.Acquire, stored time.Ti
 			rec.Discard(c.SessionID, c.ID)
 			return nil
 		})
-		return nil, errors.Join(err, dropErr)
+		return nil, errors.Join(err, dropErr, s.eraseUnusedSetup(ctx, c, stored))
 	}
 	sandbox := got.session.Binding.Describe()
 	sandbox.Capabilities = &events.Capabilities{
@@ -58,28 +46,53 @@ func (s *Service) Acquire(ctx context.Context, c *events.Acquire, stored time.Ti
 	return sandbox, nil
 }
 
-// prepare stores what the session's record will refer to.
-func (s *Service) prepare(ctx context.Context, c *events.Acquire, stored time.Time) (o state.Opening, err error) {
-	o = state.Opening{
-		SessionID: c.SessionID, CommandID: c.ID, Stored: meter.At(stored), Requested: c.Provider,
-		Workspace: c.Workspace, Fresh: c.Fresh, KeepWorkspace: c.KeepWorkspace, Budget: c.BudgetMicros, Lease: c.Lease(0), Stalled: s.usageBackedUp(),
-	}
-	if o.Labels, err = s.store.Labels.Save(ctx, c.Labels); err != nil || c.Env == nil && c.FlagProperties == nil {
-		return o, err
-	}
-	next := store.Setup{Env: c.Env, Properties: c.FlagProperties}
-	if c.Env == nil || c.FlagProperties == nil {
-		// What this acquire leaves out stays as an earlier one gave it.
-		var earlier store.Setup
-		if _, session, err := s.find(ctx, c.UserID, c.SessionID); err == nil {
-			earlier, _ = s.store.Setups.Load(ctx, session) // if it is lost, this acquire is the way to mend that
+// open records the session, and stores what its record refers to.
+func (s *Service) open(ctx context.Context, c *events.Acquire, stored time.Time) (*state.Session, error) {
+	rec, err := s.records.Change(ctx, c.UserID, func(rec state.Change) (err error) {
+		o := state.Opening{
+			SessionID: c.SessionID, CommandID: c.ID, Stored: meter.At(stored), Requested: c.Provider, Labels: store.LabelsKey(c.Labels),
+			Workspace: c.Workspace, Fresh: c.Fresh, KeepWorkspace: c.KeepWorkspace, Budget: c.BudgetMicros, Lease: c.Lease(0), Stalled: s.usageBackedUp(),
 		}
-		if c.Env == nil {
-			next.Env = earlier.Env
-		} else {
-			next.Properties = earlier.Properties
+		before := rec.Session(c.SessionID, rec.Now)
+		if before == nil {
+			// Read after the record, because a session is archived before it leaves the record.
+			if o.Archived, err = s.store.ClosedSessions.Load(ctx, c.UserID, c.SessionID); err != nil {
+				return err
+			}
+			before = cmp.Or(o.Archived, &state.Session{})
 		}
+		earlier := before.Setup
+		// A lapsed session's setup is stored anew, since a terminate may have erased it.
+		if c.Env != nil || c.FlagProperties != nil || (earlier != "" && !before.Open()) {
+			o.Setup = store.SetupName(c.UserID, c.SessionID, stored)
+		}
+		session, err := rec.Open(o)
+		if err == nil && o.Setup != "" && session.Setup == o.Setup {
+			err = s.store.Setups.Save(ctx, o.Setup, earlier, store.Setup{Env: c.Env, Properties: c.FlagProperties})
+		}
+		if err != nil {
+			return err
+		}
+		return s.store.Labels.Keep(ctx, rec, session, c.Labels)
+	})
+	if errors.Is(err, streams.ErrTooLarge) {
+		s.log.Error("refused a session that NATS has no room to record", "user_id", c.UserID, "error", err)
+		err = events.Errorf(events.CodeLimitExceeded, "this user's sessions take more room than NATS allows one message; release some")
 	}
-	o.Setup, err = s.store.Setups.Save(ctx, next)
-	return o, err
+	if err != nil {
+		return nil, err
+	}
+	return rec.Session(c.SessionID, rec.Now), nil
+}
+
+// eraseUnusedSetup follows an acquire that failed. What it stored goes, unless its session can still use that.
+func (s *Service) eraseUnusedSetup(ctx context.Context, c *events.Acquire, stored time.Time) error {
+	if c.Env == nil && c.FlagProperties == nil {
+		return nil
+	}
+	_, session, err := s.find(ctx, c.UserID, c.SessionID)
+	if (err == nil && session.Final()) || errors.Is(err, state.NoSession(c.SessionID)) {
+		return s.store.Setups.EraseVersion(ctx, store.SetupName(c.UserID, c.SessionID, stored))
+	}
+	return ctx.Err()
 }

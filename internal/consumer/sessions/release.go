@@ -14,10 +14,10 @@ const killWait = 3 * time.Second
 // Release closes a session and ends its commands. Releasing it again changes nothing.
 func (s *Service) Release(ctx context.Context, userID, sessionID string) error {
 	var held *state.Sandbox
-	listed := false
+	var session *state.Session
 	_, err := s.records.Change(ctx, userID, func(rec state.Change) error {
-		session := rec.Session(sessionID, rec.Now)
-		if held, listed = nil, session != nil; !listed {
+		held, session = nil, rec.Session(sessionID, rec.Now)
+		if session == nil {
 			return nil
 		}
 		box := rec.Held(session)
@@ -31,10 +31,11 @@ func (s *Service) Release(ctx context.Context, userID, sessionID string) error {
 	switch {
 	case err != nil:
 		return err
-	case !listed:
+	case session == nil:
 		return s.releaseArchived(ctx, userID, sessionID)
-	case held == nil:
-		return nil
+	}
+	if err := s.store.Setups.Erase(ctx, session); err != nil || held == nil {
+		return err
 	}
 	callCtx, cancel := context.WithTimeout(ctx, killWait)
 	defer cancel()
@@ -44,11 +45,11 @@ func (s *Service) Release(ctx context.Context, userID, sessionID string) error {
 
 // releaseArchived keeps a session that lapsed from being reopened.
 func (s *Service) releaseArchived(ctx context.Context, userID, sessionID string) error {
-	_, session, err := s.find(ctx, userID, sessionID)
+	rec, session, err := s.find(ctx, userID, sessionID)
 	if err != nil || session.Ending != state.Lapsed {
 		return err
 	}
 	released := *session
 	released.Ending = state.Released
-	return s.store.ClosedSessions.Archive(ctx, userID, &released)
+	return s.store.Archive(ctx, rec.Record, &released)
 }

@@ -38,9 +38,7 @@ func (s *Service) Terminate(ctx context.Context, c *events.Terminate) (*events.T
 			}
 		}
 	}
-	repeat := false
 	rec, err := s.records.Change(ctx, c.UserID, func(rec state.Change) error {
-		repeat = slices.Contains(rec.Terminates, c.ID)
 		rec.Terminate(c.ID, scope)
 		return nil
 	})
@@ -52,16 +50,35 @@ func (s *Service) Terminate(ctx context.Context, c *events.Terminate) (*events.T
 	t := &termination{records: s.records, pools: s.pools, policy: s.policy, command: c, failures: map[state.Ref]error{}}
 	var wg sync.WaitGroup
 	for _, pool := range s.pools {
-		wg.Go(func() { t.destroyAll(ctx, pool, rec.Record, nil) })
-		if scope.All() && !repeat {
+		wg.Go(func() { t.destroyAll(ctx, pool, rec.Record, &state.Record{}) })
+		if scope.All() {
 			wg.Go(func() { t.destroyUnrecorded(ctx, pool, rec.Record) })
 		}
 	}
+	eraseErr := s.eraseSetups(ctx, c.UserID, rec, scope)
 	wg.Wait()
+	if eraseErr != nil {
+		return nil, eraseErr
+	}
 	if rec, err = s.records.Read(ctx, c.UserID); err != nil {
 		return nil, err
 	}
 	return t.tally(rec.Record, scope.Sandbox), nil
+}
+
+// eraseSetups removes the env of the sessions that a terminate closed. That of all a user has takes lapsed sessions' too.
+func (s *Service) eraseSetups(ctx context.Context, userID string, rec state.Change, scope state.Scope) error {
+	for _, session := range rec.Sessions {
+		if session.Ending == state.Terminated {
+			if err := s.store.Setups.Erase(ctx, session); err != nil {
+				return err
+			}
+		}
+	}
+	if !scope.All() {
+		return nil
+	}
+	return s.store.Setups.EraseUser(ctx, userID, rec)
 }
 
 type termination struct {
@@ -81,12 +98,13 @@ func (t *termination) fail(ref state.Ref, err error) {
 	t.failures[ref] = err
 }
 
-// destroyAll destroys what the command has doomed at one provider, apart from what done already had.
-func (t *termination) destroyAll(ctx context.Context, pool *sandboxes.Pool, record, done *state.Record) {
+// destroyAll destroys what the command has marked at one provider, apart from what it had marked in an earlier record.
+func (t *termination) destroyAll(ctx context.Context, pool *sandboxes.Pool, record, earlier *state.Record) {
+	marked := func(box *state.Sandbox) bool { return box != nil && box.DoomedBy == t.command.ID }
 	var group errgroup.Group
 	group.SetLimit(8)
 	for _, box := range record.Sandboxes {
-		if box.Provider != pool.Name() || box.DoomedBy != t.command.ID || box.State == providers.Gone || done != nil && done.Sandbox(box.Ref) != nil {
+		if box.Provider != pool.Name() || box.State == providers.Gone || !marked(box) || marked(earlier.Sandbox(box.Ref)) {
 			continue
 		}
 		group.Go(func() error {
@@ -102,13 +120,16 @@ func (t *termination) destroyAll(ctx context.Context, pool *sandboxes.Pool, reco
 // destroyUnrecorded finds what bears this user's mark and was not in the record:
 // a create that landed late, or a sandbox whose record was lost. It is recorded
 // and metered first. Only here, on the user's explicit word, is such a one destroyed.
+//
+// It runs on every delivery, since an earlier one may have died before its list came.
+// A sweep may have recorded the sandbox as a stray by then.
 func (t *termination) destroyUnrecorded(ctx context.Context, pool *sandboxes.Pool, before *state.Record) {
 	callCtx, cancel := context.WithTimeout(ctx, t.policy.ClaimFor(state.Destroy))
 	defer cancel()
 	userID := t.command.UserID
 	var found []state.Observation
 	err := pool.ListUser(callCtx, userID, func(seen providers.Sandbox) {
-		if before.Sandbox(pool.Ref(seen.ID)) == nil {
+		if box := before.Sandbox(pool.Ref(seen.ID)); box == nil || box.Role == state.Stray {
 			found = append(found, pool.Observation(seen, 0, false))
 		}
 	})
@@ -127,9 +148,11 @@ func (t *termination) destroyUnrecorded(ctx context.Context, pool *sandboxes.Poo
 		}
 		return nil
 	})
-	if err == nil {
-		t.destroyAll(ctx, pool, rec.Record, before)
+	if err != nil {
+		t.fail(state.Ref{Provider: pool.Name()}, err)
+		return
 	}
+	t.destroyAll(ctx, pool, rec.Record, before)
 }
 
 func (t *termination) tally(record *state.Record, only state.Ref) *events.Terminated {

@@ -18,7 +18,7 @@ func (s *Service) AwaitTurn(ctx context.Context, c *events.InSandbox, until time
 	for name, pool := range s.pools {
 		if pool.Pacer.Throttled() && worksOn(name) {
 			callCtx, cancel := context.WithDeadline(ctx, until)
-			pool.Pacer.AwaitTurn(callCtx, func() bool { return wanted() && worksOn(name) })
+			pool.Pacer.AwaitTurn(callCtx, c.UserID, func() bool { return wanted() && worksOn(name) })
 			cancel()
 			return true
 		}

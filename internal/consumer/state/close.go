@@ -61,3 +61,15 @@ func (r *Record) Archivable() (done []*Session) {
 	}
 	return done
 }
+
+// Final reports whether the session has closed, and can never be reopened.
+func (s *Session) Final() bool { return !s.Open() && s.Ending != Lapsed }
+
+// DropArchived removes sessions that have been archived, unless they have changed since.
+func (rec Change) DropArchived(archived []*Session) {
+	rec.Sessions = slices.DeleteFunc(rec.Sessions, func(s *Session) bool {
+		return slices.ContainsFunc(archived, func(a *Session) bool {
+			return a.Holder == s.Holder && a.Ending == s.Ending && a.ClosedAt == s.ClosedAt
+		})
+	})
+}

@@ -37,18 +37,29 @@ func (rec Change) Renew(s *Session) {
 // TakeoverTime is how long another consumer may need to pick up a dead one's command.
 func (p *Policy) TakeoverTime() time.Duration { return 2*p.AckWait + 2*time.Second }
 
-// lapseAt gives a session with a command running the time to be taken over after a crash or an outage.
+// lapseAt is when a session lapses. One with a command running has the time to be taken over after a crash.
+//
+// upSince is when our last outage ended. A session that has not been renewed since may have commands
+// in the queue, or an agent that could send none, so it has a lease and a takeover's time from then.
 func (rec Change) lapseAt(s *Session, upSince Time) Time {
+	at, lease := s.Expires, rec.lease(s)
 	if s.Busy {
-		return max(s.Expires, upSince).Add(rec.Policy.TakeoverTime())
+		at = at.Add(rec.Policy.TakeoverTime())
 	}
-	return s.Expires
+	if renewed := s.Expires.Add(-lease - rec.leaseSlack(s)); renewed < upSince {
+		// However long its own lease, so that daily restarts keep no session for ever.
+		at = max(at, upSince.Add(max(min(lease, rec.Policy.SessionLease), rec.Policy.TakeoverTime())))
+	}
+	return at
 }
 
-// RefreshAt is when the session's stored env has to be written again.
+// RefreshAt is when what the session has in expiring keys has to be written again.
 func (s *Session) RefreshAt() Time {
-	if s.Setup == "" {
+	if s.Setup == "" && s.Labels == "" {
 		return meter.Forever
 	}
 	return s.SetupSaved.Add(setupRefresh)
 }
+
+// Refreshed records that this has been done.
+func (rec Change) Refreshed(s *Session) { s.SetupSaved = rec.Now }

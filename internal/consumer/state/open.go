@@ -59,6 +59,7 @@ func (rec Change) Open(o Opening) (*Session, error) {
 	}
 	if opens {
 		s.Ending, s.ClosedAt, s.Tag = "", 0, rec.newTag()
+		rec.Refreshed(s)
 	}
 	if !listed {
 		rec.Serial++
@@ -67,7 +68,7 @@ func (rec Change) Open(o Opening) (*Session, error) {
 	}
 	// An older acquire that is delivered late must not undo a newer one.
 	if o.Stored >= s.Asked {
-		s.amend(o, rec.Now)
+		s.amend(o)
 	}
 	if s.Exhausted && !rec.overBudget(s) {
 		s.Exhausted, s.Tag = false, rec.newTag()
@@ -77,7 +78,7 @@ func (rec Change) Open(o Opening) (*Session, error) {
 	return s, nil
 }
 
-func (s *Session) amend(o Opening, now Time) {
+func (s *Session) amend(o Opening) {
 	s.Asked, s.AskedBy = o.Stored, o.CommandID
 	s.KeepWorkspace = s.KeepWorkspace || o.KeepWorkspace
 	if o.Requested != "" {
@@ -90,7 +91,7 @@ func (s *Session) amend(o Opening, now Time) {
 		s.Lease, s.Expires = o.Lease, 0 // the renewal that follows may shorten it
 	}
 	if o.Setup != "" {
-		s.Setup, s.SetupSaved = o.Setup, now
+		s.Setup = o.Setup
 	}
 }
 

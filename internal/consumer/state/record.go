@@ -27,7 +27,7 @@ import (
 // Time is milliseconds since the Unix epoch. Zero means never, or not known.
 type Time = meter.Time
 
-// Record is all that is known of one user, apart from env, labels and old sessions.
+// Record is all that is known of one user, apart from env and old sessions.
 type Record struct {
 	// Idle means that nothing will ever fall due. It comes first, so that a
 	// consumer can pass over such a record without decoding it.
@@ -43,6 +43,8 @@ type Record struct {
 	// Format1LastWorked is only read; see [Record.Upgrade].
 	Format1LastWorked Ref      `json:"last_worked,omitzero"`
 	Spending          Spending `json:"spending,omitzero"`
+	// LabelSets holds the labels that sessions and unsent readings name, by key, as far as there is room.
+	LabelSets map[string]events.Labels `json:"label_sets,omitempty"`
 	// Serial numbers sessions and their tags.
 	Serial int `json:"serial,omitempty"`
 	// Terminates holds the IDs of the latest terminate commands, so that one

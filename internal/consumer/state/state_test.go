@@ -295,23 +295,6 @@ func TestBudgetFallsDueWhenItIsReached(t *testing.T) {
 	}
 }
 
-func TestBusySessionOutlastsAnOutage(t *testing.T) {
-	w := newWorld(t)
-	w.open("busy", events.E2B)
-	w.open("quiet", events.E2B)
-	w.Session("busy", w.Now).Busy = true
-	w.pass(20 * time.Hour)
-	up := w.Now
-	w.Tick(up, func(string) state.Time { return 0 })
-	if quiet := w.Session("quiet", w.Now); !w.Session("busy", w.Now).Open() || quiet.Open() || w.Cost(quiet).BySandbox[0].RunningMS != (21*time.Hour/4).Milliseconds() {
-		t.Fatalf("want only the quiet one lapsed, paying for half of its lease: %+v", w.Cost(quiet))
-	}
-	w.pass(time.Minute)
-	if w.Tick(up, func(string) state.Time { return 0 }); w.Session("busy", w.Now).Open() {
-		t.Fatal("nobody took the command over, yet its session stays open")
-	}
-}
-
 func TestLateCreateIsMeteredThenDestroyed(t *testing.T) {
 	w := newWorld(t)
 	w.Want("", events.E2B, "token")

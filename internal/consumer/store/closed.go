@@ -22,11 +22,10 @@ func archiveKey(userID, sessionID string) string {
 	return "closed." + userKey(userID) + "." + sessionID
 }
 
-// Archive stores a closed session.
-func (s *ClosedSessions) Archive(ctx context.Context, userID string, session *state.Session) error {
+func (s *ClosedSessions) save(ctx context.Context, userID string, session *state.Session) error {
 	_, err := streams.Change(ctx, s.bucket, archiveKey(userID, session.ID), func(a *archived) error {
 		// A consumer that was frozen may bring an earlier life of a session that has been reopened since.
-		if session.ClosedAt > a.Session.ClosedAt || session.ClosedAt == a.Session.ClosedAt && a.Session.Ending == state.Lapsed {
+		if session.ClosedAt > a.Session.ClosedAt || (session.ClosedAt == a.Session.ClosedAt && !a.Session.Final()) {
 			a.Session = *session
 		}
 		return nil

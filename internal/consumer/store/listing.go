@@ -13,7 +13,7 @@ func (s *Store) Listing(ctx context.Context, rec state.Change) (*events.Listing,
 	listing := &events.Listing{Sandboxes: rec.ListSandboxes()}
 	open, costs := rec.OpenSessions()
 	for i, session := range open {
-		labels, err := s.Labels.Load(ctx, session.Labels)
+		labels, err := s.Labels.Load(ctx, rec.Record, session.Labels)
 		if err != nil {
 			return nil, err
 		}

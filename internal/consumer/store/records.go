@@ -2,10 +2,13 @@ package store
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"sync/atomic"
+	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/nats-io/nats.go/jetstream"
@@ -33,6 +36,8 @@ type Records struct {
 	decoded *lru.Cache[string, streams.Stored[state.Record]]
 	// locks lets this consumer's changes to one user queue up, instead of colliding.
 	locks userLocks
+	// stalledAt is when a change was last found to be stuck, or nil.
+	stalledAt atomic.Pointer[time.Time]
 }
 
 func newRecords(js jetstream.JetStream, policy *state.Policy, now func() state.Time) *Records {
@@ -55,6 +60,11 @@ func (r *Records) Policy() *state.Policy { return r.policy }
 
 // userKey makes any user ID a valid key.
 func userKey(userID string) string { return base64.RawURLEncoding.EncodeToString([]byte(userID)) }
+
+func userOf(key string) string {
+	userID, _ := base64.RawURLEncoding.DecodeString(key) // only for a log, where a damaged key gives what it can
+	return string(userID)
+}
 
 func (r *Records) atNow(record *state.Record) state.Change {
 	return state.Change{Record: record, Policy: r.policy, Now: r.now()}
@@ -100,11 +110,17 @@ func (r *Records) Change(ctx context.Context, userID string, edit func(state.Cha
 	}
 	defer unlock()
 	var editErr error
+	began := time.Now()
 	stored, err := streams.Change(ctx, r.bucket, userKey(userID), func(record *state.Record) error {
+		if time.Since(began) > stallAfter {
+			r.stalledAt.Store(new(time.Now()))
+		}
 		rec := r.atNow(record)
+		rec.CatchUpLimits()
 		if editErr = edit(rec); editErr != nil {
 			return editErr
 		}
+		rec.DropUnusedLabels()
 		// A user who has never had anything gets no record.
 		if record.UserID != "" || record.Spending.LimitSet != 0 || len(record.Sessions)+len(record.Sandboxes)+len(record.Terminates) > 0 {
 			record.UserID, record.Idle = userID, rec.Plan(0).Idle()
@@ -120,6 +136,30 @@ func (r *Records) Change(ctx context.Context, userID string, edit func(state.Cha
 	r.decoded.Add(userID, stored)
 	r.changed(userKey(userID), stored.Value, stored.Revision)
 	return r.atNow(stored.Value), nil
+}
+
+// stallAfter is how long a change is retried before that counts as an outage. It is longer than the longest wait between two tries.
+const stallAfter = time.Second
+
+// Stalled reports whether records cannot be written just now, or could not be a moment ago.
+func (r *Records) Stalled() bool {
+	at := r.stalledAt.Load()
+	return at != nil && time.Since(*at) < stallAfter
+}
+
+// Preview gives the stored record as the next change will find it, and writes nothing. It asks NATS once.
+func (r *Records) Preview(ctx context.Context, userID string) (state.Change, error) {
+	raw, _, err := r.bucket.Get(ctx, userKey(userID))
+	if err != nil {
+		return state.Change{}, err
+	}
+	record, err := streams.Decode[state.Record](raw)
+	if err != nil {
+		return state.Change{}, badRecord(userID, err)
+	}
+	rec := r.atNow(cmp.Or(record, &state.Record{}))
+	rec.CatchUpLimits()
+	return rec, nil
 }
 
 // ChangeSandbox is Change for one sandbox. If the record no longer has it, edit is not called and the result is nil.

@@ -3,6 +3,8 @@
 package store
 
 import (
+	"context"
+
 	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -30,7 +32,7 @@ func New(js jetstream.JetStream, policy *state.Policy, now func() state.Time) *S
 	sessions, index := streams.OpenBucket(js, streams.BucketSessions), streams.OpenBucket(js, streams.BucketIndex)
 	return &Store{
 		Records:        newRecords(js, policy, now),
-		Labels:         &Labels{bucket: index, cache: newCache[events.Labels](16384)},
+		Labels:         &Labels{bucket: sessions, legacy: index, cache: newCache[events.Labels](4096)},
 		Setups:         &Setups{bucket: sessions, cache: newCache[Setup](512)},
 		ClosedSessions: &ClosedSessions{bucket: sessions, now: now},
 		Owners:         &Owners{bucket: index},
@@ -43,4 +45,18 @@ func New(js jetstream.JetStream, policy *state.Policy, now func() state.Time) *S
 func newCache[V any](size int) *lru.Cache[string, V] {
 	cache, _ := lru.New[string, V](size) // fails only for a size below 1
 	return cache
+}
+
+// Archive stores a closed session outside its record. A lapsed one may be reopened, so it keeps its labels and its env.
+func (s *Store) Archive(ctx context.Context, record *state.Record, session *state.Session) error {
+	var err error
+	if session.Final() {
+		err = s.Setups.Erase(ctx, session)
+	} else {
+		err = s.Labels.Refresh(ctx, record, session)
+	}
+	if err != nil {
+		return err
+	}
+	return s.ClosedSessions.save(ctx, record.UserID, session)
 }

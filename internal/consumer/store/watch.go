@@ -90,6 +90,9 @@ func (w Watcher) deliver(key string, raw []byte, revision uint64) {
 		w.Record(key, nil, revision, nil)
 	case !w.Knows(key, revision):
 		record, err := streams.Decode[state.Record](raw)
+		if err != nil {
+			err = badRecord(userOf(key), err)
+		}
 		w.Record(key, record, revision, err)
 	}
 }
