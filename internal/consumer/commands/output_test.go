@@ -2,6 +2,7 @@ package commands
 
 import (
 	"bytes"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -46,6 +47,26 @@ func TestOnlyBytesThatContinueAStreamAreTaken(t *testing.T) {
 	for offset, want := range map[int64]string{-1: "", 0: "", 1: "c", 3: "abc", 4: ""} {
 		if got := e.unseen(offset, []byte("abc")); !bytes.Equal(got, []byte(want)) {
 			t.Errorf("at offset %d got %q, want %q", offset, got, want)
+		}
+	}
+}
+
+func TestNarrowedExcerptIsAsIfItHadBeenShortAllAlong(t *testing.T) {
+	random := rand.New(rand.NewPCG(3, 4))
+	for range 300 {
+		whole := make([]byte, random.IntN(3000))
+		for i := range whole {
+			whole[i] = byte('a' + random.IntN(26))
+		}
+		limit, at := events.MinExcerptBytes+random.IntN(500), random.IntN(len(whole)+1)
+		short, narrowed := excerpt{limit: limit}, excerpt{limit: limit + random.IntN(2000)}
+		short.add(whole)
+		narrowed.add(whole[:at])
+		narrowed.narrow(limit)
+		narrowed.add(whole[at:])
+		want, cut := short.text()
+		if got, _ := narrowed.text(); got != want || len(want) > limit || cut != (len(whole) > limit) || (!cut && want != string(whole)) {
+			t.Fatalf("%d bytes, narrowed to %d after %d, gave %q, want %q", len(whole), limit, at, got, want)
 		}
 	}
 }

@@ -54,8 +54,10 @@ func (h *handler) finish(ctx context.Context, result events.Result, outcome erro
 	lost := failure != nil && failure.Code == events.CodeOutcomeUnknown
 	if lost && cancellable(h.op) {
 		// It may live on, so the session's end has to kill it, even if that is a lapse.
-		if err := h.sessions.NoteBackground(ctx, h.from.UserID, h.from.SessionID); err != nil {
-			return err
+		if err := h.sessions.NoteBackground(ctx, h.from.UserID, h.from.SessionID); ctx.Err() != nil {
+			return ctx.Err()
+		} else if err != nil {
+			h.log().Error("could not record that a command may still be running; cancel and release still end it", "error", err)
 		}
 	}
 	body, err := h.fit(&result)
