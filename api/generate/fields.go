@@ -7,6 +7,7 @@ import (
 	"github.com/google/jsonschema-go/jsonschema"
 
 	"github.com/sandmeter/sandmeter/internal/events"
+	"github.com/sandmeter/sandmeter/internal/providers/registry"
 )
 
 type limit func(*jsonschema.Schema)
@@ -58,9 +59,16 @@ var (
 	anID     = like(fmt.Sprintf(`^[A-Za-z0-9_-]{1,%d}$`, events.MaxIDLength))
 	plain    = like(`^[^\x00-\x1f\x7f-\x9f]*$`)
 	noNUL    = like(`^[^\x00]*$`)
-	provider = oneOf(events.MIOSA, events.E2B)
+	provider = oneOf(providerNames()...)
 	chunk    = long(0, base64.StdEncoding.EncodedLen(events.MaxFileChunk))
 )
+
+func providerNames() (names []any) {
+	for _, name := range registry.Names() {
+		names = append(names, name)
+	}
+	return names
+}
 
 // fields is keyed by "GoType.json_name", or else by the JSON name alone.
 var fields = map[string]*field{

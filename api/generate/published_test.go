@@ -128,7 +128,7 @@ func TestSchemasAndConsumerAgreeOnLimits(t *testing.T) {
 	}{
 		{events.OpAcquire, `"budget_micros":0`, `"budget_micros":-1`},
 		{events.OpAcquire, `"budget_micros":1`, `"budget":1`},
-		{events.OpAcquire, `"provider":"e2b"`, `"provider":"aws"`},
+		{events.OpAcquire, `"provider":"e2b"`, `"provider":"E2B"`},
 		{events.OpAcquire, `"env":{"_A1":""}`, `"env":{"1A":""}`},
 		{events.OpAcquire, `"labels":{"é":"é"}`, `"labels":{"a":"\n"}`},
 		{events.OpAcquire, `"workspace":"task-7"`, `"workspace":""`},

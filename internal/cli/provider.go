@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"time"
 
@@ -13,7 +14,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sandmeter/sandmeter/internal/consumer/store"
-	"github.com/sandmeter/sandmeter/internal/events"
+	"github.com/sandmeter/sandmeter/internal/providers/registry"
 	"github.com/sandmeter/sandmeter/internal/streams"
 )
 
@@ -31,7 +32,7 @@ type providerVerb struct {
 type (
 	statusVerb struct{}
 	drainVerb  struct {
-		Name string `arg:"" help:"miosa or e2b."`
+		Name string `arg:"" help:"The provider, such as miosa."`
 	}
 	enableVerb drainVerb
 	breakVerb  drainVerb
@@ -55,8 +56,8 @@ func (v mendVerb) Run(ctx context.Context, p *providerVerb) error {
 }
 
 func providerNamed(name string) (string, error) {
-	if name = strings.ToLower(name); name != events.MIOSA && name != events.E2B {
-		return "", exit{exitUsage, fmt.Errorf("the provider must be miosa or e2b, got %q", name)}
+	if name = strings.ToLower(name); !slices.Contains(registry.Names(), name) {
+		return "", exit{exitUsage, fmt.Errorf("the provider must be %s, got %q", strings.Join(registry.Names(), " or "), name)}
 	}
 	return name, nil
 }
@@ -107,13 +108,11 @@ func (p *providerVerb) set(ctx context.Context, name string, drained bool) error
 		if err := store.OpenSwitches(js).SetDrained(ctx, name, drained); err != nil {
 			return err
 		}
-		switch {
-		case !drained:
+		if drained {
+			fmt.Printf("Drained %s. Within 5 s, new sessions go to its fallback instead, or are refused if FALLBACKS gives it none.\n"+
+				"Open sessions stay, and its sandboxes are still metered, paused and terminated.\n\n", name)
+		} else {
 			fmt.Printf("Enabled %s. Every consumer uses it again within 5 s.\n\n", name)
-		case name == events.MIOSA:
-			fmt.Print("Drained miosa. Within 5 s, new sessions go to E2B instead.\nOpen sessions stay, and its sandboxes are still metered, paused and terminated.\n\n")
-		default:
-			fmt.Print("Drained e2b. Within 5 s, sessions that need it are refused: E2B does not fall back to MIOSA.\nOpen sessions stay, and its sandboxes are still metered, paused and terminated.\n\n")
 		}
 		return printSwitches(ctx, js)
 	})
@@ -153,7 +152,7 @@ func (p *providerVerb) with(ctx context.Context, use func(context.Context, jetst
 }
 
 func printSwitches(ctx context.Context, js jetstream.JetStream) error {
-	for _, name := range []string{events.MIOSA, events.E2B} {
+	for _, name := range registry.Names() {
 		sw, err := store.OpenSwitches(js).Read(ctx, name)
 		if err != nil {
 			return err

@@ -46,6 +46,10 @@ func (f sessionFlags) userID() string {
 func (f sessionFlags) options() (client.SessionOptions, error) {
 	o := client.SessionOptions{ID: client.NewID(), Provider: strings.ToLower(f.Provider), Env: client.Env{}, Labels: client.Labels{}}
 	var errs []error
+	if o.Provider != "" {
+		_, err := providerNamed(o.Provider)
+		errs = append(errs, err)
+	}
 	for _, pair := range f.Env {
 		name, value, given := strings.Cut(pair, "=")
 		if !given {
@@ -71,7 +75,7 @@ func (f sessionFlags) options() (client.SessionOptions, error) {
 	if f.Timeout != 0 && (f.Timeout < time.Millisecond || f.Timeout > events.MaxTimeout) {
 		errs = append(errs, fmt.Errorf("--timeout must be 1ms to 24h, got %s", f.Timeout))
 	}
-	acquire := &events.Acquire{Provider: o.Provider, Env: o.Env, Labels: o.Labels}
+	acquire := &events.Acquire{Env: o.Env, Labels: o.Labels}
 	acquire.ID, acquire.UserID, acquire.SessionID = o.ID, f.userID(), o.ID
 	return o, errors.Join(append(errs, events.Validate(acquire))...)
 }

@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"github.com/sandmeter/sandmeter/internal/consumer"
-	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/ops"
+	"github.com/sandmeter/sandmeter/internal/providers/registry"
 	"github.com/sandmeter/sandmeter/internal/stack"
 )
 
@@ -104,7 +104,11 @@ Set MIOSA_API_KEY or E2B_API_KEY to use real providers, with a ledger of their o
 
 // titles writes providers' names as prose.
 func titles(providers []string) string {
-	return strings.NewReplacer(events.MIOSA, "MIOSA", events.E2B, "E2B").Replace(strings.Join(providers, " and "))
+	var list []string
+	for _, name := range providers {
+		list = append(list, registry.Title(name))
+	}
+	return strings.Join(list, " and ")
 }
 
 // hostVerb is the stack that run and shell start when they find none.

@@ -12,21 +12,18 @@ import (
 	"github.com/sandmeter/sandmeter/internal/consumer/sandboxes"
 	"github.com/sandmeter/sandmeter/internal/consumer/state"
 	"github.com/sandmeter/sandmeter/internal/events"
-	"github.com/sandmeter/sandmeter/internal/meter"
 	"github.com/sandmeter/sandmeter/internal/meter/ratesfile"
 	"github.com/sandmeter/sandmeter/internal/ops"
 	"github.com/sandmeter/sandmeter/internal/providers"
-	"github.com/sandmeter/sandmeter/internal/providers/e2b"
-	"github.com/sandmeter/sandmeter/internal/providers/miosa"
+	"github.com/sandmeter/sandmeter/internal/providers/registry"
 	"github.com/sandmeter/sandmeter/internal/streams"
 )
 
 // Config is the consumer's settings.
 type Config struct {
-	NATS    streams.Config `embed:"" group:"NATS"`
-	MIOSA   miosa.Config   `embed:"" group:"Providers"`
-	E2B     e2b.Config     `embed:"" group:"Providers"`
-	Rollout rollout.Config `embed:"" group:"Rollout"`
+	NATS              streams.Config `embed:"" group:"NATS"`
+	registry.Settings `embed:"" group:"Providers"`
+	Rollout           rollout.Config `embed:"" group:"Rollout"`
 
 	// HTTPAddr serves nothing if it is empty.
 	HTTPAddr   string `name:"http-addr" env:"HTTP_ADDR" default:"127.0.0.1:9464" help:"Where to serve /healthz, /readyz and /metrics."`
@@ -60,10 +57,8 @@ func (c Config) Policy() (state.Policy, error) {
 			errs = append(errs, fmt.Errorf("%s must be 1s to 24h, got %s", d.name, d.value))
 		}
 	}
-	for name, value := range map[string]int{"MAX_RUNNING": c.MaxRunning, "MIOSA_RATE_LIMIT": c.MIOSA.RateLimit, "E2B_RATE_LIMIT": c.E2B.RateLimit} {
-		if value < 1 {
-			errs = append(errs, fmt.Errorf("%s must be 1 or more, got %d", name, value))
-		}
+	if c.MaxRunning < 1 {
+		errs = append(errs, fmt.Errorf("MAX_RUNNING must be 1 or more, got %d", c.MaxRunning))
 	}
 	if c.CommandStore < streams.MinCommandStore {
 		errs = append(errs, fmt.Errorf("COMMAND_STORE_BYTES must be %s or more, got %s", streams.MinCommandStore, c.CommandStore))
@@ -71,10 +66,11 @@ func (c Config) Policy() (state.Policy, error) {
 	if !events.ValidID(c.Deployment) {
 		errs = append(errs, fmt.Errorf("DEPLOYMENT must be 1 to %d of A-Z, a-z, 0-9, _ and -, got %q", events.MaxIDLength, c.Deployment))
 	}
-	if len(c.Providers()) == 0 {
-		errs = append(errs, errors.New("set E2B_API_KEY, MIOSA_API_KEY or both; `sandmeter up` runs without any, on stand-ins"))
+	errs = append(errs, c.CheckProviders())
+	rates, err := c.PublishedRates()
+	if c.RatesFile != "" {
+		rates, err = ratesfile.Load(c.RatesFile, rates.Providers())
 	}
-	rates, err := ratesfile.Load(c.RatesFile, meter.PublishedRates())
 	if err != nil {
 		errs = append(errs, fmt.Errorf("RATES_FILE: %w", err))
 	}
@@ -100,33 +96,17 @@ func (c Config) Policy() (state.Policy, error) {
 // Placement checks the settings that choose a session's provider.
 func (c Config) Placement() (placement.Rules, error) {
 	return placement.NewRules(placement.Settings{
-		Known: []string{events.MIOSA, events.E2B}, Configured: c.Providers(), Treatment: events.MIOSA, Control: events.E2B,
-		Forced: c.Rollout.Provider, Fallbacks: cmp.Or(c.Fallbacks, events.MIOSA+":"+events.E2B),
+		Known: c.Known(), Configured: c.Providers(), Treatment: registry.Treatment, Control: registry.Control,
+		Forced: c.Rollout.Provider, Fallbacks: cmp.Or(c.Fallbacks, registry.Treatment+":"+registry.Control),
 	})
-}
-
-// Providers names those that have a key.
-func (c Config) Providers() (names []string) {
-	if c.MIOSA.APIKey != "" {
-		names = append(names, events.MIOSA)
-	}
-	if c.E2B.APIKey != "" {
-		names = append(names, events.E2B)
-	}
-	return names
 }
 
 // Backends makes a client for each provider that has a key. It sends no request.
 func (c Config) Backends(transport http.RoundTripper) (backends []sandboxes.Backend, err error) {
-	add := func(key string, perMinute int, open func(*http.Client) (providers.Provider, error)) {
-		if key == "" {
-			return
-		}
-		pacer := providers.NewPacer(transport, perMinute)
-		provider, openErr := open(&http.Client{Transport: pacer})
+	for _, settings := range c.Configured() {
+		pacer := providers.NewPacer(transport, settings.Describe().RateLimit)
+		provider, openErr := settings.Open(&http.Client{Transport: pacer})
 		backends, err = append(backends, sandboxes.Backend{Provider: provider, Pacer: pacer}), errors.Join(err, openErr)
 	}
-	add(c.MIOSA.APIKey, c.MIOSA.RateLimit, func(h *http.Client) (providers.Provider, error) { return miosa.New(c.MIOSA, h) })
-	add(c.E2B.APIKey, c.E2B.RateLimit, func(h *http.Client) (providers.Provider, error) { return e2b.New(c.E2B, h) })
 	return backends, err
 }

@@ -75,7 +75,7 @@ func Run(ctx context.Context, cfg Config, log *slog.Logger) error {
 		Store: stored, Pools: pools, Rules: rules, Rollout: flags, Policy: &policy, UsageBackedUp: reconciler.UsageBackedUp, Log: log, Metrics: reg,
 	})
 	runner = commands.New(commands.Options{
-		JetStream: js, Sessions: service, AckWait: cfg.AckWait, AcquireTimeout: cfg.AcquireTimeout, MaxRunning: cfg.MaxRunning,
+		JetStream: js, Sessions: service, Providers: cfg.Known(), AckWait: cfg.AckWait, AcquireTimeout: cfg.AcquireTimeout, MaxRunning: cfg.MaxRunning,
 		CommandStore: cfg.CommandStore, Replicas: cfg.NATS.Replicas, Clock: now, Log: log, Metrics: reg,
 	})
 	timekeeper := newTimekeeper(now, streams.ServerTime(js), pools, log, reg)

@@ -86,7 +86,7 @@ var refusedCommands = []commandCase{
 	{events.OpAcquire, inSession(`,"budget_micros":1.5`), "budget_micros must be a whole number"},
 	{events.OpAcquire, inSession(`,"budget_micros":9223372036854775808`), "budget_micros must be a whole number"},
 	{events.OpAcquire, inSession(`,"budget_micros":-1`), "budget_micros must be 0 or more"},
-	{events.OpAcquire, inSession(`,"provider":"aws"`), "provider must be miosa or e2b"},
+	{events.OpAcquire, inSession(`,"provider":"E2B"`), "provider must be a name in lower case"},
 	{events.OpAcquire, inSession(`,"env":{"A":1}`), "env must be an object of strings"},
 	{events.OpAcquire, inSession(`,"env":{"A=b":""}`), `env names must be letters, digits and _, and not start with a digit; see "A"`},
 	{events.OpAcquire, inSession(`,"env":{"A":"` + strings.Repeat("a", events.MaxEnvBytes) + `"}`), "env must be at most"},

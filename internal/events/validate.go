@@ -118,9 +118,10 @@ func (p *problems) text(field, value string, required bool, limit int) {
 	}
 }
 
+// provider checks only the form. Which providers there are is for the consumer to say.
 func (p *problems) provider(value string) {
-	if value != MIOSA && value != E2B {
-		p.addf("provider must be %s or %s, got %.40q", MIOSA, E2B, value)
+	if !ValidID(value) || value != strings.ToLower(value) {
+		p.addf("provider must be a name in lower case, such as %s or %s, got %.40q", MIOSA, E2B, value)
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/meter"
+	"github.com/sandmeter/sandmeter/internal/meter/metertest"
 )
 
 func TestMain(m *testing.M) {
@@ -31,7 +32,7 @@ const (
 var (
 	midnight  = meter.At(time.Date(2026, 12, 1, 0, 0, 0, 0, time.UTC))
 	noon      = midnight + 12*hour
-	published = meter.PublishedRates()
+	published = metertest.Rates()
 )
 
 func running(from meter.Time) *meter.Meter {

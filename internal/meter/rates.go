@@ -53,15 +53,6 @@ func NewRates(list []Rate) (Rates, error) {
 	return Rates{sorted}, errors.Join(faults...)
 }
 
-// PublishedRates are the providers' list prices, as published in October 2026.
-func PublishedRates() Rates {
-	from, usd := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC), decimal.RequireFromString
-	return Rates{[]Rate{
-		{Provider: events.E2B, From: from, VCPUHourUSD: usd("0.0504"), GiBHourUSD: usd("0.0162")},
-		{Provider: events.MIOSA, From: from, VCPUHourUSD: usd("0.027216"), GiBHourUSD: usd("0.0087075")},
-	}}
-}
-
 // Providers names those that have a rate, in order.
 func (rs Rates) Providers() (names []string) {
 	for _, r := range rs.list {

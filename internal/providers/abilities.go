@@ -36,3 +36,9 @@ type PortOpener interface {
 	// this port. Nothing in the answer lets its holder run a command or reach another sandbox.
 	OpenPort(ctx context.Context, id string, port int) (events.PortResult, error)
 }
+
+// Reviewer can hold its settings against what the provider says, for `sandmeter doctor`.
+type Reviewer interface {
+	// Review changes nothing, and gives each disagreement in words. sampleID is any sandbox of the account, or "".
+	Review(ctx context.Context, sampleID string) []string
+}

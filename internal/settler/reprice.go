@@ -6,13 +6,14 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/alecthomas/kong"
 
+	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/ledger"
-	"github.com/sandmeter/sandmeter/internal/meter"
 	"github.com/sandmeter/sandmeter/internal/meter/ratesfile"
 	"github.com/sandmeter/sandmeter/internal/settler/finance"
 	"github.com/sandmeter/sandmeter/internal/settler/settle"
@@ -28,7 +29,12 @@ type repriceVerb struct {
 
 func (v repriceVerb) Run(ctx context.Context, parsed *kong.Context, cfg settle.Config, log *slog.Logger) error {
 	period, periodErr := finance.ParsePeriod("", string(v.From), string(v.To), time.Now())
-	rates, ratesErr := ratesfile.Load(string(v.Rates), meter.PublishedRates())
+	// The settler is built with no provider, so any but the wire format's own two has to be named.
+	known := []string{events.E2B, events.MIOSA}
+	if named := strings.ToLower(string(v.Provider)); named != "" && !slices.Contains(known, named) {
+		known = append(known, named)
+	}
+	rates, ratesErr := ratesfile.Load(string(v.Rates), known)
 	err := errors.Join(periodErr, ratesErr)
 	if err != nil {
 		return err

@@ -12,8 +12,7 @@ import (
 	"time"
 
 	"github.com/sandmeter/sandmeter/internal/consumer/rollout"
-	"github.com/sandmeter/sandmeter/internal/providers/e2b"
-	"github.com/sandmeter/sandmeter/internal/providers/miosa"
+	"github.com/sandmeter/sandmeter/internal/providers/registry"
 	"github.com/sandmeter/sandmeter/internal/streams"
 )
 
@@ -79,8 +78,7 @@ type Running struct {
 
 // StandInSettings reach a stack's stand-ins.
 type StandInSettings struct {
-	MIOSA     miosa.Config   `json:"miosa"`
-	E2B       e2b.Config     `json:"e2b"`
+	registry.Settings
 	Rollout   rollout.Config `json:"rollout"`
 	OutageURL string         `json:"outage_url,omitempty"`
 }

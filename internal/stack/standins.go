@@ -35,7 +35,7 @@ func (s *Stack) startStandIns() error {
 	c.MIOSA.APIKey, c.MIOSA.BaseURL = miosa.Key(), miosa.URL()
 	c.E2B.APIKey, c.E2B.APIURL, c.E2B.SandboxURL = e2b.Key(), e2b.URL(), e2b.SandboxURL()
 	c.Rollout.APIKey, c.Rollout.Host, c.Rollout.SecretKey = postHog.Key(), postHog.URL(), ""
-	s.MIOSA, s.StandIns = miosa, &StandInSettings{MIOSA: c.MIOSA, E2B: c.E2B, Rollout: c.Rollout}
+	s.MIOSA, s.StandIns = miosa, &StandInSettings{Settings: c.Settings, Rollout: c.Rollout}
 	s.StandIns.OutageURL, err = s.serveOutages(map[string]pluggable{miosa.Name(): miosa, e2b.Name(): e2b})
 	return err
 }

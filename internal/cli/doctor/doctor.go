@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/sandmeter/sandmeter/internal/consumer"
-	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/stack"
 )
 
@@ -50,8 +49,12 @@ func Run(ctx context.Context, cfg Config, w io.Writer) (healthy bool) {
 
 	transport := consumer.NewTransport()
 	defer transport.CloseIdleConnections()
-	sites := []*site{d.newSite(events.MIOSA, transport), d.newSite(events.E2B, transport)}
-	checks := []func(context.Context) []line{d.checkNATS, d.checkPostgres, d.checkFlag, sites[0].check, sites[1].check}
+	checks := []func(context.Context) []line{d.checkNATS, d.checkPostgres, d.checkFlag}
+	var sites []*site
+	for _, settings := range d.Consumer.All() {
+		s := d.newSite(settings, transport)
+		sites, checks = append(sites, s), append(checks, s.check)
+	}
 	bounded, cancel := context.WithTimeout(ctx, checkLimit)
 	defer cancel()
 	checks = append(checks, func(ctx context.Context) []line { return d.checkClocks(ctx, transport) })
@@ -87,7 +90,7 @@ func (d *doctor) takeFromUp() string {
 		d.keysWithUp = true
 		return preface + "."
 	default:
-		c.MIOSA, c.E2B, c.Rollout = s.MIOSA, s.E2B, s.Rollout
+		c.Settings, c.Rollout = s.Settings, s.Rollout
 		return preface + ". Its providers and PostHog are stand-ins,\nso this says nothing about the real ones."
 	}
 }

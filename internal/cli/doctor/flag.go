@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 
 	"github.com/sandmeter/sandmeter/internal/consumer/rollout"
+	"github.com/sandmeter/sandmeter/internal/providers/registry"
 )
 
 // flagUser is who the flag is asked about. No event is sent for that name.
@@ -15,11 +17,12 @@ const flagUser = "sandmeter-doctor"
 func (d *doctor) checkFlag(ctx context.Context) []line {
 	const name = "PostHog"
 	cfg := d.Consumer.Rollout
-	decides := cfg.Provider == "" && len(d.Consumer.Providers()) == 2
+	configured, treatment := d.Consumer.Providers(), registry.Title(registry.Treatment)
+	decides := cfg.Provider == "" && slices.Contains(configured, registry.Treatment) && slices.Contains(configured, registry.Control)
 	if cfg.APIKey == "" {
 		detail := "POSTHOG_API_KEY is not set"
 		if decides {
-			detail += ", so a session goes to MIOSA only if it asks to"
+			detail += ", so a session goes to " + treatment + " only if it asks to"
 		}
 		return []line{{skipped, name, detail, ""}}
 	}
@@ -42,7 +45,7 @@ func (d *doctor) checkFlag(ctx context.Context) []line {
 			verdict = failed
 		}
 		return []line{{
-			verdict, name, "the flag " + cfg.Flag + " does not exist or is disabled, so it sends nobody to MIOSA",
+			verdict, name, "the flag " + cfg.Flag + " does not exist or is disabled, so it sends nobody to " + treatment,
 			"Create or enable a boolean flag of that name (at 0% to begin with), or correct ROLLOUT_FLAG.",
 		}}
 	case err != nil:

@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sandmeter/sandmeter/internal/cli/doctor/conformance"
+	"github.com/sandmeter/sandmeter/internal/cli/doctor/livecheck"
 	"github.com/sandmeter/sandmeter/internal/guest"
-	"github.com/sandmeter/sandmeter/internal/providers/survey"
 )
 
 const (
@@ -28,9 +28,9 @@ func (d *doctor) visit(ctx context.Context, sites []*site) {
 	var headings, marks []string
 	for _, s := range sites {
 		if s.reached && err == nil {
-			v := survey.NewVisit(s.provider, policy.Rates, policy.AcquireTimeout)
+			v := livecheck.NewVisit(s.provider, policy.Rates, policy.AcquireTimeout)
 			jobs = append(jobs, func(ctx context.Context) []line { return s.visit(ctx, v) })
-			headings, marks = append(headings, s.title), append(marks, v.Spec.Mark.Deployment+" at "+s.title)
+			headings, marks = append(headings, s.Title), append(marks, v.Spec.Mark.Deployment+" at "+s.Title)
 		}
 	}
 	if len(jobs) == 0 {
@@ -49,7 +49,7 @@ func (d *doctor) visit(ctx context.Context, sites []*site) {
 	}
 }
 
-func (s *site) visit(ctx context.Context, v *survey.Visit) (lines []line) {
+func (s *site) visit(ctx context.Context, v *livecheck.Visit) (lines []line) {
 	defer func() { lines = append(lines, s.cleanUp(ctx, v)) }()
 	bounded, cancel := context.WithTimeout(ctx, visitLimit)
 	defer cancel()
@@ -58,12 +58,12 @@ func (s *site) visit(ctx context.Context, v *survey.Visit) (lines []line) {
 		return nil // what failed was only interrupted
 	}
 	if bounded.Err() != nil {
-		lines = append(lines, line{failed, "time", "not finished after " + visitLimit.String(), "Check the network and " + s.title + "'s status."})
+		lines = append(lines, line{failed, "time", "not finished after " + visitLimit.String(), "Check the network and " + s.Title + "'s status."})
 	}
 	return lines
 }
 
-func (s *site) try(ctx context.Context, v *survey.Visit) []line {
+func (s *site) try(ctx context.Context, v *livecheck.Visit) []line {
 	began := time.Now()
 	if err := v.Open(ctx); err != nil {
 		return []line{{failed, "create", err.Error(), s.remedy(err)}}
@@ -71,19 +71,18 @@ func (s *site) try(ctx context.Context, v *survey.Visit) []line {
 	made := v.Sandbox
 	lines := []line{{passed, "create", fmt.Sprintf("%s, with %d vCPUs and %d MiB, ready after %s", made.ID, made.VCPUs, made.MemoryMB, time.Since(began).Round(time.Millisecond)), ""}}
 	lines = append(lines, s.conform(ctx, guest.Box{Provider: s.provider, ID: made.ID})...)
-	if surveyor, ok := s.provider.(survey.Surveyor); ok {
-		surveyor.Survey(ctx, v)
-	}
+	lines = append(lines, s.review(ctx, made.ID)...)
+	v.AskAll(ctx)
 	for _, f := range v.Findings {
 		l := line{seen, f.Question, f.Answer, f.Remedy}
 		switch f.Kind {
-		case survey.Unobserved:
+		case livecheck.Unobserved:
 			l.status = unseen
-		case survey.Worrying:
+		case livecheck.Worrying:
 			l.status = warned
-		case survey.Failed:
-			l.status, l.remedy = failed, "Sandmeter relies on this. Check the key's rights and "+s.title+"'s status; if it fails again, report it to Sandmeter's maintainers."
-		case survey.Observed:
+		case livecheck.Failed:
+			l.status, l.remedy = failed, "Sandmeter relies on this. Check the key's rights and "+s.Title+"'s status; if it fails again, report it to Sandmeter's maintainers."
+		case livecheck.Observed:
 		}
 		lines = append(lines, l)
 	}
@@ -116,12 +115,12 @@ func (s *site) conform(ctx context.Context, box guest.Box) []line {
 	return lines
 }
 
-func (s *site) cleanUp(ctx context.Context, v *survey.Visit) line {
+func (s *site) cleanUp(ctx context.Context, v *livecheck.Visit) line {
 	const name = "clean-up"
 	destroyed, err := v.Close(ctx)
-	remedy := fmt.Sprintf("In %s's console, destroy any sandbox whose metadata names %s. It pauses by itself after %s.", s.title, v.Spec.Mark.Deployment, v.Spec.TTL)
+	remedy := fmt.Sprintf("In %s's console, destroy any sandbox whose metadata names %s. It pauses by itself after %s.", s.Title, v.Spec.Mark.Deployment, v.Spec.TTL)
 	switch {
-	case errors.Is(err, survey.ErrMayLand):
+	case errors.Is(err, livecheck.ErrMayLand):
 		return line{warned, name, err.Error(), remedy}
 	case err != nil:
 		return line{failed, name, err.Error(), remedy}

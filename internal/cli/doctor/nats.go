@@ -13,6 +13,7 @@ import (
 
 	"github.com/sandmeter/sandmeter/internal/consumer/store"
 	"github.com/sandmeter/sandmeter/internal/events"
+	"github.com/sandmeter/sandmeter/internal/providers/registry"
 	"github.com/sandmeter/sandmeter/internal/streams"
 )
 
@@ -118,7 +119,7 @@ func checkConsumers(ctx context.Context, js jetstream.JetStream, found map[strin
 }
 
 func checkSwitches(ctx context.Context, js jetstream.JetStream) (lines []line) {
-	for _, provider := range []string{events.MIOSA, events.E2B} {
+	for _, provider := range registry.Names() {
 		switch sw, err := store.OpenSwitches(js).Read(ctx, provider); {
 		case err != nil:
 			lines = append(lines, line{failed, "switches", err.Error(), "Set the switch afresh with `sandmeter provider enable " + provider + "`."})

@@ -71,7 +71,10 @@ func (p *printer) summarize() {
 // secretsOf gives the longest first, since one may hold another.
 func secretsOf(cfg Config) []string {
 	c := cfg.Consumer
-	secrets := []string{c.MIOSA.APIKey, c.E2B.APIKey, c.Rollout.APIKey, c.Rollout.SecretKey}
+	secrets := []string{c.Rollout.APIKey, c.Rollout.SecretKey}
+	for _, provider := range c.All() {
+		secrets = append(secrets, provider.Describe().Key)
+	}
 	for server := range strings.SplitSeq(c.NATS.URL, ",") {
 		if u, err := url.Parse(strings.TrimSpace(server)); err == nil && u.User != nil {
 			password, hasPassword := u.User.Password()

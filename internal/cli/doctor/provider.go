@@ -5,15 +5,12 @@ import (
 	"errors"
 	"net/http"
 
-	"github.com/sandmeter/sandmeter/internal/consumer"
-	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/providers"
 )
 
-// site is one provider, and the names of the settings that a remedy may point to.
+// site is one provider.
 type site struct {
-	title, keyName, urlNames, shapeNames string
-
+	providers.Description
 	// provider is nil if there is no key, or a setting is bad.
 	provider providers.Provider
 	absent   string
@@ -21,24 +18,17 @@ type site struct {
 	reached bool
 }
 
-func (d *doctor) newSite(name string, transport http.RoundTripper) *site {
-	s, only := &site{}, consumer.Config{}
-	if name == events.MIOSA {
-		s.title, s.keyName, s.urlNames, s.shapeNames = "MIOSA", "MIOSA_API_KEY", "MIOSA_BASE_URL", "MIOSA_TEMPLATE_ID and MIOSA_SIZE"
-		only.MIOSA = d.Consumer.MIOSA
-	} else {
-		s.title, s.keyName, s.urlNames, s.shapeNames = "E2B", "E2B_API_KEY", "E2B_API_URL and E2B_SANDBOX_URL", "E2B_TEMPLATE"
-		only.E2B = d.Consumer.E2B
-	}
-	switch backends, err := only.Backends(transport); {
+func (d *doctor) newSite(settings providers.Settings, transport http.RoundTripper) *site {
+	s := &site{Description: settings.Describe()}
+	switch provider, err := settings.Open(&http.Client{Transport: transport}); {
+	case s.Key == "" && d.keysWithUp:
+		s.absent = s.Setting("API_KEY") + " is not set here, and `sandmeter up` stores no key"
+	case s.Key == "":
+		s.absent = s.Setting("API_KEY") + " is not set"
 	case err != nil:
 		s.absent = "its settings are not valid"
-	case len(backends) > 0:
-		s.provider = backends[0].Provider
-	case d.keysWithUp:
-		s.absent = s.keyName + " is not set here, and `sandmeter up` stores no key"
 	default:
-		s.absent = s.keyName + " is not set"
+		s.provider = provider
 	}
 	return s
 }
@@ -46,31 +36,44 @@ func (d *doctor) newSite(name string, transport http.RoundTripper) *site {
 // check makes one read that costs nothing.
 func (s *site) check(ctx context.Context) []line {
 	if s.provider == nil {
-		return []line{{skipped, s.title, s.absent, ""}}
+		return []line{{skipped, s.Title, s.absent, ""}}
 	}
-	_, err := providers.Retry(ctx, func(ctx context.Context) (providers.Page, error) {
+	page, err := providers.Retry(ctx, func(ctx context.Context) (providers.Page, error) {
 		return s.provider.List(ctx, providers.Filter{RunningOnly: true}, "")
 	})
 	if err != nil {
-		return []line{{failed, s.title, err.Error(), s.remedy(err)}}
+		return []line{{failed, s.Title, err.Error(), s.remedy(err)}}
 	}
 	s.reached = true
-	return []line{{passed, s.title, "it accepts the key and lists sandboxes", ""}}
+	var sampleID string
+	if len(page.Sandboxes) > 0 {
+		sampleID = page.Sandboxes[0].ID
+	}
+	return append([]line{{passed, s.Title, "it accepts the key and lists sandboxes", ""}}, s.review(ctx, sampleID)...)
+}
+
+func (s *site) review(ctx context.Context, sampleID string) (lines []line) {
+	if reviewer, ok := s.provider.(providers.Reviewer); ok {
+		for _, doubt := range reviewer.Review(ctx, sampleID) {
+			lines = append(lines, line{warned, s.Title, doubt, "Unless that is meant, correct or unset " + s.AddressSettings + "."})
+		}
+	}
+	return lines
 }
 
 func (s *site) remedy(err error) string {
 	_, fromProvider := errors.AsType[*providers.Error](err)
 	switch {
 	case errors.Is(err, providers.ErrAuth):
-		return "Set " + s.keyName + " to a current key that may read, create and run sandboxes."
+		return "Set " + s.Setting("API_KEY") + " to a current key that may read, create and run sandboxes."
 	case errors.Is(err, providers.ErrQuota):
-		return "Add credit at " + s.title + ", or stop some sandboxes if the account is at its cap."
+		return "Add credit at " + s.Title + ", or stop some sandboxes if the account is at its cap."
 	case errors.Is(err, providers.ErrRateLimited):
-		return "Try again in a minute, and check that " + s.title + "_RATE_LIMIT is not above the key's limit."
+		return "Try again in a minute, and check that " + s.Setting("RATE_LIMIT") + " is not above the key's limit."
 	case errors.Is(err, providers.ErrInvalid), errors.Is(err, providers.ErrBroken):
-		return "Check " + s.shapeNames + " against what the account offers."
+		return "Check " + s.TemplateSettings + " against what the account offers."
 	case fromProvider:
-		return "Check " + s.urlNames + ", the network, and " + s.title + "'s status."
+		return "Check " + s.AddressSettings + ", the network, and " + s.Title + "'s status."
 	}
-	return "Check that the template (" + s.shapeNames + ") has bash, coreutils and util-linux. If it has, report this to Sandmeter's maintainers."
+	return "Check that the template (" + s.TemplateSettings + ") has bash, coreutils and util-linux. If it has, report this to Sandmeter's maintainers."
 }

@@ -49,7 +49,7 @@ type handler struct {
 
 // newHandler decodes a delivery. The error says why its command is invalid.
 func (r *Runner) newHandler(life lifetimes, d *delivery) (*handler, error) {
-	command, from, invalid := events.DecodeCommand(d.op, d.body)
+	command, from, invalid := r.decode(d.op, d.body)
 	return &handler{
 		delivery: d, runner: r, sessions: r.Sessions, row: opTable[d.op], life: life,
 		name: rand.Text()[:13], from: from, command: command, hash: hashOf(d, command),

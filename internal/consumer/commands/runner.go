@@ -38,6 +38,8 @@ const grace = 3 * time.Second
 
 // Options is what a Runner is made of.
 type Options struct {
+	// Providers are the names that a command may give.
+	Providers []string
 	JetStream jetstream.JetStream
 	Sessions  *sessions.Service
 	// AckWait is how long a silent consumer keeps a command.

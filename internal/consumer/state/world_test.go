@@ -11,6 +11,7 @@ import (
 	"github.com/sandmeter/sandmeter/internal/consumer/state"
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/meter"
+	"github.com/sandmeter/sandmeter/internal/meter/metertest"
 	"github.com/sandmeter/sandmeter/internal/providers"
 )
 
@@ -42,7 +43,7 @@ func newWorld(t fataler) *world {
 		Record: &state.Record{UserID: "u"},
 		Now:    meter.At(time.Date(2026, 12, 1, 23, 50, 0, 0, time.UTC)),
 		Policy: &state.Policy{
-			Rates: meter.PublishedRates(),
+			Rates: metertest.Rates(),
 			Traits: map[string]providers.Traits{
 				events.MIOSA: {VCPUs: 2, MemoryMB: 4096, ReportsUsage: true},
 				events.E2B:   {VCPUs: 2, MemoryMB: 512, KeepsHistory: true},

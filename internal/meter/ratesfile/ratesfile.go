@@ -15,14 +15,11 @@ import (
 	"github.com/sandmeter/sandmeter/internal/sheet"
 )
 
-// Load reads a rates file. An empty path gives the published rates, which also say which providers there are.
+// Load reads a rates file. A provider that is not among those given is taken for a misspelling.
 //
-// A file replaces the published rates whole. Whether it covers the providers
+// Whether the file covers the providers
 // and days that a caller needs is for that caller to ask, with [meter.Rates.At].
-func Load(path string, published meter.Rates) (meter.Rates, error) {
-	if path == "" {
-		return published, nil
-	}
+func Load(path string, providers []string) (meter.Rates, error) {
 	content, err := sheet.ReadFile(path)
 	if err != nil {
 		return meter.Rates{}, fmt.Errorf("read rates file: %w", err)
@@ -30,10 +27,10 @@ func Load(path string, published meter.Rates) (meter.Rates, error) {
 	var list []meter.Rate
 	text, textErr := sheet.Text(content)
 	if strings.EqualFold(filepath.Ext(path), ".json") || strings.IndexAny(strings.TrimSpace(text), "[{") == 0 {
-		list, err = parseJSON(text, published.Providers())
+		list, err = parseJSON(text, providers)
 		err = cmp.Or(textErr, err)
 	} else {
-		list, err = parseSheet(content, published.Providers())
+		list, err = parseSheet(content, providers)
 	}
 	var rates meter.Rates
 	if err == nil {

@@ -29,7 +29,7 @@ func loadRatesText(t *testing.T, text string) (meter.Rates, error) {
 	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	return ratesfile.Load(path, meter.PublishedRates())
+	return ratesfile.Load(path, []string{"e2b", "miosa"})
 }
 
 func TestRatesFilesAsPeopleSaveThem(t *testing.T) {
@@ -91,14 +91,5 @@ func TestBadRatesFilesAreRefusedNamingTheEntry(t *testing.T) {
 		if err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("with %s: got %v, want %s", c.new, err, c.want)
 		}
-	}
-}
-
-func TestNoRatesFileMeansPublishedRates(t *testing.T) {
-	t.Parallel()
-	rates, err := ratesfile.Load("", meter.PublishedRates())
-	rate, _ := rates.At("e2b", time.Date(2026, 12, 1, 0, 0, 0, 0, time.UTC))
-	if got := rate.PerHour(2, 512).String(); err != nil || got != "0.1089" {
-		t.Errorf("got %s an hour and %v, want 0.1089", got, err)
 	}
 }

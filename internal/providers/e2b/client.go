@@ -10,7 +10,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"strings"
 	"time"
@@ -21,17 +20,6 @@ import (
 	"github.com/sandmeter/sandmeter/internal/providers"
 	"github.com/sandmeter/sandmeter/internal/providers/httpcall"
 )
-
-// Config is how to reach E2B, and what to ask it for. Empty text means the default.
-type Config struct {
-	APIKey      string `name:"e2b-api-key" env:"E2B_API_KEY" placeholder:"KEY" help:"E2B API key. Without one, E2B is not used."`
-	Template    string `name:"e2b-template" env:"E2B_TEMPLATE" default:"base" help:"Template of new E2B sandboxes. It sets their size."`
-	Domain      string `name:"e2b-domain" env:"E2B_DOMAIN" placeholder:"DOMAIN" help:"Domain of the E2B cluster or region. By default e2b.app."`
-	APIURL      string `name:"e2b-api-url" env:"E2B_API_URL" placeholder:"URL" help:"E2B's control plane. By default https://api. and the domain."`
-	SandboxURL  string `name:"e2b-sandbox-url" env:"E2B_SANDBOX_URL" placeholder:"URL" help:"E2B's proxy to sandboxes. By default under the domain that E2B gives for each sandbox, or else beside the API."`
-	PublicPorts bool   `name:"e2b-public-ports" env:"E2B_PUBLIC_PORTS" help:"Open the ports of new E2B sandboxes to anybody."`
-	RateLimit   int    `name:"e2b-rate-limit" env:"E2B_RATE_LIMIT" default:"40000" help:"Requests a minute that E2B allows the key. All consumers share them."`
-}
 
 const (
 	// maxTimeout is the longest run on any plan; the smallest plan allows an hour.
@@ -60,13 +48,9 @@ var _ providers.Provider = (*Client)(nil)
 func New(cfg Config, httpClient *http.Client) (*Client, error) {
 	key, keyErr := httpcall.Key("E2B_API_KEY", cfg.APIKey)
 	hosts, hostsErr := newHosts(cfg)
-	problems := []error{keyErr, hostsErr}
-	if cfg.RateLimit < 0 {
-		problems = append(problems, fmt.Errorf("E2B_RATE_LIMIT is requests a minute and cannot be negative, got %d", cfg.RateLimit))
-	}
 	tokens, tokensErr := lru.New[string, access](cachedTokens)
 	failedCreates, failedErr := lru.New[string, int](failedTokens)
-	if err := errors.Join(append(problems, tokensErr, failedErr)...); err != nil {
+	if err := errors.Join(keyErr, hostsErr, tokensErr, failedErr); err != nil {
 		return nil, err
 	}
 	guest := httpcall.New(events.E2B, httpClient, classifyGuest)

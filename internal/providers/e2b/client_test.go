@@ -57,8 +57,8 @@ func advising(retry string, r reply) reply {
 
 func TestNewNamesEveryBadSetting(t *testing.T) {
 	t.Parallel()
-	_, err := e2b.New(e2b.Config{APIURL: "127.0.0.1:1", SandboxURL: "ftp://127.0.0.1", RateLimit: -1}, nil)
-	for _, name := range []string{"E2B_API_KEY", "E2B_API_URL", "E2B_SANDBOX_URL", "E2B_RATE_LIMIT"} {
+	_, err := e2b.New(e2b.Config{APIURL: "127.0.0.1:1", SandboxURL: "ftp://127.0.0.1"}, nil)
+	for _, name := range []string{"E2B_API_KEY", "E2B_API_URL", "E2B_SANDBOX_URL"} {
 		if err == nil || !strings.Contains(err.Error(), name) {
 			t.Errorf("want %s named, got %v", name, err)
 		}

@@ -17,6 +17,8 @@ var domainShape = regexp.MustCompile(`^[a-z0-9-]+(\.[a-z0-9-]+)+$`)
 // hosts is where E2B is.
 type hosts struct {
 	api string
+	// configured is E2B_DOMAIN.
+	configured string
 	// proxy is the address that all sandboxes share.
 	proxy string
 	// domain is what follows "https://sandbox." in proxy, if it has that form. Each port
@@ -34,7 +36,7 @@ func newHosts(cfg Config) (hosts, error) {
 		domainErr = fmt.Errorf("E2B_DOMAIN must be a domain name such as %s, got %q", defaultDomain, cfg.Domain)
 	}
 	api, apiErr := httpcall.BaseURL("E2B_API_URL", cmp.Or(cfg.APIURL, "https://api."+cmp.Or(domain, defaultDomain)))
-	h := hosts{api: api, proxy: strings.Replace(api, "://api.", "://sandbox.", 1), pinned: !strings.HasPrefix(api, "https://")}
+	h := hosts{api: api, configured: domain, proxy: strings.Replace(api, "://api.", "://sandbox.", 1), pinned: !strings.HasPrefix(api, "https://")}
 	switch {
 	case cfg.SandboxURL != "":
 		h.proxy, proxyErr = httpcall.BaseURL("E2B_SANDBOX_URL", cfg.SandboxURL)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"os"
 	"slices"
 	"testing"
 	"time"
@@ -154,4 +155,36 @@ func TestRateLimitSaysHowLongToWait(t *testing.T) {
 	cloud.SetFault(func(standin.Request) standin.Fault { return standin.Fault{Status: 429, RetryAfter: 3 * time.Second} })
 	_, err := client.Create(ctx, spec)
 	scripted.Check(t, err, outcome{Kind: providers.ErrRateLimited, NoEffect: true, RetryAfter: 3 * time.Second})
+}
+
+func TestAPauseThatLostToAResumeIsNotDone(t *testing.T) {
+	t.Parallel()
+	ctx, client, _ := setupStandIn(t, switches{PauseRace: true})
+	created, err := client.Create(ctx, spec)
+	must(t, err)
+	scripted.Check(t, client.Pause(ctx, created.ID), refusal(providers.ErrBusy))
+}
+
+func TestScriptsStartWhateverFolderWasRemoved(t *testing.T) {
+	t.Parallel()
+	ctx, client, cloud := setupStandIn(t, switches{Workdir: "app"})
+	created, err := client.Create(ctx, spec)
+	must(t, err)
+	must(t, os.RemoveAll(cloud.Home(created.ID)))
+	if code, err := client.Exec(ctx, created.ID, providers.Command{Script: "exit 3"}); code != 3 {
+		t.Errorf("got %d, %v", code, err)
+	}
+}
+
+func TestOnlyAnUnforwardedStartIsRefused(t *testing.T) {
+	t.Parallel()
+	ctx, client, cloud := setupStandIn(t, switches{})
+	created, err := client.Create(ctx, spec)
+	must(t, err)
+	for _, reply := range e2bstandin.Replies() {
+		cloud.SetFault(reply.ToEveryStart)
+		if _, err := client.Exec(ctx, created.ID, providers.Command{}); err == nil || providers.Refused(err) != reply.Unforwarded {
+			t.Errorf("%s gives %v, and refused is %t", reply.Name, err, providers.Refused(err))
+		}
+	}
 }

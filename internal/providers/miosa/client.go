@@ -26,15 +26,6 @@ import (
 	"github.com/sandmeter/sandmeter/internal/providers/httpcall"
 )
 
-// Config is how to reach MIOSA, and what to ask it for. Empty text means the default.
-type Config struct {
-	APIKey     string `name:"miosa-api-key" env:"MIOSA_API_KEY" placeholder:"KEY" help:"MIOSA API key. Without one, MIOSA is not used."`
-	BaseURL    string `name:"miosa-base-url" env:"MIOSA_BASE_URL" default:"https://api.miosa.ai/api/v1" help:"MIOSA's API, with its version path."`
-	TemplateID string `name:"miosa-template-id" env:"MIOSA_TEMPLATE_ID" default:"miosa-sandbox" help:"Template of new MIOSA sandboxes."`
-	Size       string `name:"miosa-size" env:"MIOSA_SIZE" default:"small" help:"Size of new MIOSA sandboxes: micro, tiny, xs, small, quad, medium, large or xl."`
-	RateLimit  int    `name:"miosa-rate-limit" env:"MIOSA_RATE_LIMIT" default:"600" help:"Requests a minute that MIOSA allows the key. All consumers share them."`
-}
-
 // maxTimeout is the longest that MIOSA lets a sandbox or a command run.
 const maxTimeout = 24 * time.Hour
 
@@ -69,9 +60,6 @@ func New(cfg Config, httpClient *http.Client) (*Client, error) {
 	if _, known := sizes[size]; !known {
 		names := strings.Join(slices.Sorted(maps.Keys(sizes)), ", ")
 		problems = append(problems, fmt.Errorf("MIOSA_SIZE must be one of %s, got %q", names, cfg.Size))
-	}
-	if cfg.RateLimit < 0 {
-		problems = append(problems, fmt.Errorf("MIOSA_RATE_LIMIT is requests a minute and cannot be negative, got %d", cfg.RateLimit))
 	}
 	if err := errors.Join(problems...); err != nil {
 		return nil, err

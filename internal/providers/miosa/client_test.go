@@ -45,8 +45,8 @@ func in(state string) reply { return reply{Body: fmt.Sprintf(`{"id":"a","state":
 
 func TestNewNamesEveryBadSetting(t *testing.T) {
 	t.Parallel()
-	_, err := miosa.New(miosa.Config{APIKey: "a " + key, BaseURL: "http://u:" + key + "@127.0.0.1", Size: "huge", RateLimit: -1}, nil)
-	for _, name := range []string{"MIOSA_API_KEY", "MIOSA_BASE_URL", "MIOSA_SIZE", "MIOSA_RATE_LIMIT"} {
+	_, err := miosa.New(miosa.Config{APIKey: "a " + key, BaseURL: "http://u:" + key + "@127.0.0.1", Size: "huge"}, nil)
+	for _, name := range []string{"MIOSA_API_KEY", "MIOSA_BASE_URL", "MIOSA_SIZE"} {
 		if err == nil || !strings.Contains(err.Error(), name) || strings.Contains(err.Error(), key) {
 			t.Errorf("want %s named and no key shown, got %v", name, err)
 		}

@@ -205,3 +205,16 @@ func TestTerminalUnderEachCredential(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAnUnforwardedStartIsRefused(t *testing.T) {
+	t.Parallel()
+	ctx, client, cloud := setupStandIn(t, switches{})
+	id, err := cloud.Seed(standin.Seed{})
+	must(t, err)
+	for _, reply := range miosastandin.Replies() {
+		cloud.SetFault(reply.ToEveryStart)
+		if _, err := client.Exec(ctx, id, providers.Command{Script: "true"}); err == nil || providers.Refused(err) != reply.Unforwarded {
+			t.Errorf("%s gives %v, and refused is %t", reply.Name, err, providers.Refused(err))
+		}
+	}
+}

@@ -13,6 +13,7 @@ import (
 	"github.com/sandmeter/sandmeter/internal/ledger"
 	"github.com/sandmeter/sandmeter/internal/ledger/ledgertest"
 	"github.com/sandmeter/sandmeter/internal/meter"
+	"github.com/sandmeter/sandmeter/internal/meter/metertest"
 	"github.com/sandmeter/sandmeter/internal/settler/finance"
 	"github.com/sandmeter/sandmeter/internal/settler/finance/financetest"
 )
@@ -33,7 +34,7 @@ func dearer(t *testing.T) finance.Repricing {
 	return finance.Repricing{Period: november, Rates: hourly(t, november.Start, map[string]string{"e2b": "0.2", "miosa": "0.1"})}
 }
 
-var published = finance.Repricing{Period: november, Rates: meter.PublishedRates()}
+var published = finance.Repricing{Period: november, Rates: metertest.Rates()}
 
 // November's total by usage at those rates: 14.5 hours on E2B and 30 on MIOSA, less a credit.
 const (

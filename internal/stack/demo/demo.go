@@ -18,6 +18,7 @@ import (
 	"github.com/sandmeter/sandmeter/internal/consumer/rollout"
 	"github.com/sandmeter/sandmeter/internal/providers/e2b"
 	"github.com/sandmeter/sandmeter/internal/providers/miosa"
+	"github.com/sandmeter/sandmeter/internal/providers/registry"
 	"github.com/sandmeter/sandmeter/internal/settler/settle"
 	"github.com/sandmeter/sandmeter/internal/stack"
 	"github.com/sandmeter/sandmeter/internal/streams"
@@ -27,9 +28,8 @@ const storyLimit = 3 * time.Minute
 
 // settings owe nothing to the environment, so no key or address in it can be used.
 var settings = consumer.Config{
-	MIOSA:   miosa.Config{RateLimit: 600},
-	E2B:     e2b.Config{RateLimit: 600},
-	Rollout: rollout.Config{Flag: "miosa_cloud_sandbox_rollout_v1", Environment: "demo"},
+	Settings: registry.Settings{MIOSA: miosa.Config{RateLimit: 600}, E2B: e2b.Config{RateLimit: 600}},
+	Rollout:  rollout.Config{Flag: "miosa_cloud_sandbox_rollout_v1", Environment: "demo"},
 
 	MaxRunning: 10, CommandStore: streams.DefaultCommandStore, MeterInterval: time.Second, IdlePauseAfter: time.Second,
 	SessionLease: storyLimit, AcquireTimeout: time.Minute, AckWait: 15 * time.Second,

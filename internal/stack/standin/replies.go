@@ -26,3 +26,11 @@ func GatewayReplies() []Reply {
 	}
 	return replies
 }
+
+// ToEveryStart is a fault hook that gives this reply to each exec.
+func (r Reply) ToEveryStart(request Request) Fault {
+	if request.Call == CallExec {
+		return r.Fault
+	}
+	return Fault{}
+}

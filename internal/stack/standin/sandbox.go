@@ -54,6 +54,8 @@ type Sandbox struct {
 	Runs []Run `json:"runs,omitempty"`
 	// RollBacks counts the times that its disk went back to a snapshot.
 	RollBacks int `json:"roll_backs,omitempty"`
+	// LostRuns counts the runs whose end the provider itself has no record of.
+	LostRuns int `json:"lost_runs,omitempty"`
 	// CreateBody is the request that made it; nil if it was seeded.
 	CreateBody json.RawMessage `json:"create_body,omitempty"`
 	// Accounts counts the processes started, by the account that was asked for.

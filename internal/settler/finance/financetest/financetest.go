@@ -18,6 +18,7 @@ import (
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/ledger"
 	"github.com/sandmeter/sandmeter/internal/meter"
+	"github.com/sandmeter/sandmeter/internal/meter/metertest"
 	"github.com/sandmeter/sandmeter/internal/streams"
 	"github.com/sandmeter/sandmeter/internal/test/testenv"
 )
@@ -127,7 +128,7 @@ func (o *Office) Meter(uses ...Use) {
 
 func (o *Office) reading(u Use) events.Reading {
 	from := o.At(u.From)
-	rate, _ := meter.PublishedRates().At(u.Provider, from)
+	rate, _ := metertest.Rates().At(u.Provider, from)
 	perHour := rate.PerHour(2, 4096)
 	e := events.Entry{Kind: events.KindCompute, SessionID: u.Session, RunningMS: u.Time.Milliseconds()}
 	e.AmountMicros = meter.Accrued{}.Plus(perHour, e.RunningMS).Micros()

@@ -19,8 +19,8 @@ import (
 
 var ErrClosed = errors.New("the stand-in is closed")
 
-// Provider is where the two providers' lifecycles differ. Apart from common
-// and blank, its methods are called with the cloud's lock held.
+// Provider is where the two providers' lifecycles differ. Apart from Common
+// and Blank, its methods are called with the cloud's lock held.
 type Provider interface {
 	Common() standin.Switches
 	// Blank is a sandbox with a new ID and the default template and size.
@@ -69,7 +69,8 @@ type Record struct {
 	shelved []Shelf
 }
 
-// Cloud is what the providers have in common: sandboxes that change state.
+// Cloud is what the providers have in common: sandboxes that change state. Its fields
+// are for the provider that embeds it, and Mu guards those that follow it.
 type Cloud struct {
 	*loopback.Server
 	provider Provider
@@ -95,6 +96,7 @@ type Cloud struct {
 	Unsettled []*machine.Machine
 }
 
+// New makes a provider's folder and key. The provider then loads, listens and keeps saving.
 func New(name, keyPrefix string, p Provider, options standin.Options) (*Cloud, error) {
 	if options.Persist && options.Dir == "" {
 		return nil, errors.New("a stand-in needs Options.Dir to persist in")
@@ -135,6 +137,7 @@ func (c *Cloud) Listen(h http.Handler) (string, error) {
 // Stamp is a true time as the provider writes it, or null.
 func (c *Cloud) Stamp(t time.Time) any { return Stamp(c.Skewed(t)) }
 
+// Skewed is a true time by the provider's clock.
 func (c *Cloud) Skewed(t time.Time) time.Time {
 	if t.IsZero() {
 		return t

@@ -119,8 +119,10 @@ func (c *Cloud) MakeUnrestorable(id string) error {
 	return c.Control(id, "spoil", Exists, func(sb *Record) { sb.Unrestorable = true })
 }
 
+// Exists allows every state but destroyed, for [Cloud.Control].
 func Exists(s standin.State) bool { return s != standin.StateDestroyed }
 
+// Control acts on a sandbox under the lock, if its state allows.
 func (c *Cloud) Control(id, verb string, allowed func(standin.State) bool, act func(*Record)) error {
 	c.Mu.Lock()
 	defer c.Unlock()

@@ -7,6 +7,7 @@ import (
 	"time"
 )
 
+// SandboxHandler serves a request about a sandbox that has been found.
 type SandboxHandler func(*Exchange, *Record) *Refusal
 
 // Decode reads a JSON body, which may be empty.
@@ -37,6 +38,7 @@ func (x *Exchange) Number(name string, fallback int) int {
 
 func Seconds(n int) time.Duration { return time.Duration(n) * time.Second }
 
+// WholeSeconds rounds up.
 func WholeSeconds(d time.Duration) int64 { return int64((d + time.Second - 1) / time.Second) }
 
 // Stamp is a time as the providers write it, or null.

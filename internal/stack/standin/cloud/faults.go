@@ -94,6 +94,7 @@ type Refusal struct {
 	RetryAfter time.Duration
 }
 
+// Refuse makes a refusal. An empty code gets the provider's usual one for the status.
 func Refuse(status int, code, message string) *Refusal {
 	return &Refusal{Status: status, Code: code, Message: message}
 }
@@ -104,6 +105,7 @@ func (r *Refusal) After(delay time.Duration) *Refusal {
 	return r
 }
 
+// Handler answers a request itself, or gives the refusal to answer with.
 type Handler func(*Exchange) *Refusal
 
 // API is one of a provider's HTTP interfaces.

@@ -84,6 +84,7 @@ func (c *Cloud) WriteFile(sb *Record, name string, content []byte, parents, appe
 	return errors.Join(err, f.Close())
 }
 
+// File finds a guest's path.
 func (sb *Record) File(name string) File {
 	return File{Guest: machine.GuestPath(name), Host: sb.Machine.HostPath(name)}
 }

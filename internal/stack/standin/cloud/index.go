@@ -17,6 +17,7 @@ type Shelf struct {
 	label, value string
 }
 
+// Position is where a sandbox of this order stands, or would stand, in a list.
 func Position(list []*Record, order int64) int {
 	i, _ := slices.BinarySearchFunc(list, order, func(sb *Record, order int64) int { return cmp.Compare(sb.Order, order) })
 	return i

@@ -15,6 +15,7 @@ func (c *Cloud) Full() bool {
 	return limit > 0 && c.InState[standin.StateRunning]+c.InState[standin.StateStarting]+c.InState[standin.StateResuming] >= limit
 }
 
+// Enter changes a sandbox's state now. It needs the lock.
 func (c *Cloud) Enter(sb *Record, state standin.State) { c.enterAt(sb, state, time.Now()) }
 
 // enterAt is the only place where a state, and so a run, begins or ends.
@@ -64,6 +65,7 @@ func (c *Cloud) Pass(sb *Record, through standin.State, delay time.Duration, to 
 	c.after(sb, delay, func() { c.Enter(sb, to) })
 }
 
+// Destroy needs the lock.
 func (c *Cloud) Destroy(sb *Record, reason string) {
 	sb.KillReason = reason
 	c.Enter(sb, standin.StateDestroyed)

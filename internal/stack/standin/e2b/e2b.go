@@ -110,6 +110,7 @@ func (e *Server) LoseHost(id string) error {
 
 // rollBack ends a run without a snapshot, so that the one before is the latest.
 func (e *Server) rollBack(sb *sandbox) {
+	sb.LostRuns++
 	own(sb).silent = true
 	defer func() { own(sb).silent = false }()
 	if own(sb).Snapshot.To.IsZero() {

@@ -144,6 +144,9 @@ func (m *Server) routes() http.Handler {
 func (m *Server) endpoint(call standin.Call, handle cloud.Handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Request-Id", loopback.RandomHex(8))
+		if limit := m.Common().RateLimit; limit > 0 {
+			w.Header().Set("X-RateLimit-Limit", strconv.Itoa(limit))
+		}
 		// A terminal's socket has credentials of its own.
 		if call != standin.CallAttach && !loopback.SameSecret(loopback.Bearer(r), m.APIKey) {
 			loopback.WriteJSON(w, http.StatusUnauthorized, object{"error": object{"type": "authentication_error", "code": "invalid_token"}})

@@ -21,7 +21,7 @@ import (
 	"github.com/sandmeter/sandmeter/internal/consumer/state"
 	"github.com/sandmeter/sandmeter/internal/consumer/store"
 	"github.com/sandmeter/sandmeter/internal/events"
-	"github.com/sandmeter/sandmeter/internal/meter"
+	"github.com/sandmeter/sandmeter/internal/meter/metertest"
 	"github.com/sandmeter/sandmeter/internal/providers"
 	"github.com/sandmeter/sandmeter/internal/streams"
 	"github.com/sandmeter/sandmeter/internal/test/testenv"
@@ -53,7 +53,7 @@ func New(t testing.TB, fallbacks string) *Core {
 	c.now.Store(time.Date(2026, 12, 1, 12, 0, 0, 0, time.UTC).UnixMilli())
 	c.must(streams.Ensure(t.Context(), c.JS, 1, streams.All()...))
 	c.Policy = &state.Policy{
-		Rates: meter.PublishedRates(), Traits: map[string]providers.Traits{events.MIOSA: c.MIOSA.Traits(), events.E2B: c.E2B.Traits()},
+		Rates: metertest.Rates(), Traits: map[string]providers.Traits{events.MIOSA: c.MIOSA.Traits(), events.E2B: c.E2B.Traits()},
 		MeterInterval: time.Minute, IdlePauseAfter: 2 * time.Minute, SessionLease: 7 * time.Minute, AcquireTimeout: time.Minute, AckWait: 15 * time.Second,
 	}
 	names, log, reg := []string{events.MIOSA, events.E2B}, testenv.Logger(t), prometheus.NewRegistry()

@@ -1,4 +1,4 @@
-package miosa
+package livecheck
 
 import (
 	"testing"

@@ -1,4 +1,4 @@
-package miosa
+package livecheck
 
 import (
 	"context"
@@ -6,14 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/http"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/providers/httpcall"
-	"github.com/sandmeter/sandmeter/internal/providers/survey"
+	"github.com/sandmeter/sandmeter/internal/wait"
 )
 
 const (
@@ -23,7 +22,7 @@ const (
 )
 
 // count reads the counters, and gives the running time of the reading before.
-func (q *inquiry) count(ctx context.Context) (before *time.Duration, reading string, err error) {
+func (q *miosaQuestions) count(ctx context.Context) (before *time.Duration, reading string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, usageLimit)
 	defer cancel()
 	before = q.counted.Runtime
@@ -41,12 +40,12 @@ func (q *inquiry) count(ctx context.Context) (before *time.Duration, reading str
 }
 
 // watch tells whether the counters move.
-func (q *inquiry) watch(ctx context.Context, moving, still string) (string, error) {
+func (q *miosaQuestions) watch(ctx context.Context, moving, still string) (string, error) {
 	if _, _, err := q.count(ctx); err != nil {
 		return "", err
 	}
-	if err := survey.Sleep(ctx, counterWatch); err != nil {
-		return "", err
+	if !wait.For(ctx, counterWatch) {
+		return "", ctx.Err()
 	}
 	before, reading, err := q.count(ctx)
 	if err == nil && *q.counted.Runtime > *before {
@@ -55,15 +54,15 @@ func (q *inquiry) watch(ctx context.Context, moving, still string) (string, erro
 	return still + " " + reading, err
 }
 
-func (q *inquiry) usageRunning(ctx context.Context) (string, error) {
+func (q *miosaQuestions) usageRunning(ctx context.Context) (string, error) {
 	return q.watch(ctx, "the counters move", "the counters did not move in 2 s")
 }
 
-func (q *inquiry) usagePaused(ctx context.Context) (string, error) {
+func (q *miosaQuestions) usagePaused(ctx context.Context) (string, error) {
 	return q.watch(ctx, "the counters go on", "the counters stand still")
 }
 
-func (q *inquiry) usageResumed(ctx context.Context) (string, error) {
+func (q *miosaQuestions) usageResumed(ctx context.Context) (string, error) {
 	before, reading, err := q.count(ctx)
 	switch {
 	case err != nil:
@@ -76,35 +75,35 @@ func (q *inquiry) usageResumed(ctx context.Context) (string, error) {
 	return "the counters carry on " + reading, nil
 }
 
-func (q *inquiry) usageDestroyed(ctx context.Context) (string, error) {
+func (q *miosaQuestions) usageDestroyed(ctx context.Context) (string, error) {
 	_, reading, err := q.count(ctx)
 	if err != nil {
-		return survey.Refusal(err)
+		return Refusal(err)
 	}
 	return "still readable " + reading, nil
 }
 
 // price holds MIOSA's price list against the rate at which we meter.
-func (q *inquiry) price(ctx context.Context) (string, error) {
-	body, _, err := q.caller.Fetch(ctx, q.request("pricing", http.MethodGet, "/pricing", nil))
+func (q *miosaQuestions) price(ctx context.Context) (string, error) {
+	body, _, err := q.Inspect(ctx, "/pricing")
 	if err != nil {
 		return "", err
 	}
-	theirs, listed := findPrice(body, "", q.size, 0)
+	theirs, listed := findPrice(body, "", q.Size(), 0)
 	if !listed {
-		return "", fmt.Errorf("/pricing gives no usd_per_hour for size %s", q.size)
+		return "", fmt.Errorf("/pricing gives no usd_per_hour for size %s", q.Size())
 	}
-	rate, _ := q.visit.Rates.At(events.MIOSA, time.Now())
-	size := sizes[q.size]
-	ours := events.Micros(rate.PerHour(size.vcpus, size.memoryMB).Shift(6).Round(0).IntPart())
+	rate, _ := q.visit.Rates.At(q.Name(), time.Now())
+	size := q.Traits()
+	ours := events.Micros(rate.PerHour(size.VCPUs, size.MemoryMB).Shift(6).Round(0).IntPart())
 	// A list may round to four decimals.
 	if max(theirs-ours, ours-theirs) > 50 {
-		return "", survey.Worry{
-			Answer: fmt.Sprintf("%s costs $%s an hour, but is metered at $%s", q.size, theirs.USD(), ours.USD()),
+		return "", Worry{
+			Answer: fmt.Sprintf("%s costs $%s an hour, but is metered at $%s", q.Size(), theirs.USD(), ours.USD()),
 			Remedy: "Put MIOSA's price in RATES_FILE. `settler reprice` corrects days that are already metered.",
 		}
 	}
-	return fmt.Sprintf("%s costs $%s an hour, as it is metered", q.size, theirs.USD()), nil
+	return fmt.Sprintf("%s costs $%s an hour, as it is metered", q.Size(), theirs.USD()), nil
 }
 
 // findPrice looks at any depth, since the list's nesting is not documented, for

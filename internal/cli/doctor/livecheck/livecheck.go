@@ -1,9 +1,9 @@
-// Package survey asks a real provider the questions that its published sources
+// Package livecheck asks a real provider the questions that its published sources
 // leave open, on a sandbox made for the purpose.
 //
 // Every create goes through a [Visit], so that [Visit.Close] can destroy all
 // that was made, even where the reply was lost.
-package survey
+package livecheck
 
 import (
 	"context"
@@ -17,6 +17,9 @@ import (
 
 	"github.com/sandmeter/sandmeter/internal/meter"
 	"github.com/sandmeter/sandmeter/internal/providers"
+	"github.com/sandmeter/sandmeter/internal/providers/e2b"
+	"github.com/sandmeter/sandmeter/internal/providers/miosa"
+	"github.com/sandmeter/sandmeter/internal/wait"
 )
 
 const (
@@ -25,12 +28,6 @@ const (
 	// questionLimit bounds one question, so that one that hangs leaves time for the rest.
 	questionLimit = 2 * time.Minute
 )
-
-// Surveyor is a provider's client that has questions of its own.
-type Surveyor interface {
-	// Survey is given a running sandbox, and may destroy it.
-	Survey(ctx context.Context, v *Visit)
-}
 
 // Kind is what a finding amounts to.
 type Kind int
@@ -54,7 +51,7 @@ type Finding struct {
 	Remedy string
 }
 
-// Visit is one survey of one provider. It is not safe for concurrent use.
+// Visit is one check of one provider. It is not safe for concurrent use.
 type Visit struct {
 	Provider providers.Provider
 	// Spec bears a deployment name of its own, so that no consumer meters the sandbox.
@@ -91,6 +88,16 @@ func (v *Visit) Open(ctx context.Context) error {
 	defer cancel()
 	v.Sandbox, err = v.Provider.WaitReady(ctx, id)
 	return err
+}
+
+// AskAll puts the provider's questions, if there are any, and may destroy the sandbox.
+func (v *Visit) AskAll(ctx context.Context) {
+	switch client := v.Provider.(type) {
+	case *miosa.Client:
+		askMIOSA(ctx, client, v)
+	case *e2b.Client:
+		askE2B(ctx, client, v)
+	}
 }
 
 // CreateAsUsual sends the request that a consumer would, for [Visit.Create].
@@ -166,23 +173,14 @@ func (v *Visit) CannotTell(question, why string) {
 
 // Await asks until done says so, and reports whether that was within the visit's patience.
 func (v *Visit) Await(ctx context.Context, done func() (bool, error)) (bool, error) {
-	for deadline, delay := time.Now().Add(min(v.Patience, 20*time.Second)), 50*time.Millisecond; ; delay = min(2*delay, time.Second) {
+	deadline, delays := time.Now().Add(min(v.Patience, 20*time.Second)), wait.Poll.Backoff()
+	for {
 		if ok, err := done(); ok || err != nil || time.Now().After(deadline) {
 			return ok, err
 		}
-		if err := Sleep(ctx, delay); err != nil {
-			return false, err
+		if !delays.Wait(ctx) {
+			return false, ctx.Err()
 		}
-	}
-}
-
-// Sleep waits for d, or returns why ctx ended.
-func Sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
 	}
 }
 

@@ -1,35 +1,35 @@
-package miosa
+package livecheck
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/google/uuid"
 
 	"github.com/sandmeter/sandmeter/internal/providers"
 	"github.com/sandmeter/sandmeter/internal/providers/httpcall"
-	"github.com/sandmeter/sandmeter/internal/providers/survey"
+	"github.com/sandmeter/sandmeter/internal/providers/miosa"
 )
 
-// inquiry is one survey, and what its earlier questions found.
-type inquiry struct {
-	*Client
-	visit *survey.Visit
+// miosaQuestions is one visit, and what its earlier questions found.
+type miosaQuestions struct {
+	*miosa.Client
+	visit *Visit
 	id    string
 	// counted is the latest reading of the counters.
 	counted providers.Usage
 }
 
-// Survey implements [survey.Surveyor].
-func (c *Client) Survey(ctx context.Context, v *survey.Visit) {
-	q := &inquiry{Client: c, visit: v, id: v.Sandbox.ID}
+func askMIOSA(ctx context.Context, c *miosa.Client, v *Visit) {
+	q := &miosaQuestions{Client: c, visit: v, id: v.Sandbox.ID}
 	v.Ask(ctx, "record form", q.recordForm)
 	v.Ask(ctx, "stream form", q.streamForm)
 	v.Ask(ctx, "long exec timeout", q.longTimeout)
@@ -52,46 +52,53 @@ func (c *Client) Survey(ctx context.Context, v *survey.Visit) {
 	v.CannotTell("timeout", "what counts as activity, and whether a timeout pauses or stops: it takes too long")
 }
 
-func (q *inquiry) recordForm(ctx context.Context) (string, error) {
-	body, header, err := q.caller.Fetch(ctx, q.request("get", http.MethodGet, "/sandboxes/"+q.id, nil))
+// miosaRecord is a sandbox's record, bare or under "data".
+type miosaRecord struct {
+	State, Status string
+	Data          *miosaRecord
+}
+
+func (q *miosaQuestions) record(ctx context.Context) (r miosaRecord, header http.Header, err error) {
+	body, header, err := q.Inspect(ctx, "/sandboxes/"+q.id)
+	httpcall.Decode(body, &r)
+	return r, header, err
+}
+
+func (r miosaRecord) state() string {
+	if r.Data != nil {
+		return r.Data.state()
+	}
+	return httpcall.Code(strings.ToLower(cmp.Or(r.State, r.Status)))
+}
+
+func (q *miosaQuestions) recordForm(ctx context.Context) (string, error) {
+	r, header, err := q.record(ctx)
 	answer := "bare"
-	if len(unwrap(body)) < len(body) {
+	if r.Data != nil {
 		answer = `wrapped in "data"`
 	}
-	if limit := httpcall.Code(header.Get("X-RateLimit-Limit")); limit != "" {
-		answer += "; the key's rate limit is " + limit
+	if limit, unread := strconv.Atoi(header.Get("X-RateLimit-Limit")); unread == nil {
+		answer += fmt.Sprintf("; the key's rate limit is %d", limit)
 	}
 	return answer, err
 }
 
 // streamForm reads one stream as it comes, without the leniency of Exec.
-func (q *inquiry) streamForm(ctx context.Context) (string, error) {
+func (q *miosaQuestions) streamForm(ctx context.Context) (string, error) {
 	const sent = "one\n\ntwo"
-	body, err := q.startExec(ctx, q.id, providers.Command{Script: `printf 'one\n\ntwo'`})
+	var text, first, last string
+	err := q.InspectExec(ctx, q.id, `printf 'one\n\ntwo'`, func(event string, data []byte) {
+		var keys map[string]json.RawMessage
+		var chunk struct{ Data, Text, Line string }
+		if last = event; (event != "stdout" && event != "output") || !httpcall.Decode(data, &keys) {
+			return
+		}
+		httpcall.Decode(data, &chunk)
+		first = cmp.Or(first, fmt.Sprintf("%q events with keys %q", event, slices.Sorted(maps.Keys(keys))))
+		text += cmp.Or(chunk.Data, chunk.Text, chunk.Line)
+	})
 	if err != nil {
 		return "", err
-	}
-	defer body.Close()
-	var text, first, last string
-	for stream := newSSEReader(body); last != "exit"; {
-		event, err := stream.next()
-		if errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			return "", q.caller.BrokeOff(ctx, callExec, err)
-		}
-		var chunk map[string]json.RawMessage
-		if last = event.name; (last != "stdout" && last != "output") || !httpcall.Decode(event.data, &chunk) {
-			continue
-		}
-		if first == "" {
-			first = fmt.Sprintf("%q events with keys %q", last, slices.Sorted(maps.Keys(chunk)))
-		}
-		var part strings.Builder
-		if err := q.deliver(event, providers.Command{Stdout: &part}); err != nil {
-			return "", err
-		}
-		text += part.String()
 	}
 	newlines := fmt.Sprintf("%q came as %.60q", sent, text)
 	switch {
@@ -105,26 +112,21 @@ func (q *inquiry) streamForm(ctx context.Context) (string, error) {
 	return fmt.Sprintf("%s; %s; ends with %q", first, newlines, last), nil
 }
 
-func (q *inquiry) longTimeout(ctx context.Context) (string, error) {
-	_, err := q.Exec(ctx, q.id, providers.Command{Script: "true", Timeout: maxTimeout})
-	if q.shortExecs.Load() {
+func (q *miosaQuestions) longTimeout(ctx context.Context) (string, error) {
+	_, err := q.Exec(ctx, q.id, providers.Command{Script: "true", Timeout: 24 * time.Hour})
+	if q.ShortExecs() {
 		return "refused; a longer command is followed again every 300 s", err
 	}
 	return "24 hours is accepted", err
 }
 
 // createByName asks for the sandbox's name again, under a new idempotency key.
-func (q *inquiry) createByName(ctx context.Context) (string, error) {
+func (q *miosaQuestions) createByName(ctx context.Context) (string, error) {
 	id, err := q.visit.Create(ctx, func(ctx context.Context) (string, error) {
-		body, err := q.fetch(ctx, q.createCall(q.visit.Spec, uuid.NewString()))
-		id := readRecord(body).ID
-		if err == nil && id == "" {
-			err = q.caller.Garbled("create")
-		}
-		return id, err
+		return q.InspectCreate(ctx, q.visit.Spec, uuid.NewString())
 	})
 	if err != nil {
-		refusal, err := survey.Refusal(err)
+		refusal, err := Refusal(err)
 		return "refused with " + refusal, err
 	}
 	if id == q.id {
@@ -134,15 +136,15 @@ func (q *inquiry) createByName(ctx context.Context) (string, error) {
 	return "accepted: it made a new sandbox", nil
 }
 
-func (q *inquiry) pause(ctx context.Context) (string, error) {
+func (q *miosaQuestions) pause(ctx context.Context) (string, error) {
 	if _, err := q.visit.Pause(ctx); err != nil {
 		return "", err
 	}
-	r, err := q.get(ctx, "get", q.id)
-	return "the state is " + httpcall.Code(r.phase()), err
+	r, _, err := q.record(ctx)
+	return "the state is " + r.state(), err
 }
 
-func (q *inquiry) destroy(ctx context.Context) (string, error) {
+func (q *miosaQuestions) destroy(ctx context.Context) (string, error) {
 	last, err := q.visit.Destroy(ctx, q.id)
 	if last.Runtime == nil {
 		return "the reply gives no total_runtime_sec", err
@@ -150,10 +152,10 @@ func (q *inquiry) destroy(ctx context.Context) (string, error) {
 	return "the reply gives a total_runtime_sec of " + last.Runtime.String(), err
 }
 
-func (q *inquiry) recordDestroyed(ctx context.Context) (string, error) {
-	body, err := q.on(ctx, "get", http.MethodGet, q.id, "", nil)
+func (q *miosaQuestions) recordDestroyed(ctx context.Context) (string, error) {
+	r, _, err := q.record(ctx)
 	if err != nil {
-		return survey.Refusal(err)
+		return Refusal(err)
 	}
-	return "still readable, in state " + httpcall.Code(readRecord(body).phase()), nil
+	return "still readable, in state " + r.state(), nil
 }

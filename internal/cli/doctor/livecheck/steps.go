@@ -1,4 +1,4 @@
-package survey
+package livecheck
 
 import (
 	"context"
@@ -31,14 +31,14 @@ func (h hangUp) Write(p []byte) (int, error) {
 // DroppedStream tells whether a command goes on once nobody is listening.
 func (v *Visit) DroppedStream(ctx context.Context) (string, error) {
 	// The script waits for a second one, which is sent only after the drop.
-	const script = `cd; echo started; until [ -e survey-dropped ]; do sleep 0.1; done; sleep 1; touch survey-alive`
+	const script = `cd; echo started; until [ -e livecheck-dropped ]; do sleep 0.1; done; sleep 1; touch livecheck-alive`
 	streaming, drop := context.WithCancel(ctx)
 	defer drop()
 	_, err := v.Provider.Exec(streaming, v.Sandbox.ID, providers.Command{Script: script, Timeout: time.Minute, Stdout: hangUp(drop)})
 	if streaming.Err() == nil {
 		return "", errors.Join(errors.New("the stream ended before it could be dropped"), err)
 	}
-	seen, err := v.Shell(ctx, `cd; touch survey-dropped; for _ in {1..50}; do [ -e survey-alive ] && { echo alive; exit; }; sleep 0.1; done`)
+	seen, err := v.Shell(ctx, `cd; touch livecheck-dropped; for _ in {1..50}; do [ -e livecheck-alive ] && { echo alive; exit; }; sleep 0.1; done`)
 	if strings.HasSuffix(seen, "alive") {
 		return "the command runs on", err
 	}
@@ -47,7 +47,7 @@ func (v *Visit) DroppedStream(ctx context.Context) (string, error) {
 
 // Pause pauses the sandbox, waits until the provider says so, and gives its description.
 func (v *Visit) Pause(ctx context.Context) (sandbox providers.Sandbox, err error) {
-	if _, err := v.Shell(ctx, `touch ~/survey-paused`); err != nil {
+	if _, err := v.Shell(ctx, `touch ~/livecheck-paused`); err != nil {
 		return sandbox, err
 	}
 	if err := providers.RetryErr(ctx, func(ctx context.Context) error { return v.Provider.Pause(ctx, v.Sandbox.ID) }); err != nil {
@@ -74,7 +74,7 @@ func (v *Visit) Resume(ctx context.Context) (string, error) {
 		return "", err
 	}
 	took := time.Since(began).Round(time.Millisecond)
-	if _, err := v.Shell(ctx, `test -e ~/survey-paused`); err != nil {
+	if _, err := v.Shell(ctx, `test -e ~/livecheck-paused`); err != nil {
 		return "", fmt.Errorf("cannot find the files from before the pause: %w", err)
 	}
 	return fmt.Sprintf("ready after %s, with its files", took), nil
