@@ -57,6 +57,8 @@ services:
   consumer:
     <<: *service
     command: ["consumer"]
+    # It waits up to 75 s for a pause that it has sent. Cutting one short can lose the sandbox.
+    stop_grace_period: 90s
     # Each setting is named, so the other roles' passwords stay out of this container.
     environment:
       NATS_URL: nats://consumer:${NATS_CONSUMER_PASSWORD}@nats:4222
@@ -74,6 +76,7 @@ services:
       MIOSA_SIZE: ${MIOSA_SIZE:-}
       MIOSA_RATE_LIMIT: ${MIOSA_RATE_LIMIT:-}
       CLOUD_SANDBOX_PROVIDER: ${CLOUD_SANDBOX_PROVIDER:-}
+      FALLBACKS: ${FALLBACKS:-}
       POSTHOG_API_KEY: ${POSTHOG_API_KEY:-}
       POSTHOG_HOST: ${POSTHOG_HOST:-}
       POSTHOG_SECRET_KEY: ${POSTHOG_SECRET_KEY:-}
