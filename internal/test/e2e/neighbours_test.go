@@ -152,14 +152,10 @@ func TestCallThatGetsNoAnswerEndsWithItsSession(t *testing.T) {
 func TestFullStoreIsReported(t *testing.T) {
 	w := setupSmall(t)
 	w.OK(s1.Acquire(""))
-	_, err := w.JS.CreateStream(t.Context(), jetstream.StreamConfig{Name: "FILLER"})
-	w.must(err)
-	for err == nil {
-		_, err = w.JS.Publish(t.Context(), "FILLER", make([]byte, 512<<10))
-	}
+	empty := w.fillStore()
 	w.reported("the NATS store is full")
 	equal(t, "the metric", w.consumer.Metric("sandmeter_store_full"), 1)
-	w.must(w.JS.DeleteStream(t.Context(), "FILLER"))
+	empty()
 	w.consumer.WaitReady()
 	equal(t, "the metric afterwards", w.consumer.Metric("sandmeter_store_full"), 0)
 	w.OK(s1.Exec("true"))
