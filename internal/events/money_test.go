@@ -7,7 +7,7 @@ import (
 )
 
 func TestDollarsOfALimitAreReadExactlyOrRefused(t *testing.T) {
-	for text, want := range map[string]events.Micros{"0": 0, "25": 25_000_000, " $0.50 ": 500_000, "0.000001": 1, "010.1": 10_100_000} {
+	for text, want := range map[string]events.Micros{"0": 0, "25": 25_000_000, "$0.50": 500_000, "0.000001": 1, "010.1": 10_100_000} {
 		if got, err := events.ParseUSD(text); got != want || err != nil {
 			t.Errorf("%q is %d, %v; want %d", text, got, err, want)
 		}

@@ -14,7 +14,7 @@ import (
 func TestTheManualsCharge(t *testing.T) {
 	w := newWorld(t)
 	began := w.Now
-	at := func(seconds time.Duration) { w.Now = began.Add(seconds * time.Second) }
+	at := func(seconds int) { w.Now = began.Add(time.Duration(seconds) * time.Second) }
 	ref := w.open("A", events.E2B)
 	at(20)
 	w.open("B", events.E2B)

@@ -33,16 +33,16 @@ func (s *NATSServer) Skewed(t testing.TB, skew time.Duration) string {
 			}
 			server, err := new(net.Dialer).DialContext(t.Context(), "tcp", strings.TrimPrefix(s.URL(), "nats://"))
 			if err != nil {
-				client.Close()
+				_ = client.Close()
 				continue
 			}
 			closeAtEnd(t, client)
 			wg.Go(func() {
-				defer server.Close()
+				defer func() { _ = server.Close() }()
 				_, _ = io.Copy(server, client) // until either hangs up
 			})
 			wg.Go(func() {
-				defer client.Close()
+				defer func() { _ = client.Close() }()
 				copySkewed(client, bufio.NewReader(server), skew)
 			})
 		}
@@ -51,7 +51,7 @@ func (s *NATSServer) Skewed(t testing.TB, skew time.Duration) string {
 }
 
 func closeAtEnd(t testing.TB, c io.Closer) {
-	context.AfterFunc(t.Context(), func() { c.Close() })
+	context.AfterFunc(t.Context(), func() { _ = c.Close() })
 }
 
 var (
