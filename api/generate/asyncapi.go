@@ -60,7 +60,7 @@ var (
 	placeholder = regexp.MustCompile(`\{(\w+)\}`)
 	parameters  = map[string]string{
 		"id": "The command's ID.", "op": "The command's op.", "provider": "miosa or e2b.",
-		"sandbox_id": "The provider's ID for the sandbox.", "adjustment_id": "The adjustment's ID.",
+		"sandbox_id": "The provider's ID for the sandbox.", "adjustment_id": "The adjustment's ID, or a tilde and a hash of one that is free text.",
 	}
 )
 
@@ -95,6 +95,9 @@ func newDocument() *document {
 		}, events.HeaderReason)))
 	d.sends("usage_event", events.UsageSubject("{provider}", "{sandbox_id}"), "Readings, kept for ever in "+events.StreamUsage+".", asJSON("usage_event"))
 	d.sends("adjustment_event", events.AdjustmentSubject("{adjustment_id}"), "Finance's adjustments, kept for ever in "+events.StreamUsage+".", asJSON("adjustment_event"))
+	d.sends("close_event", events.CloseSubject, "The closes of months, kept for ever.", asJSON("close_event"))
+	d.sends("acceptance_event", events.AcceptanceSubject, "Accepted warnings, kept for ever.", asJSON("acceptance_event"))
+	d.sends("commit_event", events.CommitSubject, "An event with the header "+events.HeaderBatch+" counts only once a commit here names its batch.", asJSON("commit_event"))
 	d.receives("terminal_input", events.TerminalInputSubject("{id}"), "Raw input, as a NATS request.", "terminal_reply", asBytes(nil))
 	d.receives("terminal_resize", events.TerminalResizeSubject("{id}"), "A new size, as a NATS request.", "terminal_reply", asJSON("terminal_resize"))
 	d.Channels["terminal_reply"] = channel{Description: "The request's reply subject.", Messages: map[string]payload{"terminal_reply": asJSON("terminal_reply")}}

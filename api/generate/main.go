@@ -51,6 +51,9 @@ func messages() []message {
 		{"result", "The one answer to a command.", reflect.TypeFor[events.Result](), false},
 		{"usage_event", "A stretch of one sandbox's life, its cost, and who held it, as a CloudEvent.", reflect.TypeFor[events.UsageEvent](), false},
 		{"adjustment_event", "A credit or charge posted by finance, as a CloudEvent.", reflect.TypeFor[events.AdjustmentEvent](), false},
+		{"close_event", "One part of the closing of a month, as a CloudEvent.", reflect.TypeFor[events.CloseEvent](), false},
+		{"acceptance_event", "A record that some of the ledger's warnings have been dealt with, as a CloudEvent.", reflect.TypeFor[events.AcceptanceEvent](), false},
+		{"commit_event", "Posts, all at once, events that were staged, as a CloudEvent.", reflect.TypeFor[events.CommitEvent](), false},
 		{"terminal_resize", "A terminal's new size.", reflect.TypeFor[events.TerminalSize](), true},
 		{"terminal_reply", "The answer to a terminal's input or resize.", reflect.TypeFor[events.TerminalReply](), false},
 	}

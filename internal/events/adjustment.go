@@ -35,6 +35,10 @@ type Adjustment struct {
 	// Without them it is for the moment of its event.
 	From time.Time `json:"from,omitzero"`
 	To   time.Time `json:"to,omitzero"`
+	// Author is who posted it. With one, ID may be any text that a user's ID may.
+	Author string `json:"author,omitempty"`
+	// ThroughSeq is the last reading of the sandbox that a repricing took into account.
+	ThroughSeq int64 `json:"through_seq,omitempty"`
 }
 
 // AdjustmentEvent carries one adjustment.
@@ -45,23 +49,19 @@ type AdjustmentEvent struct {
 
 // NewAdjustmentEvent wraps an adjustment that was made at the given time.
 func NewAdjustmentEvent(a Adjustment, made time.Time) AdjustmentEvent {
-	return AdjustmentEvent{
-		Envelope: Envelope{
-			SpecVersion: "1.0",
-			Type:        TypeAdjustment,
-			Source:      "sandmeter/finance",
-			ID:          a.ID,
-			Time:        made.UTC(),
-			Subject:     a.UserID,
-		},
-		Data: a,
-	}
+	return AdjustmentEvent{Envelope: financeEnvelope(TypeAdjustment, a.ID, a.UserID, made), Data: a}
 }
 
 // Validate reports everything that would keep the adjustment out of the ledger.
 func (a Adjustment) Validate() error {
 	var p problems
-	p.id("id", a.ID)
+	if a.Author == "" {
+		// Free text came with authors, so a replay still rejects what was rejected before them.
+		p.id("id", a.ID)
+	} else {
+		p.name("id", a.ID, true)
+		p.name("author", a.Author, true)
+	}
 	p.name("user_id", a.UserID, true)
 	p.between("amount_micros", new(int64(a.AmountMicros)), -MaxCharge, MaxCharge)
 	if a.AmountMicros == 0 {

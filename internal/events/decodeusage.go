@@ -17,9 +17,6 @@ import (
 	"github.com/shopspring/decimal"
 )
 
-// HeaderBookedAt holds, in RFC 3339, when an imported event first entered a usage stream.
-const HeaderBookedAt = "Sandmeter-Booked-At"
-
 const (
 	// MaxQuantity bounds a sandbox's totals. As money it is a trillion dollars, so anything beyond it is a fault.
 	MaxQuantity = 1_000_000_000_000_000_000
@@ -28,10 +25,12 @@ const (
 	MaxCharge = MaxQuantity / 100
 )
 
-// Billable is a valid event of the usage stream. Exactly one of Reading and Adjustment is set.
+// Billable is a valid event of the usage stream. Exactly one of its pointers is set.
 type Billable struct {
 	Reading    *Reading
 	Adjustment *Adjustment
+	Close      *Close
+	Acceptance *Acceptance
 	// Time is the envelope's. It is set on every adjustment.
 	Time time.Time
 }
@@ -53,6 +52,12 @@ func DecodeUsage(body []byte) (Billable, error) {
 	switch {
 	case event.Type == TypeAdjustment:
 		return decodeAdjustment(body)
+	case event.Type == TypeClose:
+		part, err := decodeData[Close](body)
+		return Billable{Close: part}, err
+	case event.Type == TypeAcceptance:
+		acceptance, err := decodeData[Acceptance](body)
+		return Billable{Acceptance: acceptance}, err
 	case err != nil:
 		return Billable{}, unreadable(err)
 	}
@@ -90,11 +95,23 @@ func hasLoneSurrogate(body []byte) bool {
 }
 
 func decodeAdjustment(body []byte) (Billable, error) {
-	var event AdjustmentEvent
+	var event struct {
+		Envelope
+		Data struct {
+			Adjustment
+			// An older event may have had anything under these names, and is still settled.
+			Author     json.RawMessage `json:"author"`
+			ThroughSeq json.RawMessage `json:"through_seq"`
+		} `json:"data"`
+	}
 	if err := json.Unmarshal(body, &event); err != nil {
 		return Billable{}, unreadable(err)
 	}
-	a := &event.Data
+	a := &event.Data.Adjustment
+	if json.Unmarshal(event.Data.Author, &a.Author) != nil || !ValidUserID(a.Author) {
+		a.Author = ""
+	}
+	_ = json.Unmarshal(event.Data.ThroughSeq, &a.ThroughSeq) // which otherwise stays 0
 	a.ID, a.Origin, a.Provider = cmp.Or(a.ID, event.ID), cmp.Or(a.Origin, OriginManual), strings.ToLower(a.Provider)
 	var p problems
 	p.moment("time", event.Time)
@@ -110,31 +127,49 @@ type Key struct {
 	Seq            int64
 }
 
+// The values of Key.Provider for what is neither a reading nor an adjustment. No provider can have them.
+const (
+	KeyClose      = "~close"
+	KeyAcceptance = "~acceptance"
+)
+
 // Key gives the event's key.
 func (b Billable) Key() Key {
-	if b.Adjustment != nil {
+	switch {
+	case b.Adjustment != nil:
 		return Key{Name: b.Adjustment.ID}
+	case b.Close != nil:
+		return b.Close.Key()
+	case b.Acceptance != nil:
+		return Key{Provider: KeyAcceptance, Name: b.Acceptance.ID}
 	}
-	return Key{b.Reading.Provider, b.Reading.SandboxID, b.Reading.Seq}
+	return Key{Provider: b.Reading.Provider, Name: b.Reading.SandboxID, Seq: b.Reading.Seq}
 }
 
 // Digest is equal for two events exactly when they say the same. Spelling, time
 // zones, unknown fields and the envelope do not count.
 func (b Billable) Digest() [sha256.Size]byte {
-	var canonical struct {
-		Reading    Reading
-		Adjustment Adjustment
-	}
-	if r := &canonical.Reading; b.Reading != nil {
-		*r = *b.Reading
+	canonical := Billable{}
+	switch {
+	case b.Reading != nil:
+		r := *b.Reading
 		r.From, r.To, r.Entries = r.From.UTC(), r.To.UTC(), append([]Entry{}, r.Entries...)
 		if rate, err := decimal.NewFromString(r.USDPerHour); err == nil {
 			r.USDPerHour = rate.String()
 		}
-	} else {
-		a := &canonical.Adjustment
-		*a = *b.Adjustment
+		canonical.Reading = &r
+	case b.Adjustment != nil:
+		a := *b.Adjustment
 		a.From, a.To, a.Origin = a.From.UTC(), a.To.UTC(), cmp.Or(a.Origin, OriginManual)
+		canonical.Adjustment = &a
+	case b.Close != nil:
+		c := *b.Close
+		c.ClosedAt = c.ClosedAt.UTC()
+		canonical.Close = &c
+	default:
+		a := *b.Acceptance
+		a.AcceptedAt = a.AcceptedAt.UTC()
+		canonical.Acceptance = &a
 	}
 	encoded, _ := json.Marshal(canonical) // only a year beyond 9999 fails, and validation refuses that
 	return sha256.Sum256(encoded)
@@ -142,8 +177,13 @@ func (b Billable) Digest() [sha256.Size]byte {
 
 // NATSSubject is where the event belongs in the usage stream.
 func (b Billable) NATSSubject() string {
-	if b.Adjustment != nil {
+	switch {
+	case b.Adjustment != nil:
 		return AdjustmentSubject(b.Adjustment.ID)
+	case b.Close != nil:
+		return CloseSubject
+	case b.Acceptance != nil:
+		return AcceptanceSubject
 	}
 	return UsageSubject(b.Reading.Provider, strings.Map(func(r rune) rune {
 		if isWordChar(r) || r == '-' {
@@ -180,7 +220,8 @@ func unreadable(err error) error {
 
 func (e *Envelope) validate() error {
 	var p problems
-	if e.Type != TypeUsage && e.Type != TypeAdjustment {
+	if e.Type != TypeUsage && e.Type != TypeAdjustment && e.Type != TypeClose && e.Type != TypeAcceptance {
+		// It names only the types that others write. A replay compares these words with the stored ones.
 		p.addf("type must be %s or %s, got %.40q", TypeUsage, TypeAdjustment, e.Type)
 	}
 	if e.SpecVersion != "1.0" {

@@ -80,9 +80,6 @@ func UsageSubject(provider, sandboxID string) string {
 	return UsagePrefix + provider + "." + sandboxID
 }
 
-// AdjustmentSubject holds one of finance's adjustments.
-func AdjustmentSubject(id string) string { return UsagePrefix + "adjustment." + id }
-
 // TerminalInputSubject takes raw input for a terminal, as requests.
 func TerminalInputSubject(id string) string { return TerminalPrefix + id + ".input" }
 

@@ -9,6 +9,9 @@ import (
 const (
 	TypeUsage      = "sandbox.usage.v1"
 	TypeAdjustment = "sandbox.adjustment.v1"
+	TypeClose      = "sandbox.close.v1"
+	TypeAcceptance = "sandbox.acceptance.v1"
+	TypeCommit     = "sandbox.commit.v1"
 )
 
 // Envelope holds the CloudEvents 1.0 attributes of an event in the usage stream.

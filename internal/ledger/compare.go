@@ -6,6 +6,8 @@ import (
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/sandmeter/sandmeter/internal/events"
 )
 
 // ErrEventsLost means that a replay would drop settled events, because the stream no longer has them.
@@ -22,6 +24,10 @@ type Comparison struct {
 	Differences []Difference
 	// LostEvents counts settled events that the stream does not have.
 	LostEvents int64
+	// Changed are the closed months whose entries in the live ledger are not those that they were closed with.
+	Changed []ChangedStatement
+	// StillChanged are those that a published rebuild has not mended, since the stream itself lacks what they were closed with.
+	StillChanged []ChangedStatement
 }
 
 // Difference is one sandbox, adjustment or rejected message whose rows are not what the stream gives.
@@ -42,7 +48,9 @@ type table struct {
 
 const (
 	sandboxOwner = `%[1]s.provider || ':' || %[1]s.sandbox_id`
-	eventOwner   = `CASE %[1]s.provider WHEN '' THEN 'adjustment ' ELSE %[1]s.provider || ':' END || %[1]s.name`
+	eventOwner   = `CASE %[1]s.provider WHEN '' THEN 'adjustment ' WHEN '` + events.KeyClose + `' THEN 'statement '
+		WHEN '` + events.KeyAcceptance + `' THEN 'acceptance ' ELSE %[1]s.provider || ':' END || %[1]s.name`
+	statementOwner = `'statement ' || to_char(%[1]s.month, 'YYYY-MM')`
 )
 
 var tables = []table{
@@ -55,10 +63,32 @@ var tables = []table{
 	{"sandbox_sums", "sandbox total", `%[1]s.sandbox_id, %[1]s.provider`, sandboxOwner},
 	{"entry_sums", "totals", `%[1]s.user_id, %[1]s.booked_month, %[1]s.grain`, `coalesce(` + sandboxOwner + `, 'adjustments of user ' || %[1]s.user_id)`},
 	{"rejections", "rejected events", `%[1]s.stream_seq, %[1]s.stored_at`, `'rejected message ' || %[1]s.stream_seq`},
+	{"repricing_sums", "repricing total", `%[1]s.sandbox_id, %[1]s.provider`, sandboxOwner},
+	{"gap_rows", "gaps", `%[1]s.sandbox_id, %[1]s.provider, %[1]s.seq, %[1]s.kind`, sandboxOwner},
+	{"unfinished_imports", "unfinished imports", `%[1]s.id`, `'import ' || %[1]s.id`},
+	{"acceptance_rows", "accepted warnings", `%[1]s.warning_id, %[1]s.acceptance_id`, `'acceptance ' || %[1]s.acceptance_id`},
+	{"statement_rows", "statement", `%[1]s.month`, statementOwner},
+	{"statement_members", "members", `%[1]s.name, %[1]s.provider, %[1]s.first_seq, %[1]s.month`, statementOwner},
+	{"late_events", "late events", `%[1]s.name, %[1]s.provider, %[1]s.seq`, eventOwner},
 }
 
 // Compare holds every column of every row against the live ledger's. It ends the adding.
-func (r *Rebuild) Compare(ctx context.Context) (Comparison, error) { return r.compare(ctx, tables) }
+func (r *Rebuild) Compare(ctx context.Context) (Comparison, error) {
+	if err := r.finish(ctx); err != nil {
+		return Comparison{}, err
+	}
+	return r.compare(ctx, tables)
+}
+
+// changedStatements holds every statement of the live ledger against its entries.
+func (r *Rebuild) changedStatements(ctx context.Context) ([]ChangedStatement, error) {
+	live := &Books{tx: r.tx}
+	closed, err := live.Statements(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return live.ChangedStatements(ctx, closed)
+}
 
 // suspectTables leaves out the large tables whose checksums agree, which takes a
 // scan of each side where comparing their rows takes a join that spills to disk.
@@ -82,14 +112,14 @@ func (r *Rebuild) suspectTables(ctx context.Context) ([]table, error) {
 }
 
 func (r *Rebuild) compare(ctx context.Context, which []table) (Comparison, error) {
-	if err := r.flush(ctx); err != nil || r.schema == liveSchema {
-		return Comparison{}, err
+	changed, err := r.changedStatements(ctx)
+	if err != nil || r.schema == liveSchema {
+		return Comparison{Changed: changed}, err
 	}
-	err := r.findDifferences(ctx, which)
-	if err != nil {
+	if err := r.findDifferences(ctx, which); err != nil {
 		return Comparison{}, fmt.Errorf("compare the ledger with its replay: %w", err)
 	}
-	var c Comparison
+	c := Comparison{Changed: changed}
 	var d Difference
 	rows, _ := r.tx.Query(ctx, `
 		SELECT owner, string_agg(format('%s: %s %s', label, n, fault), ', ' ORDER BY label, fault), count(*) OVER (),

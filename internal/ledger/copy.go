@@ -106,10 +106,10 @@ func (b *copyBuffer) event(e *booking) {
 }
 
 const entryColumns = `entry_rows (seq, vcpus, memory_mb, line, period_start, period_end, booked_at, running_ms, amount_micros,
-	provider, sandbox_id, kind, user_id, session_id, labels, usd_per_hour, adjustment_id, origin, reason)`
+	provider, sandbox_id, kind, user_id, session_id, labels, usd_per_hour, adjustment_id, origin, reason, author)`
 
 func (b *copyBuffer) entry(e *entry) {
-	b.row(19)
+	b.row(20)
 	if e.adjustmentID == "" {
 		b.bigint(e.seq)
 		b.integer(e.vcpus)
@@ -135,4 +135,5 @@ func (b *copyBuffer) entry(e *entry) {
 	b.textOrNull(e.adjustmentID)
 	b.textOrNull(e.origin)
 	b.textOrNull(e.reason)
+	b.textOrNull(e.author)
 }

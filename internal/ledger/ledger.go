@@ -9,6 +9,8 @@
 //   - An entry's amount never changes. Its booked_at moves only back, and only
 //     when an import shows that the same event was booked earlier.
 //   - Every sum is written in the transaction that writes its entries.
+//   - A close lists its events by key. Statements, gaps and sums thus depend on
+//     which events are settled, and not on the order in which they came.
 //
 // period_start and period_end are when usage happened, by the consumer's clock.
 // booked_at is when its event first entered a stream, by the NATS server's.
@@ -52,6 +54,10 @@ func Open(ctx context.Context, url string) (*Ledger, error) {
 	}
 	cfg.ConnConfig.RuntimeParams["application_name"] = applicationName
 	cfg.ConnConfig.RuntimeParams["client_encoding"] = "UTF8"
+	if cfg.ConnConfig.DefaultQueryExecMode == pgx.QueryExecModeCacheStatement {
+		// Behind a pooler in transaction mode, a prepared statement's name may be taken or gone.
+		cfg.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
+	}
 	pool, err := pgxpool.NewWithConfig(ctx, cfg)
 	if err != nil {
 		return nil, fmt.Errorf("open the ledger: %w", err)
@@ -64,16 +70,19 @@ func (l *Ledger) Close() { l.pool.Close() }
 
 // Health is what an operator watches.
 type Health struct {
-	// Gaps and Rejected count the rows of ledger.gaps and ledger.rejected_events.
+	// Gaps and Rejected count the rows of ledger.gaps and ledger.rejected_events that nobody has accepted.
 	Gaps, Rejected int64
 }
 
 // Health costs in proportion to the faults that it counts, not to the ledger's size.
 func (l *Ledger) Health(ctx context.Context) (Health, error) {
-	var h Health
-	err := l.pool.QueryRow(ctx, `SELECT (SELECT count(*) FROM ledger.gaps), (SELECT count(*) FROM ledger.rejected_events)`).
-		Scan(&h.Gaps, &h.Rejected)
-	if err != nil {
+	return scanHealth(l.pool.QueryRow(ctx, selectHealth))
+}
+
+const selectHealth = `SELECT (SELECT count(*) FROM ledger.gaps WHERE NOT accepted), (SELECT count(*) FROM ledger.rejected_events WHERE NOT accepted)`
+
+func scanHealth(row pgx.Row) (h Health, err error) {
+	if err := row.Scan(&h.Gaps, &h.Rejected); err != nil {
 		return Health{}, fmt.Errorf("count gaps and rejected events: %w", err)
 	}
 	return h, nil
@@ -91,9 +100,10 @@ func (l *Ledger) EachEvent(ctx context.Context, fn func(body []byte, bookedAt ti
 
 // The SQLSTATEs that we act on.
 const (
-	sqlUndefinedTable   = "42P01"
-	sqlUndefinedSchema  = "3F000"
-	sqlLockNotAvailable = "55P03"
+	sqlUndefinedTable        = "42P01"
+	sqlUndefinedSchema       = "3F000"
+	sqlLockNotAvailable      = "55P03"
+	sqlInsufficientPrivilege = "42501"
 )
 
 func sqlState(err error) string {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"strings"
 
 	"github.com/golang-migrate/migrate/v4"
 	"github.com/golang-migrate/migrate/v4/database"
@@ -18,6 +19,8 @@ import (
 var (
 	// ErrNotMigrated means that the database has no ledger yet, or an older one.
 	ErrNotMigrated = errors.New("the ledger's schema is missing or out of date; start settler, which migrates it")
+	// ErrOutdated means that the ledger is an older settler's, which would misread what this program posts.
+	ErrOutdated = errors.New("the ledger's schema is out of date; start this version of settler, which migrates it")
 	// ErrUnusable means that the database needs an operator. Trying again will not help.
 	ErrUnusable = errors.New("the database cannot hold the ledger")
 )
@@ -65,6 +68,9 @@ func (l *Ledger) Migrate(ctx context.Context) error {
 	if err := l.Ready(ctx); !errors.Is(err, ErrNotMigrated) {
 		return err
 	}
+	if err := l.CheckMigration(ctx); err != nil {
+		return err
+	}
 	tx, err := l.beginLocked(ctx, func(tx pgx.Tx) error {
 		_, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock($1)`, int64(migrationLock))
 		return err
@@ -86,9 +92,16 @@ func migrateIn(ctx context.Context, tx pgx.Tx) error {
 	if encoding := tx.Conn().PgConn().ParameterStatus("server_encoding"); encoding != "UTF8" && encoding != "SQL_ASCII" {
 		return fmt.Errorf("%w: its encoding is %s, which not every user ID fits; create it with ENCODING 'UTF8'", ErrUnusable, encoding)
 	}
+	// Even with IF NOT EXISTS, creating a schema takes a right that its owner may lack.
 	_, err := tx.Exec(ctx, `
-		CREATE SCHEMA IF NOT EXISTS ledger;
+		SET LOCAL statement_timeout = 0;
+		DO $$ BEGIN IF to_regnamespace('ledger') IS NULL THEN CREATE SCHEMA ledger; END IF; END $$;
 		CREATE TABLE IF NOT EXISTS ledger.schema_migrations (version bigint PRIMARY KEY, dirty boolean NOT NULL)`)
+	if err != nil {
+		return err
+	}
+	driver := txDriver{ctx: ctx, tx: tx}
+	before, _, err := driver.Version()
 	if err != nil {
 		return err
 	}
@@ -96,12 +109,18 @@ func migrateIn(ctx context.Context, tx pgx.Tx) error {
 	if err != nil {
 		return err
 	}
-	m, err := migrate.NewWithInstance("iofs", source, "ledger", txDriver{ctx, tx})
+	m, err := migrate.NewWithInstance("iofs", source, "ledger", driver)
 	if err != nil {
 		return err
 	}
-	if err := m.Up(); !errors.Is(err, migrate.ErrNoChange) {
-		return err
+	// One at a time: after a failure, Up leaves behind a goroutine for each later file.
+	for version := max(before, 0); version < latestVersion(); version++ {
+		if err := m.Steps(1); err != nil {
+			return err
+		}
+	}
+	if before < statementsVersion {
+		return backfill(ctx, tx)
 	}
 	return nil
 }
@@ -127,7 +146,8 @@ func (d txDriver) Run(migration io.Reader) error {
 	if err != nil {
 		return err
 	}
-	_, err = d.tx.Exec(d.ctx, string(sql))
+	// The schema is there by now, and the first migration may not be edited.
+	_, err = d.tx.Exec(d.ctx, strings.Replace(string(sql), "CREATE SCHEMA IF NOT EXISTS ledger;", "", 1))
 	return err
 }
 

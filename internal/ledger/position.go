@@ -51,7 +51,7 @@ func (l *Ledger) Status(ctx context.Context) (Status, error) {
 func lockPosition(ctx context.Context, tx pgx.Tx) (Status, error) {
 	// Without its row, as after the tables were emptied by hand, there would be nothing to lock.
 	// Naming the key keeps us out while a restore has loaded the tables but not yet their keys.
-	if _, err := tx.Exec(ctx, `INSERT INTO ledger.stream_position DEFAULT VALUES ON CONFLICT (only_row) DO NOTHING`); err != nil {
+	if _, err := tx.Exec(ctx, `INSERT INTO ledger.stream_position (needs_newer_settler) VALUES (true) ON CONFLICT (only_row) DO NOTHING`); err != nil {
 		return Status{}, err
 	}
 	return scanStatus(tx.QueryRow(ctx, selectStatus+` FOR UPDATE`))
@@ -67,8 +67,8 @@ type Tx struct {
 // still where this one left it. Should rows have been added by hand meanwhile, the
 // primary key fails that transaction, and the one after it starts afresh.
 type handover struct {
-	at      Position
-	highest map[sandboxKey]int64
+	at    Position
+	tails map[sandboxKey]*tail
 }
 
 // Begin waits to become the ledger's writer. The caller means to add what
@@ -91,7 +91,7 @@ func (l *Ledger) Begin(ctx context.Context, from Position) (*Tx, error) {
 	}
 	t := &Tx{newWriter(tx, liveSchema), l}
 	if left := l.left.Swap(nil); left != nil && left.at == from {
-		t.highest = left.highest
+		t.tails = left.tails
 	}
 	return t, nil
 }
@@ -99,13 +99,13 @@ func (l *Ledger) Begin(ctx context.Context, from Position) (*Tx, error) {
 // Commit records that the stream is settled up to and including the message at
 // to, and that no message still to come was stored at or before through.
 func (t *Tx) Commit(ctx context.Context, to Position, through time.Time) error {
-	if err := t.flush(ctx); err != nil {
+	if err := t.finish(ctx); err != nil {
 		return err
 	}
 	if err := commitAt(ctx, t.tx, to, through); err != nil {
 		return err
 	}
-	t.ledger.left.Store(&handover{to, t.highest})
+	t.ledger.left.Store(&handover{at: to, tails: t.tails})
 	return nil
 }
 
@@ -125,7 +125,8 @@ func commitAt(ctx context.Context, tx pgx.Tx, to Position, through time.Time) er
 }
 
 // latestBooking is the time up to which the ledger holds anything.
-const latestBooking = `greatest((SELECT max(booked_at) FROM ledger.settled_events), (SELECT max(stored_at) FROM ledger.rejections))`
+const latestBooking = `greatest((SELECT max(booked_at) FROM ledger.settled_events), (SELECT max(stored_at) FROM ledger.rejections),
+	(SELECT max(began_at) FROM ledger.unfinished_imports))`
 
 // Rewind moves the position from a message that the stream does not have to
 // before the stream's first. Every row stays, and repeats will be dropped.

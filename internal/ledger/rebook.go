@@ -20,6 +20,7 @@ func (w *writer) rebook(ctx context.Context, held map[eventKey]*booking) error {
 			continue
 		}
 		keys.add(key)
+		w.statements.noteBooking(b.at)
 		times, bodies = append(times, b.at), append(bodies, b.body)
 		// An adjustment that names no period is for the moment in its envelope.
 		var moment *time.Time

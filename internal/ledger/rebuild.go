@@ -25,9 +25,10 @@ type Rebuild struct {
 }
 
 // temp_buffers holds an index page for each of some 15,000 sandboxes, beside a batch's rows.
+// It cannot be set on a pooled connection on which somebody has used a temporary table.
 const rebuildSettings = writerSettings + `
 	SET LOCAL statement_timeout = 0;
-	SET LOCAL temp_buffers = '160MB';
+	DO $$ BEGIN SET LOCAL temp_buffers = '160MB'; EXCEPTION WHEN invalid_parameter_value THEN END $$;
 	SET LOCAL work_mem = '32MB';`
 
 // The scratch tables have only the indexes that the writer itself reads.
@@ -36,7 +37,14 @@ const createScratch = `
 	CREATE TEMP TABLE entry_rows (LIKE ledger.entry_rows) ON COMMIT DROP;
 	CREATE TEMP TABLE sandbox_sums (LIKE ledger.sandbox_sums INCLUDING GENERATED, PRIMARY KEY (sandbox_id, provider)) ON COMMIT DROP;
 	CREATE TEMP TABLE entry_sums (LIKE ledger.entry_sums, PRIMARY KEY (user_id, booked_month, grain)) ON COMMIT DROP;
-	CREATE TEMP TABLE rejections (LIKE ledger.rejections, PRIMARY KEY (stream_seq, stored_at)) ON COMMIT DROP;
+	CREATE TEMP TABLE rejections (LIKE ledger.rejections INCLUDING GENERATED, PRIMARY KEY (stream_seq, stored_at)) ON COMMIT DROP;
+	CREATE TEMP TABLE repricing_sums (LIKE ledger.repricing_sums INCLUDING INDEXES) ON COMMIT DROP;
+	CREATE TEMP TABLE gap_rows (LIKE ledger.gap_rows INCLUDING INDEXES) ON COMMIT DROP;
+	CREATE TEMP TABLE unfinished_imports (LIKE ledger.unfinished_imports INCLUDING INDEXES) ON COMMIT DROP;
+	CREATE TEMP TABLE acceptance_rows (LIKE ledger.acceptance_rows INCLUDING INDEXES) ON COMMIT DROP;
+	CREATE TEMP TABLE statement_rows (LIKE ledger.statement_rows INCLUDING INDEXES) ON COMMIT DROP;
+	CREATE TEMP TABLE statement_members (LIKE ledger.statement_members INCLUDING INDEXES) ON COMMIT DROP;
+	CREATE TEMP TABLE late_events (LIKE ledger.late_events INCLUDING INDEXES) ON COMMIT DROP;
 	CREATE TEMP TABLE inherited (name text COLLATE "C", provider text COLLATE "C", seq bigint) ON COMMIT DROP;
 	CREATE TEMP TABLE confirmed (LIKE inherited) ON COMMIT DROP;`
 
@@ -126,7 +134,8 @@ func (r *Rebuild) Inherit(ctx context.Context, intact bool) error {
 
 func (r *Rebuild) inherit(ctx context.Context) error {
 	var batch pgx.Batch
-	batch.Queue(`INSERT INTO pg_temp.rejections SELECT * FROM ledger.rejections WHERE stored_at <= $1`, r.inheritedThrough)
+	batch.Queue(`INSERT INTO pg_temp.rejections SELECT stream_seq, stored_at, subject, reason, payload FROM ledger.rejections WHERE stored_at <= $1`, r.inheritedThrough)
+	batch.Queue(`INSERT INTO pg_temp.unfinished_imports SELECT * FROM ledger.unfinished_imports WHERE began_at <= $1`, r.inheritedThrough)
 	batch.Queue(`DECLARE earlier CURSOR FOR SELECT booked_at, body FROM ledger.settled_events WHERE booked_at <= $1`, r.inheritedThrough)
 	if err := r.tx.SendBatch(ctx, &batch).Close(); err != nil {
 		return err
@@ -199,10 +208,40 @@ func (r *Rebuild) Lock(ctx context.Context) error {
 	return nil
 }
 
+// CatchUp lets settle add to the locked live ledger what it has yet to take, so that being
+// behind does not count as a difference. If the ledger is too damaged for that, it stays as it was.
+func (r *Rebuild) CatchUp(ctx context.Context, settle func(add func([]Record) error) error) error {
+	if r.schema == liveSchema {
+		return nil
+	}
+	attempt, err := r.tx.Begin(ctx)
+	if err != nil {
+		return fmt.Errorf("settle what the ledger has yet to take: %w", err)
+	}
+	live := newWriter(attempt, liveSchema)
+	err = settle(func(records []Record) error {
+		_, err := live.Add(ctx, records)
+		return err
+	})
+	if err == nil {
+		err = live.finish(ctx)
+	}
+	switch {
+	case err == nil:
+		return attempt.Commit(ctx)
+	case sqlState(err) != "":
+		return attempt.Rollback(ctx)
+	}
+	return err
+}
+
 // Publish makes the live ledger equal to the locked rebuild, at the position to,
 // and returns how they differed. If the live ledger has events that the stream
 // lacks, it changes nothing and fails with [ErrEventsLost].
 func (r *Rebuild) Publish(ctx context.Context, to Position, through time.Time) (Comparison, error) {
+	if err := r.finish(ctx); err != nil {
+		return Comparison{}, err
+	}
 	suspects, err := r.suspectTables(ctx)
 	if err != nil {
 		return Comparison{}, err
@@ -214,9 +253,13 @@ func (r *Rebuild) Publish(ctx context.Context, to Position, through time.Time) (
 	if comparison.LostEvents > 0 {
 		return comparison, ErrEventsLost
 	}
+	comparison.StillChanged = comparison.Changed
 	if comparison.Total > 0 {
 		if err := r.repair(ctx); err != nil {
 			return Comparison{}, fmt.Errorf("replace the rows that differ: %w", err)
+		}
+		if comparison.StillChanged, err = r.changedStatements(ctx); err != nil {
+			return Comparison{}, err
 		}
 	}
 	if _, err := r.tx.Exec(ctx, `UPDATE ledger.stream_position SET inherited_through = $1`, zeronull.Timestamptz(r.inheritedThrough)); err != nil {

@@ -21,7 +21,26 @@ type Record struct {
 	Problem error
 	// FirstBooked is set on an imported event: when it entered its first stream.
 	FirstBooked time.Time
+	// ImportBegins is set on an import's first event, and ImportEnds, to its ID, on its last.
+	ImportBegins *Import
+	ImportEnds   string
+
+	// Inert marks a message that settles nothing by itself: a staged event, or the commit of some.
+	Inert bool
+	// Staged is set on an event that a commit has posted. It is where the stream holds
+	// the event, while Position is the commit's.
+	Staged Position
 }
+
+// Import is an import that has begun.
+type Import struct {
+	ID string
+	// From and To span the periods and bookings of the events that it has to publish.
+	From, To time.Time
+}
+
+// settles reports whether the record has an event for the ledger.
+func (r *Record) settles() bool { return r.Problem == nil && !r.Inert }
 
 // StoredAt is when the stream stored the message, as precisely as Postgres keeps it.
 func (p Position) StoredAt() time.Time { return time.Unix(0, p.StoredNS).Truncate(time.Microsecond) }
@@ -34,7 +53,7 @@ func (r *Record) BookedAt() time.Time {
 	return r.FirstBooked.Truncate(time.Microsecond)
 }
 
-// sandboxKey is a sandbox or, with no provider, an adjustment.
+// sandboxKey is a sandbox, or the provider and name of another kind of [events.Key].
 type sandboxKey struct{ name, provider string }
 
 // eventKey is the primary key of settled_events.
@@ -49,8 +68,13 @@ func keyOf(e events.Billable) eventKey {
 }
 
 func (k eventKey) String() string {
-	if k.provider == "" {
+	switch k.provider {
+	case "":
 		return "adjustment " + k.name
+	case events.KeyClose:
+		return fmt.Sprintf("part %d of the close of %s", k.seq, k.name)
+	case events.KeyAcceptance:
+		return "acceptance " + k.name
 	}
 	return fmt.Sprintf("reading %d of %s", k.seq, events.Identity(k.provider, k.name))
 }
@@ -74,6 +98,7 @@ type entry struct {
 	runningMS, micros            int64
 	usdPerHour                   string
 	adjustmentID, origin, reason string
+	author                       string
 }
 
 // grain is a row's identity in entry_sums. Its dates are days since 1970.
@@ -97,10 +122,13 @@ func appendEntries(rows []entry, e events.Billable, booked time.Time) []entry {
 		row.day, row.kind, row.micros = dayOf(row.start), events.KindAdjustment, int64(a.AmountMicros)
 		row.user, row.provider, row.sandbox, row.sessionID = a.UserID, a.Provider, a.SandboxID, a.SessionID
 		row.labels, row.adjustmentID, row.reason = labelsJSON(a.Labels), a.ID, a.Reason
-		row.origin = string(cmp.Or(a.Origin, events.OriginManual))
+		row.origin, row.author = string(cmp.Or(a.Origin, events.OriginManual)), a.Author
 		return append(rows, row)
 	}
 	r := e.Reading
+	if r == nil {
+		return rows
+	}
 	row.user, row.provider, row.sandbox, row.seq = r.UserID, r.Provider, r.SandboxID, r.Seq
 	row.start, row.end, row.day = r.From, r.To, dayOf(r.From)
 	row.vcpus, row.memoryMB, row.usdPerHour = int32(r.VCPUs), int32(r.MemoryMB), r.USDPerHour

@@ -2,8 +2,10 @@ package ledger
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"maps"
+	"slices"
+	"strconv"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -29,12 +31,10 @@ type Standing struct {
 	StoredAt time.Time
 	// SettledThrough is zero until a settler has run.
 	SettledThrough time.Time
-	// LastRejected is when the latest rejected event was stored, or zero.
-	LastRejected time.Time
 }
 
 // Read gives read one snapshot, in a transaction that cannot write. It fails
-// with [ErrNotMigrated] if the database has no ledger.
+// with [ErrNotMigrated] if the database has no ledger, and with [ErrOutdated] if it has an older one.
 func (l *Ledger) Read(ctx context.Context, read func(*Books) error) error {
 	tx, err := l.pool.BeginTx(ctx, pgx.TxOptions{
 		BeginQuery: `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL plan_cache_mode = force_custom_plan; SET LOCAL jit = off`,
@@ -45,16 +45,21 @@ func (l *Ledger) Read(ctx context.Context, read func(*Books) error) error {
 	defer rollback(ctx, tx)
 	b := &Books{tx: tx}
 	s := &b.Standing
+	var current bool
 	err = tx.QueryRow(ctx, `
-		SELECT coalesce(max(stream_seq), 0), max(stored_at), max(settled_through),
-		       (SELECT count(*) FROM ledger.gaps), (SELECT count(*) FROM ledger.rejected_events), (SELECT max(stored_at) FROM ledger.rejected_events)
-		FROM ledger.status`).Scan(&s.StreamSeq, (*zeronull.Timestamptz)(&s.StoredAt), (*zeronull.Timestamptz)(&s.SettledThrough),
-		&s.Gaps, &s.Rejected, (*zeronull.Timestamptz)(&s.LastRejected))
+		SELECT coalesce(max(stream_seq), 0), max(stored_at), max(settled_through), to_regclass('ledger.statements') IS NOT NULL
+		FROM ledger.status`).Scan(&s.StreamSeq, (*zeronull.Timestamptz)(&s.StoredAt), (*zeronull.Timestamptz)(&s.SettledThrough), &current)
 	if state := sqlState(err); state == sqlUndefinedTable || state == sqlUndefinedSchema {
 		return ErrNotMigrated
 	}
 	if err != nil {
 		return fmt.Errorf("read the ledger: %w", err)
+	}
+	if !current {
+		return ErrOutdated
+	}
+	if s.Health, err = scanHealth(tx.QueryRow(ctx, selectHealth)); err != nil {
+		return err
 	}
 	return read(b)
 }
@@ -78,10 +83,15 @@ type Selection struct {
 	User string
 	// Session, if not nil, is the only session picked. An empty one picks the entries that have none.
 	Session *string
+	// Statement picks the entries of the statement of the month from Start to End, or of
+	// its draft, whatever the Basis. Their time is when they were used, which no import moves.
+	Statement bool
+	// Labels picks the entries that have each label with that value, or for nil lack it.
+	Labels map[string]*string
 }
 
 func (s Selection) timeColumn() string {
-	if s.Basis == BasisUsage {
+	if s.Basis == BasisUsage || s.Statement {
 		return "period_start"
 	}
 	return "booked_at"
@@ -90,6 +100,9 @@ func (s Selection) timeColumn() string {
 // entries is a FROM clause, with the arguments that it names.
 func (s Selection) entries() (string, pgx.NamedArgs) {
 	from := fmt.Sprintf(` FROM ledger.entries WHERE %[1]s >= @start AND %[1]s < @end`, s.timeColumn())
+	if s.Statement {
+		from = ` FROM ` + statementEntries + ` WHERE true`
+	}
 	if s.User != "" {
 		from += ` AND user_id = @user`
 	}
@@ -98,7 +111,12 @@ func (s Selection) entries() (string, pgx.NamedArgs) {
 	} else if s.Session != nil {
 		from += ` AND session_id = @session`
 	}
-	return from + " ", pgx.NamedArgs{"start": s.Start, "end": s.End, "user": s.User, "session": s.Session}
+	args := pgx.NamedArgs{"start": s.Start, "end": s.End, "user": s.User, "session": s.Session}
+	for i, key := range slices.Sorted(maps.Keys(s.Labels)) {
+		from += fmt.Sprintf(` AND labels ->> @key%[1]d::text IS NOT DISTINCT FROM @value%[1]d::text`, i)
+		args["key"+strconv.Itoa(i)], args["value"+strconv.Itoa(i)] = key, s.Labels[key]
+	}
+	return from + " ", args
 }
 
 // Window is a page of rows. The zero value is all of them.
@@ -125,54 +143,28 @@ type Posting struct {
 	USDPerHour           decimal.Decimal
 	AdjustmentID, Reason string
 	Origin               events.AdjustmentOrigin
+	Author               string
+}
+
+// fields are where the columns of selectPostings go.
+func (p *Posting) fields() []any {
+	return []any{
+		&p.Provider, &p.SandboxID, &p.Seq, &p.Kind, &p.UserID, &p.SessionID, &p.Labels, &p.Start, &p.End, &p.BookedAt, &p.RunningMS, &p.Amount,
+		&p.VCPUs, &p.MemoryMB, &p.USDPerHour, &p.AdjustmentID, &p.Reason, &p.Origin, &p.Author,
+	}
 }
 
 const selectPostings = `
 	SELECT coalesce(provider, ''), coalesce(sandbox_id, ''), coalesce(seq, 0), kind, user_id, coalesce(session_id, ''), labels,
 	       period_start, period_end, booked_at, running_ms, amount_micros,
 	       coalesce(vcpus, 0), coalesce(memory_mb, 0), coalesce(usd_per_hour, 0)::text,
-	       coalesce(adjustment_id, ''), coalesce(reason, ''), coalesce(origin, '') `
+	       coalesce(adjustment_id, ''), coalesce(reason, ''), coalesce(origin, ''), coalesce(author, '') `
 
 // Postings passes each selected entry to each, in order of time, and keeps none.
 func (b *Books) Postings(ctx context.Context, s Selection, w Window, each func(Posting) error) error {
 	from, args := s.entries()
 	order := `ORDER BY ` + s.timeColumn() + `, provider, sandbox_id, seq, line, adjustment_id`
 	return b.postings(ctx, from+order+w.sql(), args, each)
-}
-
-// SandboxHistory is what repricing needs to know of one sandbox.
-type SandboxHistory struct {
-	// Entries are those of all its readings, in order.
-	Entries []Posting
-	// Repricings are the adjustments that repricing has made to it.
-	Repricings []Posting
-}
-
-// SandboxHistories passes each the whole history of each sandbox that has a
-// selected reading. It holds one at a time, and reuses the slices.
-func (b *Books) SandboxHistories(ctx context.Context, s Selection, each func(SandboxHistory) error) error {
-	from, args := s.entries()
-	var h SandboxHistory
-	// Adjustments have no seq, so they come after their sandbox's readings.
-	err := b.postings(ctx, `
-		FROM ledger.entries
-		WHERE (kind <> 'adjustment' OR origin = 'reprice')
-		  AND (provider, sandbox_id) IN (SELECT provider, sandbox_id `+from+`AND kind <> 'adjustment')
-		ORDER BY entries.provider, entries.sandbox_id, entries.seq NULLS LAST, line`, args, func(p Posting) (err error) {
-		if len(h.Entries) > 0 && (h.Entries[0].Provider != p.Provider || h.Entries[0].SandboxID != p.SandboxID) {
-			err, h = each(h), SandboxHistory{h.Entries[:0], h.Repricings[:0]}
-		}
-		if p.Kind == events.KindAdjustment {
-			h.Repricings = append(h.Repricings, p)
-		} else {
-			h.Entries = append(h.Entries, p)
-		}
-		return err
-	})
-	if err != nil || len(h.Entries) == 0 {
-		return err
-	}
-	return each(h)
 }
 
 // HasUser reports whether a user has any entry.
@@ -183,28 +175,10 @@ func (b *Books) HasUser(ctx context.Context, user string) (found bool, err error
 	return found, nil
 }
 
-// ErrNoAdjustment means that the ledger holds no adjustment under an ID.
-var ErrNoAdjustment = errors.New("no such adjustment")
-
-// Adjustment finds the entry of an adjustment.
-func (b *Books) Adjustment(ctx context.Context, id string) (found Posting, err error) {
-	err = b.postings(ctx, `FROM ledger.entries WHERE adjustment_id = @id`, pgx.NamedArgs{"id": id}, func(p Posting) error {
-		found = p
-		return nil
-	})
-	if err == nil && found.AdjustmentID == "" {
-		err = ErrNoAdjustment
-	}
-	return found, err
-}
-
 func (b *Books) postings(ctx context.Context, from string, args pgx.NamedArgs, each func(Posting) error) error {
 	return b.stream(ctx, selectPostings+from, args, func(row pgx.Rows) error {
 		var p Posting
-		err := row.Scan(&p.Provider, &p.SandboxID, &p.Seq, &p.Kind, &p.UserID, &p.SessionID, &p.Labels,
-			&p.Start, &p.End, &p.BookedAt, &p.RunningMS, &p.Amount,
-			&p.VCPUs, &p.MemoryMB, &p.USDPerHour, &p.AdjustmentID, &p.Reason, &p.Origin)
-		if err != nil {
+		if err := row.Scan(p.fields()...); err != nil {
 			return fmt.Errorf("read an entry: %w", err)
 		}
 		return each(p)

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
@@ -9,8 +10,10 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype/zeronull"
 
 	"github.com/sandmeter/sandmeter/internal/events"
 )
@@ -25,12 +28,13 @@ const (
 // entry_sums. Updating a row costs several times what copying one does, so each
 // is updated once for many events. The result depends on no order or batching.
 type pendingSums struct {
-	sandboxes map[sandboxKey]*sandboxSum
-	grains    map[grain]*sum
+	sandboxes  map[sandboxKey]*sandboxSum
+	grains     map[grain]*sum
+	repricings map[sandboxKey]*repricingSum
 }
 
 func newPendingSums() pendingSums {
-	return pendingSums{sandboxes: map[sandboxKey]*sandboxSum{}, grains: map[grain]*sum{}}
+	return pendingSums{sandboxes: map[sandboxKey]*sandboxSum{}, grains: map[grain]*sum{}, repricings: map[sandboxKey]*repricingSum{}}
 }
 
 type sum struct {
@@ -76,6 +80,26 @@ type sandboxSum struct {
 	state                           events.State
 
 	reportedSeq, reportedMicros int64
+
+	trueUpSeq int64
+	// chargedUntil is zero while no reading has entries.
+	chargedUntil time.Time
+}
+
+type repricingSum struct {
+	micros     total
+	throughSeq int64
+}
+
+func (p *pendingSums) addAdjustment(a *events.Adjustment) {
+	if a.Origin != events.OriginReprice || a.Provider == "" || a.SandboxID == "" {
+		return
+	}
+	key := sandboxKey{name: a.SandboxID, provider: a.Provider}
+	s := cmp.Or(p.repricings[key], &repricingSum{})
+	s.micros.add(int64(a.AmountMicros))
+	s.throughSeq = max(s.throughSeq, a.ThroughSeq)
+	p.repricings[key] = s
 }
 
 // addEntry counts a row in, or with a sign of -1 out.
@@ -90,20 +114,24 @@ func (p *pendingSums) addEntry(e *entry, sign int64) {
 	s.micros.add(sign * e.micros)
 }
 
-func (p *pendingSums) addReading(key sandboxKey, r *events.Reading) {
+func (p *pendingSums) addReading(key sandboxKey, r *events.Reading, summary Summary) {
 	s := p.sandboxes[key]
 	if s == nil {
 		s = new(sandboxSum)
 		p.sandboxes[key] = s
 	}
 	s.count++
-	msBefore, microsBefore := r.TotalRunningMS, int64(r.TotalMicros)
 	for _, e := range r.Entries {
 		s.runningMS.add(e.RunningMS)
 		s.micros.add(int64(e.AmountMicros))
-		msBefore, microsBefore = msBefore-e.RunningMS, microsBefore-int64(e.AmountMicros)
+		if e.Kind == events.KindTrueUp {
+			s.trueUpSeq = max(s.trueUpSeq, r.Seq)
+		}
 	}
-	s.chain ^= link(r.Seq-1, msBefore, microsBefore) ^ link(r.Seq, r.TotalRunningMS, int64(r.TotalMicros))
+	if summary.HasEntries && r.To.After(s.chargedUntil) {
+		s.chargedUntil = r.To
+	}
+	s.chain ^= link(r.Seq-1, summary.Before.MS, summary.Before.Micros) ^ link(r.Seq, r.TotalRunningMS, int64(r.TotalMicros))
 	if r.Seq > s.lastSeq {
 		s.lastSeq, s.statedMS, s.statedMicros, s.user, s.state = r.Seq, r.TotalRunningMS, int64(r.TotalMicros), r.UserID, r.State
 	}
@@ -151,15 +179,38 @@ func (p *pendingSums) write(ctx context.Context, tx pgx.Tx, schema string) error
 			return err
 		}
 	}
+	err := p.writeRepricings(ctx, tx, schema)
 	clear(p.sandboxes)
 	clear(p.grains)
-	return nil
+	clear(p.repricings)
+	return err
+}
+
+func (p *pendingSums) writeRepricings(ctx context.Context, tx pgx.Tx, schema string) error {
+	if len(p.repricings) == 0 {
+		return nil
+	}
+	var keys keyColumns
+	var micros []string
+	for key, s := range p.repricings {
+		keys.add(eventKey{sandboxKey: key, seq: s.throughSeq})
+		micros = append(micros, s.micros.String())
+	}
+	_, err := tx.Exec(ctx, `
+		INSERT INTO `+schema+`repricing_sums AS s (sandbox_id, provider, through_seq, amount_micros)
+		SELECT * FROM unnest($1::text[], $2::text[], $3::bigint[], $4::text[]::numeric[])
+		ON CONFLICT (sandbox_id, provider) DO UPDATE SET
+			through_seq = greatest(s.through_seq, excluded.through_seq), amount_micros = s.amount_micros + excluded.amount_micros`,
+		keys.names, keys.providers, keys.seqs, micros)
+	return err
 }
 
 func (p *pendingSums) writeSandboxes(ctx context.Context, tx pgx.Tx, schema string, keys []sandboxKey) error {
 	var (
 		names, providers, ms, micros, users, states                                     []string
 		counts, lastSeqs, statedMS, statedMicros, links, chains, reportedSeqs, reported []int64
+		trueUpSeqs                                                                      []int64
+		chargedUntil                                                                    []zeronull.Timestamptz
 	)
 	for _, key := range keys {
 		s := p.sandboxes[key]
@@ -169,15 +220,18 @@ func (p *pendingSums) writeSandboxes(ctx context.Context, tx pgx.Tx, schema stri
 		statedMS, statedMicros = append(statedMS, s.statedMS), append(statedMicros, s.statedMicros)
 		links, chains = append(links, link(s.lastSeq, s.statedMS, s.statedMicros)), append(chains, s.chain)
 		reportedSeqs, reported = append(reportedSeqs, s.reportedSeq), append(reported, s.reportedMicros)
+		trueUpSeqs, chargedUntil = append(trueUpSeqs, s.trueUpSeq), append(chargedUntil, zeronull.Timestamptz(s.chargedUntil))
 	}
 	_, err := tx.Exec(ctx, `
 		INSERT INTO `+schema+`sandbox_sums AS s (sandbox_id, provider, readings, running_ms, amount_micros,
-			last_seq, user_id, state, stated_ms, stated_micros, last_link, chain, reported_seq, reported_micros)
+			last_seq, user_id, state, stated_ms, stated_micros, last_link, chain, reported_seq, reported_micros, true_up_seq, charged_until)
 		SELECT name, provider, readings, ms::numeric, micros::numeric,
-			last_seq, user_id, state, stated_ms, stated_micros, link, chain, reported_seq, CASE WHEN reported_seq > 0 THEN reported END
+			last_seq, user_id, state, stated_ms, stated_micros, link, chain, reported_seq, CASE WHEN reported_seq > 0 THEN reported END,
+			true_up_seq, charged_until
 		FROM unnest($1::text[], $2::text[], $3::bigint[], $4::text[], $5::text[], $6::bigint[], $7::text[], $8::text[],
-			$9::bigint[], $10::bigint[], $11::bigint[], $12::bigint[], $13::bigint[], $14::bigint[])
-			AS n (name, provider, readings, ms, micros, last_seq, user_id, state, stated_ms, stated_micros, link, chain, reported_seq, reported)
+			$9::bigint[], $10::bigint[], $11::bigint[], $12::bigint[], $13::bigint[], $14::bigint[], $15::bigint[], $16::timestamptz[])
+			AS n (name, provider, readings, ms, micros, last_seq, user_id, state, stated_ms, stated_micros, link, chain, reported_seq, reported,
+				true_up_seq, charged_until)
 		ON CONFLICT (sandbox_id, provider) DO UPDATE SET
 			readings        = s.readings + excluded.readings,
 			running_ms      = s.running_ms + excluded.running_ms,
@@ -189,9 +243,11 @@ func (p *pendingSums) writeSandboxes(ctx context.Context, tx pgx.Tx, schema stri
 			stated_ms       = CASE WHEN excluded.last_seq > s.last_seq THEN excluded.stated_ms ELSE s.stated_ms END,
 			stated_micros   = CASE WHEN excluded.last_seq > s.last_seq THEN excluded.stated_micros ELSE s.stated_micros END,
 			last_link       = CASE WHEN excluded.last_seq > s.last_seq THEN excluded.last_link ELSE s.last_link END,
+			true_up_seq     = greatest(s.true_up_seq, excluded.true_up_seq),
+			charged_until   = greatest(s.charged_until, excluded.charged_until),
 			reported_seq    = greatest(s.reported_seq, excluded.reported_seq),
 			reported_micros = CASE WHEN excluded.reported_seq > s.reported_seq THEN excluded.reported_micros ELSE s.reported_micros END`,
-		names, providers, counts, ms, micros, lastSeqs, users, states, statedMS, statedMicros, links, chains, reportedSeqs, reported)
+		names, providers, counts, ms, micros, lastSeqs, users, states, statedMS, statedMicros, links, chains, reportedSeqs, reported, trueUpSeqs, chargedUntil)
 	return err
 }
 

@@ -121,7 +121,7 @@ func TestEveryViewAndColumnHasAComment(t *testing.T) {
 		SELECT count(DISTINCT relname), string_agg(relname || '.' || attname, ', ')
 			FILTER (WHERE col_description(c.oid, attnum) IS NULL OR obj_description(c.oid, 'pg_class') IS NULL)
 		FROM pg_class c JOIN pg_attribute ON attrelid = c.oid
-		WHERE relnamespace = 'ledger'::regnamespace AND relkind = 'v'`, "10|-")
+		WHERE relnamespace = 'ledger'::regnamespace AND relkind = 'v'`, "18|-")
 }
 
 func TestFinanceRoleReadsAndCannotWrite(t *testing.T) {

@@ -24,8 +24,8 @@ const (
 // allowChanges lifts the append-only triggers until the transaction ends.
 const allowChanges = `SET LOCAL sandmeter.rebuilding = on`
 
-// maxHighest bounds the sandboxes whose last seq a writer remembers.
-const maxHighest = 100_000
+// maxTails bounds the sandboxes whose tail a writer remembers.
+const maxTails = 100_000
 
 // Outcome is what became of the records of one batch.
 type Outcome struct {
@@ -48,15 +48,20 @@ type Rejection struct {
 type writer struct {
 	tx     pgx.Tx
 	schema string
-	// highest is the last seq of each sandbox met lately. A reading above it needs no lookup.
-	highest map[sandboxKey]int64
-	sums    pendingSums
+	// tails is where each sandbox met lately leaves off. A reading beyond that needs no lookup.
+	tails      map[sandboxKey]*tail
+	sums       pendingSums
+	gaps       pendingGaps
+	statements pendingStatements
 
 	entryRows copyBuffer
 }
 
 func newWriter(tx pgx.Tx, schema string) writer {
-	return writer{tx: tx, schema: schema, highest: map[sandboxKey]int64{}, sums: newPendingSums()}
+	return writer{
+		tx: tx, schema: schema, tails: map[sandboxKey]*tail{},
+		sums: newPendingSums(), gaps: newPendingGaps(), statements: pendingStatements{months: map[string]bool{}},
+	}
 }
 
 // booking is the event that holds a key.
@@ -89,8 +94,12 @@ func (w *writer) Add(ctx context.Context, records []Record) (Outcome, error) {
 	if err := w.reject(ctx, outcome.Rejected); err != nil {
 		return Outcome{}, fmt.Errorf("store rejected events: %w", err)
 	}
-	if len(w.highest) > maxHighest {
-		clear(w.highest)
+	if err := w.trackImports(ctx, records); err != nil {
+		return Outcome{}, fmt.Errorf("note an import: %w", err)
+	}
+	if len(w.tails) > maxTails {
+		clear(w.tails) // They are read again from the sums, which are therefore written now.
+		return outcome, w.flush(ctx)
 	}
 	if len(w.sums.sandboxes)+len(w.sums.grains) > maxPendingSums {
 		return outcome, w.flush(ctx)
@@ -104,6 +113,9 @@ func classify(records []Record, held map[eventKey]*booking) (fresh []*booking, o
 		r := &records[i]
 		if r.Problem != nil {
 			outcome.Rejected = append(outcome.Rejected, Rejection{r, r.Problem.Error()})
+			continue
+		}
+		if r.Inert {
 			continue
 		}
 		key := keyOf(r.Event)
@@ -140,15 +152,17 @@ func (b *booking) matches(r *Record) bool {
 
 // findSettled fetches the events that already hold any of the records' keys.
 func (w *writer) findSettled(ctx context.Context, records []Record) (map[eventKey]*booking, error) {
-	if err := w.learnHighest(ctx, records); err != nil {
+	if err := w.loadTails(ctx, records); err != nil {
 		return nil, err
 	}
 	var doubtful keyColumns
 	for i := range records {
-		if records[i].Problem == nil {
-			if key := keyOf(records[i].Event); key.seq <= w.highest[key.sandboxKey] {
-				doubtful.add(key)
-			}
+		if !records[i].settles() {
+			continue
+		}
+		key := keyOf(records[i].Event)
+		if t := w.tails[key.sandboxKey]; t == nil || key.seq <= t.seq {
+			doubtful.add(key)
 		}
 	}
 	held := make(map[eventKey]*booking, len(records))
@@ -169,16 +183,15 @@ func (w *writer) findSettled(ctx context.Context, records []Record) (map[eventKe
 	return held, err
 }
 
-// learnHighest asks the events' own index, not the sums, so that a damaged sum cannot hold up settling.
-func (w *writer) learnHighest(ctx context.Context, records []Record) error {
+// loadTails takes each last seq from the events' own index, so that a damaged sum cannot hold up settling.
+func (w *writer) loadTails(ctx context.Context, records []Record) error {
 	var unknown keyColumns
 	for i := range records {
-		if records[i].Problem != nil || records[i].Event.Reading == nil {
+		if !records[i].settles() || records[i].Event.Reading == nil {
 			continue
 		}
-		key := keyOf(records[i].Event)
-		if _, known := w.highest[key.sandboxKey]; !known {
-			w.highest[key.sandboxKey] = 0
+		if key := keyOf(records[i].Event); w.tails[key.sandboxKey] == nil {
+			w.tails[key.sandboxKey] = &tail{}
 			unknown.add(key)
 		}
 	}
@@ -186,13 +199,22 @@ func (w *writer) learnHighest(ctx context.Context, records []Record) error {
 		return nil
 	}
 	rows, _ := w.tx.Query(ctx, `
-		SELECT k.name, k.provider, e.seq
+		SELECT k.name, k.provider, e.seq, coalesce(s.last_seq = e.seq, false),
+		       coalesce(s.stated_ms, 0), coalesce(s.stated_micros, 0), coalesce(s.charged_until, 'epoch')
 		FROM unnest($1::text[], $2::text[]) AS k (name, provider),
-		LATERAL (SELECT seq FROM `+w.schema+`settled_events WHERE name = k.name AND provider = k.provider ORDER BY seq DESC LIMIT 1) e`,
+		LATERAL (SELECT seq FROM `+w.schema+`settled_events WHERE name = k.name AND provider = k.provider ORDER BY seq DESC LIMIT 1) e
+		LEFT JOIN LATERAL (SELECT * FROM `+w.schema+`sandbox_sums WHERE sandbox_id = k.name AND provider = k.provider LIMIT 1) s ON true`,
 		unknown.names, unknown.providers)
-	var key eventKey
-	_, err := pgx.ForEachRow(rows, []any{&key.name, &key.provider, &key.seq}, func() error {
-		w.highest[key.sandboxKey] = key.seq
+	var key sandboxKey
+	var t tail
+	var sound bool
+	var until time.Time
+	_, err := pgx.ForEachRow(rows, []any{&key.name, &key.provider, &t.seq, &sound, &t.totals.MS, &t.totals.Micros, &until}, func() error {
+		t.chargedUntil = until.UnixMicro()
+		*w.tails[key] = t
+		if !sound {
+			w.gaps.recheck[key] = true
+		}
 		return nil
 	})
 	return err
@@ -214,7 +236,10 @@ func (w *writer) insert(ctx context.Context, fresh []*booking) error {
 	if err != nil {
 		return err
 	}
-	return copyRows(ctx, w.tx, w.schema+entryColumns, bytes.NewReader(w.entryRows.data))
+	if err := copyRows(ctx, w.tx, w.schema+entryColumns, bytes.NewReader(w.entryRows.data)); err != nil {
+		return err
+	}
+	return w.insertAcceptances(ctx, fresh)
 }
 
 func (w *writer) prepareEntries(fresh []*booking) {
@@ -225,10 +250,17 @@ func (w *writer) prepareEntries(fresh []*booking) {
 		for i := range rows {
 			w.entryRows.entry(&rows[i])
 			w.sums.addEntry(&rows[i], 1)
+			w.statements.noteBooking(b.at)
 		}
-		if b.event.Reading != nil {
-			w.highest[b.key.sandboxKey] = max(w.highest[b.key.sandboxKey], b.key.seq)
-			w.sums.addReading(b.key.sandboxKey, b.event.Reading)
+		switch key := b.key.sandboxKey; {
+		case b.event.Reading != nil:
+			summary := Summarize(b.event.Reading)
+			w.gaps.addReading(key, w.tails[key], summary)
+			w.sums.addReading(key, b.event.Reading, summary)
+		case b.event.Adjustment != nil:
+			w.sums.addAdjustment(b.event.Adjustment)
+		case b.event.Close != nil:
+			w.statements.months[b.event.Close.Month] = true
 		}
 	}
 }
@@ -239,10 +271,11 @@ func (w *writer) reject(ctx context.Context, rejected []Rejection) error {
 	}
 	var batch pgx.Batch
 	for _, r := range rejected {
+		at := cmp.Or(r.Staged, r.Position)
 		// A message is met again when a restored stream is read from its start.
 		batch.Queue(`INSERT INTO `+w.schema+`rejections (stream_seq, stored_at, subject, reason, payload)
 			VALUES ($1, $2, $3, $4, coalesce($5, ''::bytea)) ON CONFLICT DO NOTHING`,
-			r.Seq, r.StoredAt(), storable(r.Subject), storable(r.Reason), r.Body)
+			at.Seq, at.StoredAt(), storable(r.Subject), storable(r.Reason), r.Body)
 	}
 	return w.tx.SendBatch(ctx, &batch).Close()
 }
@@ -252,10 +285,24 @@ func storable(s string) string {
 	return strings.ReplaceAll(strings.ToValidUTF8(s, "\ufffd"), "\x00", "\ufffd")
 }
 
-// flush writes the sums that have built up.
+// flush writes the sums and gaps that have built up.
 func (w *writer) flush(ctx context.Context) error {
 	if err := w.sums.write(ctx, w.tx, w.schema); err != nil {
 		return fmt.Errorf("update the ledger's totals: %w", err)
+	}
+	if err := w.writeGaps(ctx); err != nil {
+		return fmt.Errorf("update the ledger's gaps: %w", err)
+	}
+	return nil
+}
+
+// finish writes all that is pending. It comes before a commit or a comparison.
+func (w *writer) finish(ctx context.Context) error {
+	if err := w.flush(ctx); err != nil {
+		return err
+	}
+	if err := w.writeStatements(ctx); err != nil {
+		return fmt.Errorf("update the ledger's statements: %w", err)
 	}
 	return nil
 }

@@ -56,18 +56,20 @@ const totalsUnlikeEntries = `
 	UNION ALL (SELECT labels::text || kind, user_id, provider, sum(amount_micros) FROM ledger.entries GROUP BY 1, 2, 3
 		EXCEPT SELECT labels::text || kind, user_id, provider, amount_micros FROM ledger.invoice_lines)`
 
+const everyGap = `SELECT warning_id, period_start, period_end, problem FROM ledger.warnings ORDER BY 1`
+
 func TestOrderRepeatsAndBatchingChangeNothing(t *testing.T) {
 	t.Parallel()
 	b := setup(t)
 	empty := func() {
-		b.Tamper(t, `DELETE FROM ledger.settled_events; DELETE FROM ledger.entry_rows; DELETE FROM ledger.sandbox_sums; DELETE FROM ledger.entry_sums`)
+		b.Tamper(t, `DELETE FROM ledger.settled_events; DELETE FROM ledger.entry_rows; DELETE FROM ledger.sandbox_sums; DELETE FROM ledger.entry_sums; DELETE FROM ledger.gap_rows`)
 	}
 	for seed := range uint64(15) {
 		rng := rand.New(rand.NewPCG(seed, 0))
 		all := history(rng)
 		empty()
 		b.settle(all)
-		want := b.Rows(t, ledgertest.Everything)
+		want, warnings := b.Rows(t, ledgertest.Everything), b.Rows(t, everyGap)
 
 		empty()
 		for range len(all) / 2 {
@@ -80,7 +82,8 @@ func TestOrderRepeatsAndBatchingChangeNothing(t *testing.T) {
 		}
 		t.Logf("seed %d", seed)
 		b.Want(t, ledgertest.Everything, want...)
-		b.Want(t, totalsUnlikeEntries+`; TABLE ledger.gaps; TABLE ledger.rejected_events`)
+		b.Want(t, everyGap, warnings...)
+		b.Want(t, totalsUnlikeEntries+`; SELECT problem FROM ledger.warnings WHERE warning_id SIMILAR TO '(missing|totals) %'; TABLE ledger.rejected_events`)
 	}
 }
 

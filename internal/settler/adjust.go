@@ -2,12 +2,14 @@ package settler
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"strings"
 	"time"
 
 	"github.com/sandmeter/sandmeter/internal/events"
+	"github.com/sandmeter/sandmeter/internal/ledger"
 	"github.com/sandmeter/sandmeter/internal/settler/finance"
 	"github.com/sandmeter/sandmeter/internal/settler/settle"
 )
@@ -20,6 +22,7 @@ type adjustVerb struct {
 	Label   []string `sep:"none" placeholder:"KEY=VALUE" help:"A label, so that reports by label count it. May be repeated."`
 	Session verbatim `placeholder:"ID" help:"The session that it concerns."`
 	For     verbatim `placeholder:"YYYY-MM[-DD]" help:"The UTC month or day that it is for. It is still booked now."`
+	authorFlag
 }
 
 func (v adjustVerb) adjustment() (events.Adjustment, error) {
@@ -28,7 +31,7 @@ func (v adjustVerb) adjustment() (events.Adjustment, error) {
 		return events.Adjustment{}, err
 	}
 	a := events.Adjustment{
-		ID: string(v.ID), UserID: string(v.User), AmountMicros: amount, Reason: string(v.Reason), SessionID: string(v.Session),
+		ID: string(v.ID), UserID: string(v.User), AmountMicros: amount, Reason: string(v.Reason), SessionID: string(v.Session), Author: v.author(),
 	}
 	if a.Labels, err = parseLabels(v.Label); err != nil {
 		return a, err
@@ -71,6 +74,14 @@ func (v adjustVerb) Run(ctx context.Context, cfg settle.Config, log *slog.Logger
 		return err
 	}
 	defer d.close()
+	var known bool
+	err = d.ledger.Read(ctx, func(books *ledger.Books) (err error) {
+		known, err = books.HasUser(ctx, a.UserID)
+		return err
+	})
+	if err != nil && !errors.Is(err, ledger.ErrNotMigrated) {
+		return err
+	}
 	outcome, err := finance.Adjust(ctx, d.ledger, d.stream, a)
 	if err != nil {
 		return err
@@ -79,7 +90,7 @@ func (v adjustVerb) Run(ctx context.Context, cfg settle.Config, log *slog.Logger
 	if a.AmountMicros < 0 {
 		what = fmt.Sprintf("a credit of %s to %s", finance.Dollars(-a.AmountMicros), a.UserID)
 	}
-	if !outcome.Posted {
+	if !outcome.Posted[0] {
 		fmt.Printf("Nothing posted: adjustment %s, %s, was already posted.\n", a.ID, what)
 		return nil
 	}
@@ -87,7 +98,7 @@ func (v adjustVerb) Run(ctx context.Context, cfg settle.Config, log *slog.Logger
 	if outcome.Foreign {
 		remark("warning", []string{finance.ForeignStream})
 	}
-	if outcome.NewUser {
+	if !known {
 		remark("warning", []string{fmt.Sprintf("The ledger has no other entry for %q. If that is a mistake, post the opposite amount under a new --id.", a.UserID)})
 	}
 	return nil

@@ -24,9 +24,9 @@ func (archiveVerb) Run(ctx context.Context, cfg settle.Config) error {
 	defer l.Close()
 	// Asked first, so that a warning errs on the side of caution.
 	var warnings []string
-	err = l.Read(ctx, func(books *ledger.Books) error {
-		warnings = finance.Warnings(books.Standing, ledger.Selection{Basis: ledger.BasisUsage}, nil, time.Now())
-		return nil
+	err = l.Read(ctx, func(books *ledger.Books) (err error) {
+		warnings, err = finance.Warnings(ctx, books, finance.AllTime(), nil, time.Now())
+		return err
 	})
 	if err != nil {
 		return err

@@ -1,18 +1,22 @@
 package settler
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"os"
+	"os/user"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/alecthomas/kong"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/ledger"
 	"github.com/sandmeter/sandmeter/internal/settler/finance"
 	"github.com/sandmeter/sandmeter/internal/settler/settle"
@@ -24,6 +28,8 @@ type financeVerbs struct {
 	Report  reportVerb  `cmd:"" help:"Total a period's charges, as a table or an export."`
 	Adjust  adjustVerb  `cmd:"" help:"Post a credit or a charge. The same --id again posts nothing."`
 	Reprice repriceVerb `cmd:"" help:"Show, or post as adjustments, what other rates change."`
+	Accept  acceptVerb  `cmd:"" help:"Record that a warning has been dealt with, so that it no longer blocks a close."`
+	Close   closeVerb   `cmd:"" help:"Show a month's statement, or close the month."`
 	Web     webVerb     `cmd:"" help:"Serve the finance page, on HTTP_ADDR or else 127.0.0.1:9466."`
 }
 
@@ -40,6 +46,29 @@ func (v *verbatim) Decode(ctx *kong.DecodeContext) error {
 	if *v == "" {
 		// An unset shell variable must not turn one user's report into everyone's.
 		return errors.New("the value is empty")
+	}
+	return nil
+}
+
+// authorFlag is for the verbs that post something.
+type authorFlag struct {
+	Author verbatim `placeholder:"NAME" help:"Who is recorded as having done it. By default your login name."`
+}
+
+func (f authorFlag) author() string {
+	if name := cmp.Or(string(f.Author), os.Getenv("USER"), os.Getenv("LOGNAME")); name != "" {
+		return name
+	}
+	if login, err := user.Current(); err == nil {
+		return login.Username
+	}
+	return "uid " + strconv.Itoa(os.Getuid())
+}
+
+// Validate is called by kong.
+func (f authorFlag) Validate() error {
+	if name := f.author(); strings.TrimSpace(name) == "" || !events.ValidUserID(name) {
+		return fmt.Errorf("--author must be 1 to %d bytes of text without control characters, got %.40q", events.MaxUserIDBytes, name)
 	}
 	return nil
 }
@@ -77,6 +106,14 @@ func openToPost(ctx context.Context, cfg settle.Config, log *slog.Logger) (*desk
 	return d, nil
 }
 
+// openFor opens what a verb needs to post if apply is set, and otherwise to show what it would post.
+func openFor(ctx context.Context, apply bool, parsed *kong.Context, cfg settle.Config, log *slog.Logger) (*desk, error) {
+	if apply {
+		return openToPost(ctx, cfg, log)
+	}
+	return openToRead(ctx, parsed, cfg, log)
+}
+
 // openToRead needs only Postgres. If NATS is configured, it is asked how far behind the ledger is.
 func openToRead(ctx context.Context, parsed *kong.Context, cfg settle.Config, log *slog.Logger) (*desk, error) {
 	l, err := ledger.Open(ctx, cfg.DatabaseURL)
@@ -104,7 +141,7 @@ func (d *desk) dial(cfg streams.Config, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	if d.js, err = jetstream.New(nc); err != nil {
+	if d.js, err = jetstream.New(nc, jetstream.WithPublishAsyncTimeout(time.Minute)); err != nil {
 		nc.Close()
 	}
 	return err
@@ -118,16 +155,28 @@ func (d *desk) close() {
 }
 
 // warnings is why the selected entries may not be the whole story.
-func (d *desk) warnings(ctx context.Context, books *ledger.Books, s ledger.Selection) []string {
-	var backlog *finance.Backlog
-	if d.stream != nil {
-		if found, err := d.stream.Backlog(ctx, books.Standing); err != nil {
-			noteUnchecked(err)
-		} else {
-			backlog = &found
-		}
+func (d *desk) warnings(ctx context.Context, books *ledger.Books, s ledger.Selection) ([]string, error) {
+	return finance.Warnings(ctx, books, s, d.backlog(ctx, books), time.Now())
+}
+
+// backlog is nil if NATS cannot be asked.
+func (d *desk) backlog(ctx context.Context, books *ledger.Books) *finance.Backlog {
+	if d.stream == nil {
+		return nil
 	}
-	return finance.Warnings(books.Standing, s, backlog, time.Now())
+	found, err := d.stream.Backlog(ctx, books.Standing)
+	if err != nil {
+		noteUnchecked(err)
+		return nil
+	}
+	return &found
+}
+
+// awaitLedger lets the next command see what this one has posted, or says that it may not.
+func (d *desk) awaitLedger(ctx context.Context) {
+	if caughtUp, _ := d.stream.Await(ctx, d.ledger); !caughtUp { // What was posted stands, whatever failed since.
+		remark("note", []string{"The ledger has yet to show this. If that lasts, check that the settler is running."})
+	}
 }
 
 // remark writes to standard error, so that an export holds nothing but its rows.

@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/sandmeter/sandmeter/internal/ledger"
+	"github.com/sandmeter/sandmeter/internal/settler/finance"
 	"github.com/sandmeter/sandmeter/internal/settler/settle"
 	"github.com/sandmeter/sandmeter/internal/streams"
 )
@@ -40,7 +42,7 @@ func (v replayVerb) Run(ctx context.Context, cfg settle.Config, log *slog.Logger
 		return err
 	}
 	fmt.Printf("Replayed %d messages. The ledger now matches the stream; differences mended: %d.\n", found.Messages, found.Total)
-	return nil
+	return unmendable(found.StillChanged)
 }
 
 func checkLedger(ctx context.Context, conn *settle.Conn) error {
@@ -55,6 +57,10 @@ func checkLedger(ctx context.Context, conn *settle.Conn) error {
 	switch {
 	case found.LostEvents > 0:
 		return fmt.Errorf("%w (%d); %s", ledger.ErrEventsLost, found.LostEvents, restoreAdvice)
+	case found.Total > 0 && len(found.Changed) > 0:
+		return fmt.Errorf(`the ledger differs from the stream (differences: %d), and %s; "settler replay" mends it`, found.Total, nameChanged(found.Changed))
+	case len(found.Changed) > 0:
+		return unmendable(found.Changed)
 	case found.Total > 0:
 		return fmt.Errorf(`the ledger differs from the stream (differences: %d); "settler replay" mends it`, found.Total)
 	case found.Unsettled > 0:
@@ -65,7 +71,26 @@ func checkLedger(ctx context.Context, conn *settle.Conn) error {
 	return nil
 }
 
+func nameChanged(changed []ledger.ChangedStatement) string {
+	var months []string
+	for _, c := range changed {
+		months = append(months, c.Closed.Month.Format(finance.MonthLayout))
+	}
+	return "the statement for " + strings.Join(months, " and for ") + " has changed since it was closed"
+}
+
+// unmendable is the error for statements that differ although the ledger matches the stream, or nil if there are none.
+func unmendable(changed []ledger.ChangedStatement) error {
+	if len(changed) == 0 {
+		return nil
+	}
+	return fmt.Errorf("%s, and the stream does not have the events that it was closed with; import a whole, unedited archive, into new servers if an event was changed", nameChanged(changed))
+}
+
 func printDifferences(c ledger.Comparison) {
+	for _, s := range c.Changed {
+		fmt.Printf("statement %s  %s\n", s.Closed.Month.Format(finance.MonthLayout), s)
+	}
 	for _, d := range c.Differences {
 		fmt.Printf("%s  %s\n", d.Name, d.Detail)
 	}

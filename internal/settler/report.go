@@ -42,7 +42,10 @@ func (v reportVerb) Run(ctx context.Context, parsed *kong.Context, cfg settle.Co
 	defer d.close()
 	report := finance.Report{Period: period, Basis: v.Basis, User: string(v.User), By: by, Format: v.Format, Issuer: v.Issuer}
 	return d.ledger.Read(ctx, func(books *ledger.Books) error {
-		warnings := d.warnings(ctx, books, period.Select(v.Basis))
+		warnings, err := d.warnings(ctx, books, period.Select(v.Basis))
+		if err != nil {
+			return err
+		}
 		sum, err := report.Write(ctx, books, os.Stdout)
 		if err != nil {
 			return err

@@ -20,11 +20,12 @@ import (
 )
 
 type repriceVerb struct {
-	Rates    verbatim `required:"" placeholder:"FILE" help:"The right rates, in the format of RATES_FILE."`
+	Rates    verbatim `required:"" placeholder:"FILE" help:"The right rates, as JSON, CSV or XLSX, like RATES_FILE."`
 	From     verbatim `required:"" placeholder:"YYYY-MM-DD" help:"First UTC day of usage, included."`
 	To       verbatim `required:"" placeholder:"YYYY-MM-DD" help:"Last UTC day of usage, included."`
 	Provider verbatim `placeholder:"NAME" help:"Only this provider's usage."`
-	Apply    bool     `help:"Post the adjustments. Without it, they are only shown."`
+	Apply    bool     `help:"Post the adjustments, all or none. Without it, they are only shown."`
+	authorFlag
 }
 
 func (v repriceVerb) Run(ctx context.Context, parsed *kong.Context, cfg settle.Config, log *slog.Logger) error {
@@ -39,31 +40,33 @@ func (v repriceVerb) Run(ctx context.Context, parsed *kong.Context, cfg settle.C
 	if err != nil {
 		return err
 	}
-	var d *desk
-	if v.Apply {
-		d, err = openToPost(ctx, cfg, log)
-	} else {
-		d, err = openToRead(ctx, parsed, cfg, log)
-	}
+	d, err := openFor(ctx, v.Apply, parsed, cfg, log)
 	if err != nil {
 		return err
 	}
 	defer d.close()
+	repricing := finance.Repricing{Period: period, Rates: rates, Provider: strings.ToLower(string(v.Provider)), Author: v.author()}
 	var plan *finance.Plan
 	var warnings []string
-	err = d.ledger.Read(ctx, func(books *ledger.Books) error {
-		warnings = d.warnings(ctx, books, period.Select(ledger.BasisUsage))
-		plan, err = finance.Repricing{Period: period, Rates: rates, Provider: strings.ToLower(string(v.Provider))}.Plan(ctx, books, d.stream)
-		return err
-	})
+	for again := true; again; again = errors.Is(err, finance.ErrOvertaken) {
+		err = d.ledger.Read(ctx, func(books *ledger.Books) (err error) {
+			if warnings, err = finance.UsageWarnings(ctx, books, period.Select(ledger.BasisUsage), d.backlog(ctx, books), time.Now()); err == nil {
+				plan, err = repricing.Plan(ctx, books, d.stream)
+			}
+			return err
+		})
+		if err == nil && v.Apply {
+			err = plan.Apply(ctx, d.stream)
+		}
+	}
 	if err != nil {
 		return err
 	}
 	defer remark("warning", append(warnings, plan.Warnings()...))
-	return v.carryOut(ctx, plan, d.stream)
+	return v.print(plan)
 }
 
-func (v repriceVerb) carryOut(ctx context.Context, plan *finance.Plan, stream *finance.Stream) error {
+func (v repriceVerb) print(plan *finance.Plan) error {
 	usage := strings.TrimSpace(string(v.Provider) + " usage")
 	switch {
 	case plan.Entries == 0 && plan.Len() == 0:
@@ -76,18 +79,10 @@ func (v repriceVerb) carryOut(ctx context.Context, plan *finance.Plan, stream *f
 	if err := plan.WriteTable(os.Stdout); err != nil {
 		return err
 	}
-	if !v.Apply {
-		fmt.Printf("\nNothing was posted. Add --apply to post %s.\n", plan.Summary())
-		return nil
-	}
-	posted, err := plan.Apply(ctx, stream)
-	switch all := plan.Len(); {
-	case err != nil:
-		return fmt.Errorf("stopped with at least %d of %d adjustments posted; running it again posts only the rest: %w", posted, all, err)
-	case posted < all:
-		fmt.Printf("\nPosted %d of %s; another run had already posted the rest.\n", posted, plan.Summary())
-	default:
+	if v.Apply {
 		fmt.Printf("\nPosted %s.\n", plan.Summary())
+	} else {
+		fmt.Printf("\nNothing was posted. Add --apply to post %s.\n", plan.Summary())
 	}
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
+	"github.com/sandmeter/sandmeter/internal/ledger"
 	"github.com/sandmeter/sandmeter/internal/ops"
 	"github.com/sandmeter/sandmeter/internal/settler/settle"
 )
@@ -51,5 +52,5 @@ func Main() {
 	ctx, stop := ops.UntilSignal()
 	defer stop()
 	parsed.BindTo(ctx, (*context.Context)(nil))
-	parsed.FatalIfErrorf(parsed.Run(c.Config, c.Log.Logger(os.Stderr)))
+	parsed.FatalIfErrorf(ledger.WithRemedy(parsed.Run(c.Config, c.Log.Logger(os.Stderr))))
 }

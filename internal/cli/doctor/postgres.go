@@ -1,13 +1,12 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"strings"
 	"time"
-
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/sandmeter/sandmeter/internal/ledger"
 	"github.com/sandmeter/sandmeter/internal/settler/finance"
@@ -24,18 +23,21 @@ func (d *doctor) checkPostgres(ctx context.Context) []line {
 	}
 	defer l.Close()
 	var standing ledger.Standing
+	var warnings []string
 	// Finance's role may read the views, but not the schema's version.
-	if err = l.Ready(ctx); err == nil || sqlState(err) == insufficientPrivilege {
-		standing, err = readStanding(ctx, l)
+	if err = l.Ready(ctx); err == nil || ledger.Forbidden(err) {
+		standing, warnings, err = readStanding(ctx, l)
 	}
-	switch {
-	case errors.Is(err, ledger.ErrNotMigrated):
-		return []line{{warned, name, "it answers, but the ledger's schema is missing or out of date", "Start the settler, which migrates it."}}
-	case err != nil:
+	if errors.Is(err, ledger.ErrNotMigrated) || errors.Is(err, ledger.ErrOutdated) {
+		if err = l.CheckMigration(ctx); err == nil {
+			return []line{{warned, name, "it answers, but the ledger's schema is missing or out of date", "Start the settler, which migrates it."}}
+		}
+	}
+	if err != nil {
 		return []line{{failed, name, err.Error(), postgresRemedy(err)}}
 	}
 	lines := []line{{passed, name, "it answers, and has the ledger's schema", ""}}
-	if warnings := finance.Warnings(standing, ledger.Selection{Basis: ledger.BasisUsage}, nil, time.Now()); len(warnings) > 0 {
+	if len(warnings) > 0 {
 		return append(lines, line{warned, "ledger", strings.Join(warnings, "\n"), "The settler's /readyz says what holds it up, and `settler replay --check` names what differs from the stream."})
 	}
 	detail := fmt.Sprintf("settled through %s UTC, with no gaps and no rejected events", standing.SettledThrough.UTC().Format(time.DateTime))
@@ -43,38 +45,22 @@ func (d *doctor) checkPostgres(ctx context.Context) []line {
 }
 
 // readStanding gives a settler that has only just started the time to show itself.
-func readStanding(ctx context.Context, l *ledger.Ledger) (standing ledger.Standing, err error) {
+func readStanding(ctx context.Context, l *ledger.Ledger) (standing ledger.Standing, warnings []string, err error) {
 	for deadline := time.Now().Add(3 * time.Second); ; time.Sleep(100 * time.Millisecond) {
-		err = l.Read(ctx, func(books *ledger.Books) error { standing = books.Standing; return nil })
+		err = l.Read(ctx, func(books *ledger.Books) (err error) {
+			standing = books.Standing
+			warnings, err = finance.Warnings(ctx, books, finance.AllTime(), nil, time.Now())
+			return err
+		})
 		if err != nil || !standing.SettledThrough.IsZero() || time.Now().After(deadline) {
-			return standing, err
+			return standing, warnings, err
 		}
 	}
 }
 
-const (
-	insufficientPrivilege = "42501"
-	invalidAuthorization  = "28"
-	noSuchDatabase        = "3D000"
-)
-
-func sqlState(err error) string {
-	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok {
-		return refusal.Code
-	}
-	return ""
-}
-
 func postgresRemedy(err error) string {
-	switch state := sqlState(err); {
-	case errors.Is(err, ledger.ErrUnusable):
-		return "Do as that says; the settler will not start until then."
-	case strings.HasPrefix(state, invalidAuthorization):
-		return "Correct the user and password in DATABASE_URL, or let them in by pg_hba.conf."
-	case state == noSuchDatabase:
-		return "Create the database with `createdb`, or correct its name in DATABASE_URL."
-	case state == insufficientPrivilege:
-		return "Use the settler's role in DATABASE_URL, or grant this one the views in schema ledger."
+	if errors.Is(err, ledger.ErrUnusable) || errors.Is(err, ledger.ErrCannotMigrate) {
+		return "Do as that says; the settler will not work until then."
 	}
-	return "Start Postgres, or correct the host, port and sslmode in DATABASE_URL."
+	return cmp.Or(ledger.Remedy(err), "Start Postgres, or correct the host, port and sslmode in DATABASE_URL.")
 }

@@ -90,7 +90,9 @@ const Everything = `SET timezone = 'UTC';
 	SELECT v::text FROM ledger.entries v UNION ALL SELECT v::text FROM ledger.sandbox_totals v
 	UNION ALL SELECT v::text FROM ledger.session_totals v UNION ALL SELECT v::text FROM ledger.daily_totals v
 	UNION ALL SELECT v::text FROM ledger.invoice_lines v UNION ALL SELECT v::text FROM ledger.provider_months v
-	UNION ALL SELECT v::text FROM ledger.variance v UNION ALL SELECT v::text FROM ledger.gaps v ORDER BY 1`
+	UNION ALL SELECT v::text FROM ledger.variance v UNION ALL SELECT v::text FROM ledger.gaps v
+	UNION ALL SELECT v::text FROM ledger.statements v UNION ALL SELECT v::text FROM ledger.statement_lines v
+	UNION ALL SELECT v::text FROM ledger.late_entries v UNION ALL SELECT v::text FROM ledger.acceptances v ORDER BY 1`
 
 // Tamper runs statements past the append-only triggers, as only a superuser can.
 func (db DB) Tamper(t testing.TB, sql string) {

@@ -5,8 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"time"
+
+	"github.com/nats-io/nats.go"
 
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/ledger"
@@ -23,54 +26,158 @@ func CheckAdjustment(a events.Adjustment) error {
 	return a.Validate()
 }
 
-// Outcome is what came of an adjustment.
+// Outcome is what came of some adjustments.
 type Outcome struct {
-	// Posted is false if it had been posted before.
-	Posted bool
-	// NewUser means that the ledger had no entry for the user, whose ID may be mistyped.
-	NewUser bool
-	// Foreign means that it went to a stream which is not the one that the ledger last read.
+	// Posted says for each whether it was posted now. If not, it had been posted before.
+	Posted []bool
+	// Foreign means that they went to a stream which is not the one that the ledger last read.
 	Foreign bool
 }
 
-// Adjust posts a credit or charge, unless it has been posted before. If its ID
-// was used for anything else, it fails with [ErrIDTaken].
-func Adjust(ctx context.Context, l *ledger.Ledger, stream *Stream, a events.Adjustment) (Outcome, error) {
-	if err := CheckAdjustment(a); err != nil {
-		return Outcome{}, err
+// Adjust posts those of the credits and charges that have not been posted before, all or none.
+// If the ID of any was used for something else, it fails with [ErrIDTaken].
+func Adjust(ctx context.Context, l *ledger.Ledger, stream *Stream, list ...events.Adjustment) (Outcome, error) {
+	list = slices.Clone(list)
+	for i := range list {
+		if err := CheckAdjustment(list[i]); err != nil {
+			return Outcome{}, err
+		}
+		list[i].Origin = events.OriginManual
 	}
-	a.Origin = events.OriginManual
-	// The ledger knows the IDs of streams that have been lost, and the stream those not yet settled.
-	var held *events.Adjustment
-	var known, foreign bool
+	for {
+		outcome, err := adjustOnce(ctx, l, stream, list)
+		if !errors.Is(err, ErrOvertaken) {
+			return outcome, err
+		}
+	}
+}
+
+func adjustOnce(ctx context.Context, l *ledger.Ledger, stream *Stream, list []events.Adjustment) (Outcome, error) {
+	var used usedIDs
 	err := l.Read(ctx, func(books *ledger.Books) (err error) {
-		if known, err = books.HasUser(ctx, a.UserID); err != nil {
-			return err
-		}
-		settled, err := stream.settledTo(ctx, books.Standing)
-		if err != nil {
-			return err
-		}
-		foreign = settled != books.Standing.StreamSeq
-		entry, err := books.Adjustment(ctx, a.ID)
-		if err == nil {
-			held = new(adjustmentOf(entry))
-		}
+		used, err = findUsed(ctx, books, stream, list)
 		return err
 	})
-	if errors.Is(err, ledger.ErrNoAdjustment) || errors.Is(err, ledger.ErrNotMigrated) {
-		held, err = stream.post(ctx, a)
+	if errors.Is(err, ledger.ErrNotMigrated) {
+		used, err = findUsed(ctx, nil, stream, list)
 	}
 	if err != nil {
 		return Outcome{}, err
 	}
-	if held == nil {
-		return Outcome{Posted: true, NewUser: !known, Foreign: foreign}, nil
+	before, err := used.match(list)
+	if err != nil {
+		return Outcome{}, err
 	}
-	if differences := compare(*held, a); differences != "" {
-		return Outcome{}, fmt.Errorf("%w: adjustment %s has %s. Nothing was posted; use a new --id", ErrIDTaken, a.ID, differences)
+	outcome := Outcome{Foreign: used.foreign}
+	var fresh []events.Adjustment
+	for i, a := range list {
+		if outcome.Posted = append(outcome.Posted, !before[i]); !before[i] {
+			fresh = append(fresh, a)
+		}
 	}
-	return Outcome{}, nil
+	return outcome, stream.post(ctx, posting{
+		after: used.after, count: len(fresh),
+		each: func(send func(*nats.Msg) error) (err error) {
+			for i := 0; i < len(fresh) && err == nil; i++ {
+				err = sendAdjustment(send, fresh[i])
+			}
+			return err
+		},
+		overtakenBy: func(e events.Billable) bool { return e.Adjustment != nil && used.free(e.Adjustment.ID) },
+	})
+}
+
+func sendAdjustment(send func(*nats.Msg) error, a events.Adjustment) error {
+	return sendEvent(send, events.AdjustmentSubject(a.ID), events.NewAdjustmentEvent(a, time.Now()))
+}
+
+// AlreadyPosted says for each adjustment whether it has been posted, and fails as [Adjust]
+// would if an ID is taken. Without a stream, it knows only what the ledger has settled.
+func AlreadyPosted(ctx context.Context, books *ledger.Books, stream *Stream, list []events.Adjustment) ([]bool, error) {
+	used, err := findUsed(ctx, books, stream, list)
+	if err != nil {
+		return nil, err
+	}
+	return used.match(list)
+}
+
+// usedIDs is what has been posted under some IDs.
+type usedIDs struct {
+	// held has each of the IDs, with nil if it is free.
+	held map[string]*events.Adjustment
+	// after is how far the stream was read.
+	after   uint64
+	foreign bool
+}
+
+// findUsed asks both, since the ledger knows the IDs of streams that have been lost, and
+// the stream those not yet settled. Either may be nil.
+func findUsed(ctx context.Context, books *ledger.Books, stream *Stream, list []events.Adjustment) (usedIDs, error) {
+	used := usedIDs{held: map[string]*events.Adjustment{}}
+	for _, a := range list {
+		if used.free(a.ID) {
+			return used, fmt.Errorf("%w: %q is given twice", ErrIDTaken, a.ID)
+		}
+		used.held[a.ID] = nil
+	}
+	var standing ledger.Standing
+	if books != nil {
+		standing = books.Standing
+		err := books.AdjustmentsByID(ctx, slices.Collect(maps.Keys(used.held)), func(p ledger.Posting) error {
+			used.held[p.AdjustmentID] = new(adjustmentOf(p))
+			return nil
+		})
+		if err != nil {
+			return used, err
+		}
+	}
+	if stream == nil {
+		return used, nil
+	}
+	reader, err := stream.unsettled(ctx, standing)
+	if err != nil {
+		return used, err
+	}
+	used.foreign = reader.after != standing.StreamSeq
+	err = reader.read(ctx, func(e events.Billable) error {
+		// The ledger takes the first under an ID.
+		if a := e.Adjustment; a != nil && used.free(a.ID) {
+			used.held[a.ID] = a
+		}
+		return nil
+	})
+	used.after = reader.after
+	return used, err
+}
+
+// free reports whether id is one of the IDs, and unused.
+func (u usedIDs) free(id string) bool {
+	held, asked := u.held[id]
+	return asked && held == nil
+}
+
+// maxClashesShown keeps a file that clashes throughout from filling the screen.
+const maxClashesShown = 10
+
+// match says for each adjustment whether that very one has been posted.
+func (u usedIDs) match(list []events.Adjustment) (posted []bool, err error) {
+	var clashes []string
+	for _, a := range list {
+		held := u.held[a.ID]
+		if posted = append(posted, held != nil); held == nil {
+			continue
+		}
+		if differences := compare(*held, a); differences != "" {
+			clashes = append(clashes, fmt.Sprintf("adjustment %s has %s", a.ID, differences))
+		}
+	}
+	if more := len(clashes) - maxClashesShown; more > 0 {
+		clashes = append(clashes[:maxClashesShown], fmt.Sprintf("and %d more", more))
+	}
+	if clashes != nil {
+		return nil, fmt.Errorf("%w: %s. Nothing was posted; use a new ID", ErrIDTaken, strings.Join(clashes, "; "))
+	}
+	return posted, nil
 }
 
 func adjustmentOf(p ledger.Posting) events.Adjustment {
@@ -85,7 +192,7 @@ func adjustmentOf(p ledger.Posting) events.Adjustment {
 	return a
 }
 
-// compare lists what held says where it differs from a.
+// compare lists what held says where it differs from a. Who posted it does not count.
 func compare(held, a events.Adjustment) string {
 	var differences []string
 	note := func(differs bool, format string, args ...any) {

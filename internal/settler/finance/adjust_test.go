@@ -28,13 +28,13 @@ func TestAdjustmentIsPostedOnceWhereverItIsRemembered(t *testing.T) {
 	dated := credit
 	dated.ID, dated.Labels, dated.From, dated.To = "ticket-2", events.Labels{"org": "acme"}, november.Start, november.End
 	for _, a := range []events.Adjustment{credit, dated} {
-		if got, err := finance.Adjust(t.Context(), o.Ledger, openStream(t, o), a); !got.Posted || err != nil {
+		if got, err := finance.Adjust(t.Context(), o.Ledger, openStream(t, o), a); err != nil || !got.Posted[0] {
 			t.Fatalf("first time: %+v, %v", got, err)
 		}
 	}
 	again := func(where string, messages int) {
 		for _, a := range []events.Adjustment{credit, dated} {
-			if got, err := finance.Adjust(t.Context(), o.Ledger, openStream(t, o), a); got.Posted || err != nil {
+			if got, err := finance.Adjust(t.Context(), o.Ledger, openStream(t, o), a); err != nil || got.Posted[0] {
 				t.Errorf("%s: %s again: %+v, %v", where, a.ID, got, err)
 			}
 			for field, change := range map[string]func(*events.Adjustment){
@@ -80,8 +80,7 @@ func TestParallelAdjustmentsUnderOneIDPostOne(t *testing.T) {
 			got, err := finance.Adjust(t.Context(), o.Ledger, stream, credit)
 			if err != nil {
 				t.Error(err)
-			}
-			if got.Posted {
+			} else if got.Posted[0] {
 				posts.Add(1)
 			}
 		})

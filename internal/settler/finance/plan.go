@@ -7,15 +7,11 @@ import (
 	"io"
 	"maps"
 	"slices"
-	"sync/atomic"
 
-	"golang.org/x/sync/errgroup"
+	"github.com/nats-io/nats.go"
 
 	"github.com/sandmeter/sandmeter/internal/events"
 )
-
-// postingWidth is how many adjustments are in flight at once.
-const postingWidth = 16
 
 // Plan is the adjustments that bring the ledger to a repricing.
 type Plan struct {
@@ -23,6 +19,8 @@ type Plan struct {
 	// Entries is how many entries of the period were looked at.
 	Entries int64
 
+	// after is how far the stream was read for it.
+	after       uint64
 	adjustments packedAdjustments
 	net         events.Micros
 	// unsized counts the entries that no rate can price.
@@ -39,7 +37,8 @@ type planLine struct {
 	changed                 bool
 }
 
-func (p *Plan) add(c *cell, id string) error {
+// add plans the adjustment that a cell needs, if any. a has its ID, reason, author and last reading.
+func (p *Plan) add(c *cell, a events.Adjustment) error {
 	e, change := c.first, c.target-c.posted
 	if change == 0 && !p.Period.holds(e.Start) {
 		return nil
@@ -53,19 +52,16 @@ func (p *Plan) add(c *cell, id string) error {
 	if change == 0 {
 		return nil
 	}
-	// The reason names no rate or range, so that runs which agree on an amount post the same event.
-	day, reason := DayOf(e.Start), "Repricing of sandbox time on "
 	if line.changed = true; metered(e.Kind) {
 		line.rates += change
 	} else {
 		line.trueUps += change
-		reason = "Repricing, set against the true-up of "
 	}
 	p.net += change
-	return p.adjustments.add(events.Adjustment{
-		ID: id, UserID: e.UserID, AmountMicros: change, Reason: reason + day.String(), Origin: events.OriginReprice,
-		Provider: e.Provider, SandboxID: e.SandboxID, SessionID: e.SessionID, Labels: e.Labels, From: day.Start, To: day.End,
-	})
+	day := DayOf(e.Start)
+	a.Origin, a.AmountMicros, a.From, a.To = events.OriginReprice, change, day.Start, day.End
+	a.UserID, a.Provider, a.SandboxID, a.SessionID, a.Labels = e.UserID, e.Provider, e.SandboxID, e.SessionID, e.Labels
+	return p.adjustments.add(a)
 }
 
 // Len counts the plan's adjustments.
@@ -111,25 +107,13 @@ func (p *Plan) WriteTable(w io.Writer) error {
 	return t.end(cells("Total", "", total)...)
 }
 
-// Apply posts the plan, and counts the adjustments that it was first to post.
-// After any failure, a new plan holds exactly what is left to do.
-func (p *Plan) Apply(ctx context.Context, stream *Stream) (int, error) {
-	var posted atomic.Int64
-	group, running := errgroup.WithContext(ctx)
-	group.SetLimit(postingWidth)
-	unread := p.Each(func(a events.Adjustment) error {
-		group.Go(func() error {
-			held, err := stream.post(running, a)
-			if err == nil && held == nil {
-				posted.Add(1)
-			}
-			if held != nil && compare(*held, a) != "" {
-				return fmt.Errorf("%w: another repricing of these days is posting other amounts. When it has finished, run the one that should stand", ErrIDTaken)
-			}
-			return err
-		})
-		return running.Err()
+// Apply posts the plan, all or none. It fails with [ErrOvertaken] if another repricing has been posted since it was made.
+func (p *Plan) Apply(ctx context.Context, stream *Stream) error {
+	return stream.post(ctx, posting{
+		after: p.after, count: p.Len(),
+		each: func(send func(*nats.Msg) error) error {
+			return p.Each(func(a events.Adjustment) error { return sendAdjustment(send, a) })
+		},
+		overtakenBy: func(e events.Billable) bool { return e.Adjustment != nil && repricingID.MatchString(e.Adjustment.ID) },
 	})
-	err := cmp.Or(group.Wait(), unread, ctx.Err())
-	return int(posted.Load()), err
 }

@@ -231,8 +231,6 @@ func TestWarningsConcernOnlyWhatCanStillChange(t *testing.T) {
 	now := december.Start.Add(48 * time.Hour)
 	fresh, stale := ledger.Standing{SettledThrough: now.Add(-time.Second)}, ledger.Standing{SettledThrough: now.Add(-time.Hour)}
 	booked, usage := ledger.BasisBooked, ledger.BasisUsage
-	rejected := fresh
-	rejected.Rejected, rejected.LastRejected = 2, november.End.Add(-time.Second)
 	for name, c := range map[string]struct {
 		standing  ledger.Standing
 		selection ledger.Selection
@@ -242,8 +240,6 @@ func TestWarningsConcernOnlyWhatCanStillChange(t *testing.T) {
 		"caught up":              {fresh, december.Select(booked), nil, ""},
 		"stopped":                {stale, december.Select(booked), nil, "settled only through 2026-12-02 23:00:00"},
 		"amid an import":         {ledger.Standing{StreamSeq: 9}, november.Select(booked), nil, "still settling an import"},
-		"a rejection":            {rejected, november.Select(booked), nil, "rejected 2 events, the latest on 2026-11-30"},
-		"a month after it":       {rejected, december.Select(booked), nil, ""},
 		"never run":              {ledger.Standing{}, november.Select(booked), nil, "settled nothing yet"},
 		"stopped, nothing to do": {stale, december.Select(booked), &finance.Backlog{Events: 0}, ""},
 		"a backlog":              {fresh, december.Select(booked), &finance.Backlog{Events: 3}, "yet to settle 3 events"},
@@ -254,7 +250,7 @@ func TestWarningsConcernOnlyWhatCanStillChange(t *testing.T) {
 		"ended, not yet settled": {fresh, ledger.Selection{End: now.Add(-time.Millisecond)}, nil, "settled only through"},
 		"its usage":              {stale, november.Select(usage), &finance.Backlog{Events: 3}, "yet to settle 3 events"},
 	} {
-		got := strings.Join(finance.Warnings(c.standing, c.selection, c.backlog, now), "\n")
+		got := strings.Join(finance.LagWarnings(c.standing, c.selection, c.backlog, now), "\n")
 		if (got == "") != (c.want == "") || !strings.Contains(got, c.want) {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}

@@ -19,8 +19,7 @@ import (
 
 const repricingPrefix = "reprice-"
 
-// repricingID is a cell's key and a count of its adjustments. Two runs that see
-// the same history choose the same next ID, so only one of them can post it.
+// repricingID is a cell's key and a count of its adjustments.
 var repricingID = regexp.MustCompile(`^(` + repricingPrefix + `[0-9a-f]{32})-(\d{1,9})$`)
 
 // ErrBehind means that a plan would undo earlier repricing of usage which the ledger may not hold yet.
@@ -32,6 +31,7 @@ type Repricing struct {
 	Rates  meter.Rates
 	// Provider, if set, is the only provider repriced.
 	Provider string
+	Author   string
 }
 
 // history is the amounts of earlier repricing, by cell and by number.
@@ -74,6 +74,8 @@ type unsettled struct {
 	history
 	// withReadings means that readings are unsettled too, which it may answer for.
 	withReadings bool
+	// after is how far the stream was read.
+	after uint64
 }
 
 // Plan works out the adjustments. It needs the stream to count those that have
@@ -83,7 +85,7 @@ func (r Repricing) Plan(ctx context.Context, books *ledger.Books, stream *Stream
 	if err != nil {
 		return nil, err
 	}
-	plan := &Plan{Period: r.Period, lines: map[planKey]*planLine{}}
+	plan := &Plan{Period: r.Period, after: pending.after, lines: map[planKey]*planLine{}}
 	unpriced := map[string]time.Time{}
 	err = books.SandboxHistories(ctx, r.Period.Select(ledger.BasisUsage), func(sandbox ledger.SandboxHistory) error {
 		if r.Provider != "" && sandbox.Entries[0].Provider != r.Provider {
@@ -93,11 +95,11 @@ func (r Repricing) Plan(ctx context.Context, books *ledger.Books, stream *Stream
 			if !metered(e.Kind) || !r.Period.holds(e.Start) {
 				continue
 			}
-			if plan.Entries++; !sized(e) {
+			rate, inForce := r.Rates.At(e.Provider, e.Start)
+			if plan.Entries++; !sized(e, rate) {
 				plan.unsized++
 			}
-			first, seen := unpriced[e.Provider]
-			if _, inForce := r.Rates.At(e.Provider, e.Start); !inForce && (!seen || e.Start.Before(first)) {
+			if first, seen := unpriced[e.Provider]; !inForce && (!seen || e.Start.Before(first)) {
 				unpriced[e.Provider] = e.Start
 			}
 		}
@@ -109,43 +111,89 @@ func (r Repricing) Plan(ctx context.Context, books *ledger.Books, stream *Stream
 	return plan, nil
 }
 
-func (r Repricing) planSandbox(plan *Plan, sandbox ledger.SandboxHistory, pending unsettled) error {
+// repricingOf gives the settled repricing of a sandbox.
+func repricingOf(sandbox ledger.SandboxHistory) history {
 	settled := history{}
 	for _, p := range sandbox.Repricings {
 		settled.add(p.AdjustmentID, p.Amount)
 	}
-	posted := func(key string) (sum events.Micros) {
-		for _, amount := range settled.with(pending.history, key) {
+	return settled
+}
+
+// sums gives what has been posted to each cell, here or later.
+func (h history) sums(later history) func(key string) events.Micros {
+	return func(key string) (sum events.Micros) {
+		for _, amount := range h.with(later, key) {
 			sum += amount
 		}
 		return sum
 	}
-	for _, c := range repriceSandbox(sandbox.Entries, r.Rates, r.Period, posted) {
-		if pending.withReadings && pending.history[c.key] != nil && c.target != c.posted {
-			return ErrBehind
+}
+
+func (r Repricing) planSandbox(plan *Plan, sandbox ledger.SandboxHistory, pending unsettled) error {
+	settled := repricingOf(sandbox)
+	a := events.Adjustment{Author: r.Author, ThroughSeq: sandbox.Entries[len(sandbox.Entries)-1].Seq}
+	cells := repriceSandbox(sandbox.Entries, sandbox.Reported, r.Rates, r.Period, settled.sums(pending.history))
+	for _, c := range cells {
+		if c.target != c.posted {
+			if pending.withReadings && pending.history[c.key] != nil {
+				return ErrBehind
+			}
+			a.ID, a.Reason = nextID(c.key, settled.with(pending.history, c.key)), r.reason(c, cells)
 		}
-		if err := plan.add(c, nextID(c.key, settled.with(pending.history, c.key))); err != nil {
+		if err := plan.add(c, a); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
+// reason records the rates. For a true-up they are those of the first day that is being repriced.
+func (r Repricing) reason(c *cell, all []*cell) string {
+	if metered(c.first.Kind) {
+		return "Repricing of sandbox time on " + r.ratesOn(c.first)
+	}
+	reason := "Repricing, set against the provider's own figure on " + DayOf(c.first.Start).String()
+	if i := slices.IndexFunc(all, func(c *cell) bool { return c.inRange }); i >= 0 {
+		reason += ", for time from " + r.ratesOn(all[i].first)
+	}
+	return reason
+}
+
+// ratesOn names an entry's day and the rates of that day, as far as a reason has room.
+func (r Repricing) ratesOn(e ledger.Posting) string {
+	day := DayOf(e.Start)
+	text := day.String()
+	for at, more := day.Start, true; more && at.Before(day.End) && len(text) < events.MaxReasonBytes/2; at, more = r.Rates.NextChange(e.Provider, at) {
+		if at.After(day.Start) {
+			text += ", and from " + at.UTC().Format(time.TimeOnly)
+		}
+		rate, _ := r.Rates.At(e.Provider, at)
+		text += fmt.Sprintf(" at %.100s USD a vCPU-hour and %.100s a GiB-hour", rate.VCPUHourUSD, rate.GiBHourUSD)
+	}
+	return text
+}
+
 func loadUnsettled(ctx context.Context, standing ledger.Standing, stream *Stream) (unsettled, error) {
 	if stream == nil {
 		return unsettled{}, nil
 	}
-	settled, err := stream.settledTo(ctx, standing)
+	if err := stream.refresh(ctx); err != nil {
+		return unsettled{}, err
+	}
+	reader, err := stream.unsettled(ctx, standing)
 	if err != nil {
 		return unsettled{}, err
 	}
-	found, readings := history{}, stream.countAfter(settled)
-	_, err = stream.adjustments(ctx, events.AdjustmentSubject("*"), settled, func(a events.Adjustment) {
-		readings--
-		found.add(a.ID, a.AmountMicros)
+	found, messages := history{}, stream.countAfter(reader.after)
+	err = reader.read(ctx, func(e events.Billable) error {
+		if a := e.Adjustment; a != nil {
+			found.add(a.ID, a.AmountMicros)
+		}
+		return nil
 	})
-	// Below zero, the stream has grown since it was counted, and what else it gained is not known.
-	return unsettled{found, readings != 0}, err
+	// If finance has more messages than were counted, the stream has grown since, and what else it gained is not known.
+	return unsettled{history: found, withReadings: reader.messages != messages, after: reader.after}, err
 }
 
 // refuse names each provider's first usage that has no rate.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -61,9 +62,8 @@ func plan(t *testing.T, o *financetest.Office, r finance.Repricing) *finance.Pla
 
 func apply(t *testing.T, o *financetest.Office, p *finance.Plan) int {
 	t.Helper()
-	posted, err := p.Apply(t.Context(), openStream(t, o))
-	must(t, err)
-	return posted
+	must(t, p.Apply(t.Context(), openStream(t, o)))
+	return p.Len()
 }
 
 func adjustments(t *testing.T, p *finance.Plan) (all []events.Adjustment) {
@@ -134,7 +134,6 @@ func TestRepricingThereAndBackPostsEachChangeOnce(t *testing.T) {
 func TestInterruptedAndParallelRepricingsPostEachAdjustmentOnce(t *testing.T) {
 	t.Parallel()
 	o := financetest.November(t)
-	before := o.Messages()
 	whole := plan(t, o, dearer(t))
 	for _, a := range adjustments(t, whole)[:4] {
 		o.Adjust(a, "2026-12-02 00:00")
@@ -144,17 +143,20 @@ func TestInterruptedAndParallelRepricingsPostEachAdjustmentOnce(t *testing.T) {
 		t.Errorf("after four of six, the plan is %v", adjustments(t, rest))
 	}
 	var all sync.WaitGroup
+	var winners atomic.Int64
 	for _, p := range []*finance.Plan{whole, rest, whole, rest} {
 		stream := openStream(t, o)
 		all.Go(func() {
-			if _, err := p.Apply(t.Context(), stream); err != nil {
+			if err := p.Apply(t.Context(), stream); err == nil {
+				winners.Add(1)
+			} else if !errors.Is(err, finance.ErrOvertaken) {
 				t.Error(err)
 			}
 		})
 	}
 	all.Wait()
-	if got := o.Messages() - before; got != 6 {
-		t.Errorf("%d adjustments were posted, want 6", got)
+	if got := winners.Load(); got != 1 {
+		t.Errorf("%d plans were posted, want 1", got)
 	}
 	wantNovember(t, o, dearerTotal)
 }
@@ -164,7 +166,7 @@ func TestRacingRepricingsAtOtherRatesDoNotAddUp(t *testing.T) {
 	o := financetest.November(t)
 	loser := plan(t, o, finance.Repricing{Period: november, Rates: hourly(t, november.Start, map[string]string{"e2b": "9", "miosa": "9"})})
 	apply(t, o, plan(t, o, dearer(t)))
-	if _, err := loser.Apply(t.Context(), openStream(t, o)); !errors.Is(err, finance.ErrIDTaken) {
+	if err := loser.Apply(t.Context(), openStream(t, o)); !errors.Is(err, finance.ErrOvertaken) {
 		t.Errorf("got %v", err)
 	}
 	wantNovember(t, o, dearerTotal)
@@ -237,11 +239,11 @@ func TestRepricingDoesNotRefundAReadingThatGaveNoSize(t *testing.T) {
 	t.Parallel()
 	o := financetest.New(t)
 	r := ledgertest.Minute("a", 1)
-	r.VCPUs, r.MemoryMB = 0, 0
+	r.MemoryMB, r.From, r.To = 0, november.Start, november.Start.Add(time.Minute)
 	_, err := o.JS.Publish(t.Context(), events.UsageSubject(r.Provider, r.SandboxID), ledgertest.Body(r))
 	must(t, err)
 	o.Settle()
-	p := plan(t, o, finance.Repricing{Period: finance.DayOf(r.From), Rates: hourly(t, r.From, map[string]string{"e2b": "1"})})
+	p := plan(t, o, finance.Repricing{Period: finance.DayOf(r.From), Rates: metertest.Rates()})
 	if p.Len() != 0 || !strings.Contains(strings.Join(p.Warnings(), ""), "1 entry") {
 		t.Errorf("the plan is %v, and warns %q", adjustments(t, p), p.Warnings())
 	}

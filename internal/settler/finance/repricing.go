@@ -59,8 +59,9 @@ func cellKey(p ledger.Posting) string {
 
 // repriceSandbox gives every cell of one sandbox, with the target that rates set
 // for it. It needs all of the sandbox's entries, in order, since a true-up
-// answers for days outside the period too. posted gives a cell's adjustments so far.
-func repriceSandbox(entries []ledger.Posting, rates meter.Rates, period Period, posted func(key string) events.Micros) []*cell {
+// answers for days outside the period too. reported is the provider's latest figure, or 0,
+// and posted gives a cell's adjustments so far.
+func repriceSandbox(entries []ledger.Posting, reported events.Micros, rates meter.Rates, period Period, posted func(key string) events.Micros) []*cell {
 	var cells []*cell
 	byKey, cellOf, soFar := map[string]*cell{}, make([]*cell, len(entries)), make([]progress, len(entries))
 	for i, e := range entries {
@@ -92,6 +93,21 @@ func repriceSandbox(entries []ledger.Posting, rates meter.Rates, period Period, 
 	for i, offset := range offsetTrueUps(entries, changes) {
 		cellOf[i].target += offset
 	}
+	// Each holder's day has a true-up cell too, with or without a true-up, for holding the total at the figure.
+	held := holdAtFigure(cells, reported)
+	for i, c := range cells {
+		if !metered(c.first.Kind) || (held[i] == 0 && c.posted == 0) {
+			continue
+		}
+		trueUp := c.first
+		trueUp.Kind = events.KindTrueUp
+		key := cellKey(trueUp)
+		if byKey[key] == nil {
+			byKey[key] = &cell{key: key, first: trueUp, posted: posted(key)}
+			cells = append(cells, byKey[key])
+		}
+		byKey[key].target += held[i]
+	}
 	return cells
 }
 
@@ -122,7 +138,10 @@ func (c *cell) add(e ledger.Posting, rates meter.Rates) {
 	c.runningMS += e.RunningMS
 	c.billed += e.Amount
 	c.resized = c.resized || e.VCPUs != c.first.VCPUs || e.MemoryMB != c.first.MemoryMB
-	if !c.inRange && c.posted == 0 || !metered(e.Kind) || !sized(e) {
+	if (!c.inRange && c.posted == 0) || !metered(e.Kind) {
+		return
+	}
+	if rate, _ := rates.At(e.Provider, e.Start); !sized(e, rate) {
 		return
 	}
 	if accrued, changed := plusEntry(c.accrued, e, rates); changed {
@@ -131,8 +150,13 @@ func (c *cell) add(e ledger.Posting, rates meter.Rates) {
 	}
 }
 
-// sized is false if an entry's reading gave no size. Any rate would price it at nothing, and so refund it whole.
-func sized(e ledger.Posting) bool { return e.VCPUs > 0 || e.MemoryMB > 0 }
+// sized is false if an entry's reading left out a size that the rate has a price for. Repricing would refund that part of it.
+func sized(e ledger.Posting, rate meter.Rate) bool {
+	if e.VCPUs == 0 && e.MemoryMB == 0 {
+		return false
+	}
+	return (e.VCPUs > 0 || rate.VCPUHourUSD.IsZero()) && (e.MemoryMB > 0 || rate.GiBHourUSD.IsZero())
+}
 
 // plusEntry adds an entry's time at the given rates. If a rate begins inside the
 // entry's period, its time is divided in proportion.

@@ -33,9 +33,10 @@ func flat(usd string) meter.Rates { return ratesFrom(map[int]string{0: usd}) }
 
 // account is one sandbox's entries, metered at $1 an hour, and its repricing so far.
 type account struct {
-	entries []ledger.Posting
-	posted  map[string]events.Micros
-	holder  map[string]string
+	entries  []ledger.Posting
+	posted   map[string]events.Micros
+	holder   map[string]string
+	reported events.Micros
 }
 
 // step is a reading that begins some hours after day1.
@@ -65,7 +66,7 @@ func newAccount(steps ...step) *account {
 
 // reprice posts a repricing and counts its adjustments.
 func (a *account) reprice(rates meter.Rates, period Period) (adjustments int) {
-	for _, c := range repriceSandbox(a.entries, rates, period, func(key string) events.Micros { return a.posted[key] }) {
+	for _, c := range repriceSandbox(a.entries, a.reported, rates, period, func(key string) events.Micros { return a.posted[key] }) {
 		if c.target != c.posted {
 			adjustments++
 		}
@@ -172,6 +173,27 @@ func TestSandboxWhoseSizeChangedInMidDay(t *testing.T) {
 	}
 }
 
+func TestAFallStopsAtTheProvidersFigureWithOrWithoutATrueUp(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		steps          []step
+		reported, want events.Micros
+	}{
+		"at the figure by itself":    {[]step{{0, events.KindCompute, "a", 10}}, 10e6, 10e6},
+		"at the figure by a true-up": {[]step{{0, events.KindCompute, "a", 9}, {9, events.KindTrueUp, "a", 1}}, 10e6, 10e6},
+		"above the figure":           {[]step{{0, events.KindCompute, "a", 10}}, 7e6, 7e6},
+		"far above the figure":       {[]step{{0, events.KindCompute, "a", 10}}, 2e6, 5e6},
+		"within a cent below it":     {[]step{{0, events.KindCompute, "a", 10}}, 10e6 + 9000, 10e6},
+		"no figure":                  {[]step{{0, events.KindCompute, "a", 10}}, 0, 5e6},
+	} {
+		a := newAccount(c.steps...)
+		a.reported = c.reported
+		if a.reprice(flat("0.5"), days(1, 1)); a.totals()["a"] != c.want {
+			t.Errorf("%s: got %v, want %d", name, a.totals(), c.want)
+		}
+	}
+}
+
 func TestSharedTrueUpIsGivenBackToAllWhoPaidIt(t *testing.T) {
 	t.Parallel()
 	a := newAccount(step{0, events.KindCompute, "a", 4}, step{0, events.KindCompute, "b", 4}, step{8, events.KindTrueUp, "a", 3}, step{8, events.KindTrueUp, "b", 3})
@@ -205,6 +227,8 @@ func TestRepricingDependsOnlyOnTheLastRatesForEachDay(t *testing.T) {
 			wandering.entries[i].Amount += events.Micros(rapid.IntRange(-1, 1).Draw(t, "rounding"))
 			direct.entries[i].Amount = wandering.entries[i].Amount
 		}
+		direct.reported = events.Micros(rapid.IntRange(0, 8).Draw(t, "the provider's figure")) * 1e6
+		wandering.reported = direct.reported
 		original := direct.totals()
 		if n := direct.reprice(flat("1"), days(1, 3)); n != 0 {
 			t.Fatalf("unchanged rates posted %d adjustments", n)
@@ -218,6 +242,9 @@ func TestRepricingDependsOnlyOnTheLastRatesForEachDay(t *testing.T) {
 			wandering.reprice(final, days(day, day))
 		}
 		direct.reprice(final, days(1, 3))
+		unposted := func(_ string, amount events.Micros) bool { return amount == 0 }
+		maps.DeleteFunc(wandering.posted, unposted)
+		maps.DeleteFunc(direct.posted, unposted)
 		if !maps.Equal(wandering.posted, direct.posted) {
 			t.Fatalf("day by day gave %v, and all at once %v", wandering.totals(), direct.totals())
 		}

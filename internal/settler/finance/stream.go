@@ -10,11 +10,17 @@ import (
 
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/ledger"
-	"github.com/sandmeter/sandmeter/internal/streams"
+	"github.com/sandmeter/sandmeter/internal/wait"
 )
 
 // ErrIDTaken means that an adjustment's ID is that of one which says something else.
 var ErrIDTaken = errors.New("the ID is taken")
+
+const (
+	// stillFor is a little longer than a busy settler goes between commits.
+	stillFor = 5 * time.Second
+	awaitFor = 20 * time.Second
+)
 
 // backlogSample is how many unsettled messages are looked at for signs of an import.
 const backlogSample = 32
@@ -91,54 +97,39 @@ func (s *Stream) countAfter(seq uint64) int64 {
 	return max(min(int64(state.LastSeq)-int64(seq), int64(state.Msgs)), 0)
 }
 
-// adjustments passes each the valid adjustments on a subject after a sequence,
-// and returns the sequence of the last message there, valid or not.
-func (s *Stream) adjustments(ctx context.Context, subject string, after uint64, each func(events.Adjustment)) (uint64, error) {
-	for {
-		msg, err := s.usage.GetMsg(ctx, after+1, jetstream.WithGetMsgSubject(subject))
-		if errors.Is(err, jetstream.ErrMsgNotFound) {
-			return after, nil
-		}
-		if err != nil {
-			return after, fmt.Errorf("read adjustments from stream %s: %w", events.StreamUsage, err)
-		}
-		if event, err := events.DecodeUsage(msg.Data); err == nil && event.Adjustment != nil {
-			each(*event.Adjustment)
-		}
-		after = msg.Sequence
+// refresh notes where the stream ends now.
+func (s *Stream) refresh(ctx context.Context) error {
+	if _, err := s.usage.Info(ctx); err != nil {
+		return fmt.Errorf("open stream %s: %w", events.StreamUsage, err)
 	}
+	return nil
 }
 
-// post stores an adjustment unless the stream has one under its ID, and then
-// returns that one. The guard is that its subject is empty, which unlike publish
-// deduplication holds for as long as the stream does.
-func (s *Stream) post(ctx context.Context, a events.Adjustment) (held *events.Adjustment, err error) {
-	body, err := events.Marshal(events.NewAdjustmentEvent(a, time.Now()))
-	if err != nil {
-		return nil, err
+// now is NATS's time when the stream's end was last noted. Entries are booked by that clock.
+func (s *Stream) now() time.Time { return s.usage.CachedInfo().TimeStamp }
+
+// Await waits for the ledger to settle what the stream holds now, and reports whether
+// it has. It gives up once the ledger has stood still for stillFor, or after awaitFor.
+func (s *Stream) Await(ctx context.Context, l *ledger.Ledger) (caughtUp bool, err error) {
+	if err := s.refresh(ctx); err != nil {
+		return false, err
 	}
-	subject := events.AdjustmentSubject(a.ID)
-	for last := uint64(0); held == nil; {
-		_, err := s.js.Publish(ctx, subject, body, jetstream.WithExpectLastSequencePerSubject(last))
-		if err == nil {
-			return nil, nil
-		}
-		if !streams.IsConflict(err) {
-			return nil, fmt.Errorf("NATS did not confirm adjustment %s, and it is safe to run this again: %w", a.ID, err)
-		}
-		// The ledger takes the first under an ID. A message that it would reject does not use the ID up.
-		before := last
-		last, err = s.adjustments(ctx, subject, last, func(found events.Adjustment) {
-			if held == nil && found.ID == a.ID {
-				held = &found
-			}
+	var before uint64
+	began, moved := time.Now(), time.Now()
+	for poll := wait.Poll.Backoff(); ; {
+		var settled uint64
+		err := l.Read(ctx, func(books *ledger.Books) (err error) {
+			settled, err = s.settledTo(ctx, books.Standing)
+			return err
 		})
-		if err != nil {
-			return nil, err
+		if err != nil || s.countAfter(settled) == 0 {
+			return err == nil, err
 		}
-		if last == before {
-			return nil, fmt.Errorf("adjustment %s is being posted by someone else; run this again to see the outcome", a.ID)
+		if settled != before {
+			before, moved = settled, time.Now()
+		}
+		if time.Since(moved) > stillFor || time.Since(began) > awaitFor || !poll.Wait(ctx) {
+			return false, ctx.Err()
 		}
 	}
-	return held, nil
 }

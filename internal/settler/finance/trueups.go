@@ -1,10 +1,13 @@
 package finance
 
 import (
+	"context"
+	"slices"
 	"time"
 
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/ledger"
+	"github.com/sandmeter/sandmeter/internal/meter"
 )
 
 // cover is the provider's latest figure for a sandbox, and the time that it pays for.
@@ -77,3 +80,79 @@ func (c cover) paidFor(entries []ledger.Posting, i int) bool {
 	}
 	return !e.End.After(c.readAt) || i < len(entries) && entries[i].Kind == events.KindTrueUp && entries[i].Amount < 0
 }
+
+// holdAtFigure gives what to add for each cell so that repricing does not take the sandbox
+// below the provider's figure, whether or not it took a true-up to get there.
+//
+// We charged $1.80 and the provider reports $1.80. Half the rate would give $0.90, and
+// the meter would then have added a true-up of $0.90. So $0.90 is added here, shared
+// among those whose price fell. A sandbox charged less than the figure is not raised to it.
+func holdAtFigure(cells []*cell, reported events.Micros) []events.Micros {
+	var billed, change, falls events.Micros
+	for _, c := range cells {
+		billed, change = billed+c.billed, change+c.target
+		if metered(c.first.Kind) {
+			falls += min(c.target, 0)
+		}
+	}
+	held := make([]events.Micros, len(cells))
+	short := min(reported, billed) - (billed + change)
+	for i, c := range cells {
+		if reported > 0 && short > 0 && metered(c.first.Kind) && c.target < 0 {
+			held[i] = events.Micros(share(int64(short), int64(c.target), int64(falls)))
+			short, falls = short-held[i], falls-c.target
+		}
+	}
+	return held
+}
+
+// staleRepricing is a sandbox that is charged wrongly because a true-up came after its repricing.
+type staleRepricing struct {
+	ledger.LateTrueUp
+	// excess is what repricing again would take off.
+	excess events.Micros
+	// days are those that were repriced, and until is when the last true-up was booked.
+	days  Period
+	until time.Time
+}
+
+// concerns reports whether any time from the repriced days to the true-up is selected, or the statement would take the true-up.
+func (r staleRepricing) concerns(s ledger.Selection) bool {
+	return r.days.Start.Before(s.End) && (!r.until.Before(s.Start) || (s.Statement && r.Open))
+}
+
+// findStaleRepricings lists those that nobody has accepted.
+func findStaleRepricings(ctx context.Context, books *ledger.Books) (stale []staleRepricing, err error) {
+	late, err := books.LateTrueUps(ctx)
+	if late = slices.DeleteFunc(late, func(t ledger.LateTrueUp) bool { return t.Accepted }); err != nil || len(late) == 0 {
+		return nil, err
+	}
+	byIdentity := map[string]ledger.LateTrueUp{}
+	for _, t := range late {
+		byIdentity[events.Identity(t.Provider, t.SandboxID)] = t
+	}
+	err = books.HistoriesOf(ctx, late, func(h ledger.SandboxHistory) error {
+		r := staleRepricing{LateTrueUp: byIdentity[events.Identity(h.Entries[0].Provider, h.Entries[0].SandboxID)], days: Period{Start: latest, End: earliest}}
+		wrong := false
+		// Repricing no day at all leaves the time as it has been priced, and sets the true-ups against that.
+		for _, c := range repriceSandbox(h.Entries, h.Reported, meter.Rates{}, Period{}, repricingOf(h).sums(nil)) {
+			wrong, r.excess = wrong || c.posted != c.target, r.excess+c.posted-c.target
+			if day := DayOf(c.first.Start); metered(c.first.Kind) && c.posted != 0 {
+				r.days = Period{Start: earlier(r.days.Start, day.Start), End: later(r.days.End, day.End)}
+			}
+		}
+		for _, e := range h.Entries {
+			if e.Kind == events.KindTrueUp {
+				r.until = later(r.until, later(e.Start, e.BookedAt))
+			}
+		}
+		if wrong {
+			stale = append(stale, r)
+		}
+		return nil
+	})
+	return stale, err
+}
+
+func earlier(a, b time.Time) time.Time { return slices.MinFunc([]time.Time{a, b}, time.Time.Compare) }
+func later(a, b time.Time) time.Time   { return slices.MaxFunc([]time.Time{a, b}, time.Time.Compare) }

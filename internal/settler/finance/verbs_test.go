@@ -148,7 +148,7 @@ func TestMistakesAreNamedAndPostNothing(t *testing.T) {
 	a.want(adjust+"--id x --usd -1.5000001", failure, "at most six decimals")
 	a.want(adjust+"--id x --usd 0", failure, "zero")
 	a.want(adjust+"--usd --id x", usage, "--usd: expected a value")
-	a.want(adjust+"--id 'a.>' --usd=-1", failure, "id must be")
+	a.want(adjust+"--id 'a\tb' --usd=-1", failure, "id must be")
 	a.want(adjust+"--id x --usd -1 --for November", failure, "--for must be")
 	a.want(adjust+"--id x --usd -1 --for 2926-11", failure, "more than a year ahead")
 	a.want(adjust+"--id x --usd -1 --label =x", failure, "--label must be KEY=VALUE")

@@ -1,9 +1,13 @@
 package finance
 
 import (
+	"context"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
+	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/ledger"
 )
 
@@ -15,13 +19,95 @@ const staleAfter = 20 * time.Second
 const ForeignStream = "This usage stream is not the one that the ledger last read. If NATS_URL names another deployment, " +
 	"nothing posted there reaches this ledger: correct it and run this again. If the stream was recreated, check that the settler is running."
 
+// AllTime selects every entry.
+func AllTime() ledger.Selection {
+	return Period{Start: earliest, End: latest}.Select(ledger.BasisUsage)
+}
+
 // Warnings says why the selected entries may not be the whole story. backlog is
-// nil where only Postgres can be asked.
-func Warnings(standing ledger.Standing, s ledger.Selection, backlog *Backlog, now time.Time) []string {
+// nil where only Postgres can be asked. Each of a draft's warnings blocks its close.
+// Nothing that comes later can reach a closed statement, so its only warning is that it was changed by force.
+func Warnings(ctx context.Context, books *ledger.Books, s ledger.Selection, backlog *Backlog, now time.Time) ([]string, error) {
+	if s.Statement {
+		closed, err := books.Statements(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if i := slices.IndexFunc(closed, func(c ledger.Statement) bool { return c.Month.Equal(s.Start) }); i >= 0 {
+			return changeWarnings(ctx, books, closed[i])
+		}
+	}
+	warnings, err := UsageWarnings(ctx, books, s, backlog, now)
+	if err != nil {
+		return nil, err
+	}
+	stale, err := findStaleRepricings(ctx, books)
+	if stale = slices.DeleteFunc(stale, func(r staleRepricing) bool { return !r.concerns(s) }); len(stale) > 0 {
+		warnings = append(warnings, describeStale(stale))
+	}
+	return warnings, err
+}
+
+// UsageWarnings is those of [Warnings] that repricing does not mend.
+func UsageWarnings(ctx context.Context, books *ledger.Books, s ledger.Selection, backlog *Backlog, now time.Time) ([]string, error) {
+	warnings := LagWarnings(books.Standing, s, backlog, now)
+	counts, err := books.CountWarnings(ctx, s)
+	for _, c := range counts {
+		warnings = append(warnings, describeWarnings(c))
+	}
+	return warnings, err
+}
+
+func changeWarnings(ctx context.Context, books *ledger.Books, closed ledger.Statement) ([]string, error) {
+	changed, err := books.ChangedStatements(ctx, []ledger.Statement{closed})
+	if len(changed) == 0 {
+		return nil, err
+	}
+	return []string{fmt.Sprintf(`The statement for %s has changed: %s. Do not invoice from it; ask your operator to run "settler replay".`,
+		closed.Month.Format(MonthLayout), changed[0])}, nil
+}
+
+func describeWarnings(c ledger.WarningCount) string {
+	switch c.Topic {
+	case ledger.TopicGap:
+		return fmt.Sprintf(`The ledger has gaps in the readings of %s (%s), so charges may be missing or wrong. See ledger.gaps, put them right, and run "settler accept --sandbox".`,
+			count(c.Count, "sandbox", "sandboxes"), someOf(c.Sandboxes, c.Count))
+	case ledger.TopicRejected:
+		return fmt.Sprintf(`The ledger has rejected %s, the latest on %s, so charges may be missing. See ledger.rejected_events, make them up, and run "settler accept --rejected".`,
+			count(c.Count, "event", "events"), DayOf(c.Latest))
+	default:
+		return fmt.Sprintf(`An import that began at %s UTC is unfinished, so charges may be missing. Let it finish or run it again; if its file is gone, run "settler accept --import".`,
+			c.Latest.UTC().Format(time.DateTime))
+	}
+}
+
+func describeStale(stale []staleRepricing) string {
+	days, excess := stale[0].days, events.Micros(0)
+	var names []string
+	for _, r := range stale {
+		days, excess = Period{Start: earlier(days.Start, r.days.Start), End: later(days.End, r.days.End)}, excess+r.excess
+		names = append(names, r.SandboxID)
+	}
+	return fmt.Sprintf(`A true-up came after the repricing of %s (%s), and repricing again would change the charge by %s. Run "settler reprice --from %s --to %s --apply" with the same rates.`,
+		count(int64(len(stale)), "sandbox", "sandboxes"), someOf(names[:min(len(names), 3)], int64(len(stale))), Dollars(-excess),
+		days.Start.Format(time.DateOnly), days.End.AddDate(0, 0, -1).Format(time.DateOnly))
+}
+
+// someOf lists the first few of so many names.
+func someOf(names []string, all int64) string {
+	text := printable(strings.Join(names, ", "))
+	if all > int64(len(names)) {
+		text += " and others"
+	}
+	return text
+}
+
+// LagWarnings says whether the ledger may have yet to settle some of the selected entries.
+func LagWarnings(standing ledger.Standing, s ledger.Selection, backlog *Backlog, now time.Time) []string {
 	var warnings []string
 	through := standing.SettledThrough.UTC()
 	// Only an import books more in a period that has been settled, but a correction can be for any day.
-	open := s.Basis == ledger.BasisUsage || through.Before(s.End)
+	open := s.Statement || s.Basis == ledger.BasisUsage || through.Before(s.End)
 	switch {
 	case backlog != nil && backlog.Events > 0 && (open || backlog.Imported):
 		warnings = append(warnings, fmt.Sprintf("The ledger is behind: it has yet to settle %s. If this lasts, check that the settler is running.",
@@ -37,15 +123,6 @@ func Warnings(standing ledger.Standing, s ledger.Selection, backlog *Backlog, no
 	}
 	if backlog != nil && backlog.Foreign {
 		warnings = append(warnings, ForeignStream)
-	}
-	if standing.Gaps > 0 {
-		warnings = append(warnings, fmt.Sprintf("The ledger has gaps in the readings of %s, so charges may be missing. See ledger.gaps.",
-			count(standing.Gaps, "sandbox", "sandboxes")))
-	}
-	// Rejections are kept for ever, but none would have been booked after it was stored.
-	if standing.Rejected > 0 && (s.Basis == ledger.BasisUsage || !standing.LastRejected.Before(s.Start)) {
-		warnings = append(warnings, fmt.Sprintf("The ledger has rejected %s, the latest on %s, so charges may be missing. See ledger.rejected_events.",
-			count(standing.Rejected, "event", "events"), DayOf(standing.LastRejected)))
 	}
 	return warnings
 }

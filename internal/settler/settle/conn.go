@@ -81,7 +81,19 @@ func (c *Conn) Close() {
 // prepare migrates the ledger and creates the usage stream, where that is needed.
 func (c *Conn) prepare(ctx context.Context, usage *streams.Keeper) error {
 	// Both are tried, so that one being down does not keep the other from being set up.
-	return errors.Join(c.Ledger.Migrate(ctx), ensureUsage(ctx, c.js, usage))
+	return errors.Join(c.migrate(ctx), ensureUsage(ctx, c.js, usage))
+}
+
+// migrate has no deadline once Postgres has answered, since a migration reads the whole ledger.
+func (c *Conn) migrate(ctx context.Context) error {
+	request, cancel := context.WithTimeout(ctx, txTimeout)
+	defer cancel()
+	if err := c.Ledger.Ready(request); !errors.Is(err, ledger.ErrNotMigrated) {
+		return err
+	}
+	slow := time.AfterFunc(requestTimeout, func() { c.log.Info("migrating the ledger, which takes longer the more it holds") })
+	defer slow.Stop()
+	return c.Ledger.Migrate(ctx)
 }
 
 func (c *Conn) newKeeper() *streams.Keeper {

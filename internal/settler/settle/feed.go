@@ -8,8 +8,6 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
-
-	"github.com/sandmeter/sandmeter/internal/streams"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/sandmeter/sandmeter/internal/events"
@@ -24,8 +22,6 @@ const (
 	batchBytes   = 16 << 20
 	// firstBatch is small, and batches grow from it, so that Postgres starts work early.
 	firstBatch = 2_000
-	// pullBytes is what NATS may send beyond that.
-	pullBytes = 2 << 20
 	// straggleWait is how long a batch stays open for a message that NATS says is coming.
 	straggleWait = 50 * time.Millisecond
 	// stampToStore allows for a server that reads its clock and its stream's end at different moments.
@@ -40,16 +36,19 @@ var errNotInStream = errors.New("the stream does not have the message at the led
 // It ends at the first fault. nats.go's ordered consumer would instead carry on
 // from the next sequence, even in a stream that had been replaced meanwhile.
 type feed struct {
-	js       jetstream.JetStream
-	consumer jetstream.Consumer
+	js     jetstream.JetStream
+	cursor *cursor
 	// state is the stream's when the feed was opened.
 	state jetstream.StreamState
 	// skew is how far a message's timestamp may lie before that of the one ahead of it.
 	skew time.Duration
 
 	// at is the last message taken, and more whether the stream had others behind it.
-	at    ledger.Position
-	more  bool
+	at   ledger.Position
+	more bool
+	// midCommit means that some of a commit's events have been taken, and not yet the commit. The ledger must not stop there.
+	midCommit bool
+	// taken counts messages, and not the events that commits have posted.
 	taken uint64
 	batch []ledger.Record
 
@@ -82,7 +81,7 @@ func openFeed(ctx context.Context, js jetstream.JetStream, from ledger.Position)
 		// A message is stamped before a quorum has it, and the next leader has another clock.
 		f.skew = 10 * time.Second
 	}
-	if err := f.start(ctx, stream, max(from.Seq, 1)); err != nil {
+	if err := f.start(ctx, stream, from.Seq); err != nil {
 		return nil, fmt.Errorf("read stream %s: %w", events.StreamUsage, err)
 	}
 	if from.Seq > 0 {
@@ -94,82 +93,88 @@ func openFeed(ctx context.Context, js jetstream.JetStream, from ledger.Position)
 	return f, nil
 }
 
-func (f *feed) start(ctx context.Context, stream jetstream.Stream, seq uint64) (err error) {
-	request, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	// Being in memory, the consumer survives neither its stream nor its server.
-	// While it answers, the stream is therefore still the one that it began on.
-	f.consumer, err = stream.CreateConsumer(request, jetstream.ConsumerConfig{
-		Description: "Sandmeter settler", DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: seq,
-		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: time.Minute,
-	})
-	if err != nil {
-		return err
-	}
-	messages, err := f.consumer.Messages(
-		streams.PullBytes(f.consumer, max(pullBytes, 4*int(f.js.Conn().MaxPayload()))),
-		jetstream.PullExpiry(10*time.Second), jetstream.PullHeartbeat(5*time.Second))
-	if err != nil {
+// start reads from the message that was settled last, or for 0 from the first.
+func (f *feed) start(ctx context.Context, stream jetstream.Stream, settled uint64) (err error) {
+	if f.cursor, err = openCursor(ctx, f.js, stream, max(settled, 1)); err != nil {
 		return err
 	}
 	ctx, f.stop = context.WithCancel(context.WithoutCancel(ctx)) // the reader runs until close
-	context.AfterFunc(ctx, messages.Stop)
 	go func() {
 		defer close(f.ahead)
-		f.err = fmt.Errorf("read stream %s: %w", events.StreamUsage, f.read(ctx, messages))
+		f.err = fmt.Errorf("read stream %s: %w", events.StreamUsage, f.read(ctx, stream, settled))
 	}()
 	return nil
 }
 
-func (f *feed) read(ctx context.Context, messages jetstream.MessagesContext) error {
-	for n := uint64(1); ; n++ {
-		msg, err := messages.Next()
-		if err != nil {
-			return err
+func (f *feed) read(ctx context.Context, stream jetstream.Stream, settled uint64) error {
+	return f.cursor.each(ctx, func(m message) (bool, error) {
+		d := delivery{more: m.pending > 0}
+		switch {
+		case m.Subject() == events.CommitSubject && m.at.Seq != settled:
+			var err error
+			if d.Record, err = f.readCommit(ctx, stream, m); err != nil {
+				return false, err
+			}
+		case m.Headers().Get(events.HeaderBatch) != "":
+			d.Record = ledger.Record{Position: m.at, Inert: true}
+		default:
+			d.Record = m.decode()
 		}
-		meta, err := msg.Metadata()
-		if err != nil {
-			return err
-		}
-		if meta.Sequence.Consumer != n {
-			return errors.New("a message was lost on its way from NATS")
-		}
-		d := delivery{decode(msg, meta), meta.NumPending > 0}
-		if err := f.room.Acquire(ctx, d.weight()); err != nil {
-			return err
-		}
-		f.ahead <- d // close drains it
-	}
+		return true, f.deliver(ctx, d)
+	})
 }
 
-func decode(msg jetstream.Msg, meta *jetstream.MsgMetadata) ledger.Record {
-	r := ledger.Record{
-		Position: ledger.Position{Seq: meta.Sequence.Stream, StoredNS: meta.Timestamp.UnixNano()},
-		Subject:  msg.Subject(), Body: msg.Data(),
+func (f *feed) deliver(ctx context.Context, d delivery) error {
+	if err := f.room.Acquire(ctx, d.weight()); err != nil {
+		return err
 	}
-	r.Event, r.Problem = events.DecodeUsage(r.Body)
-	if header := msg.Headers().Get(events.HeaderBookedAt); header != "" && r.Problem == nil {
-		r.FirstBooked, r.Problem = parseBookedAt("header "+events.HeaderBookedAt, header)
-	}
-	return r
+	f.ahead <- d // close drains it
+	return nil
 }
 
-func parseBookedAt(name, value string) (time.Time, error) {
-	t, err := time.Parse(time.RFC3339Nano, value)
-	if err != nil || t.Unix() < 0 || t.UTC().Year() > 9999 {
-		return time.Time{}, fmt.Errorf("%s must be an RFC 3339 time from 1970 on, got %.40q", name, value)
+// readCommit delivers the events that a commit posts, and gives the commit's own record.
+// It reads them from the stream again, so that neither memory nor the ledger holds what is only staged.
+func (f *feed) readCommit(ctx context.Context, stream jetstream.Stream, m message) (ledger.Record, error) {
+	r := ledger.Record{Position: m.at, Subject: m.Subject(), Body: m.Data(), Inert: true}
+	commit, problem := events.DecodeCommit(r.Body)
+	if problem == nil && commit.FirstSeq >= r.Seq {
+		problem = errors.New("the commit comes before its events")
 	}
-	return t, nil
+	if r.Problem = problem; problem != nil {
+		return r, nil
+	}
+	staged, err := openCursor(ctx, f.js, stream, commit.FirstSeq)
+	if err != nil {
+		return r, err
+	}
+	defer staged.close(ctx)
+	found := 0
+	err = staged.each(ctx, func(s message) (bool, error) {
+		ours := s.Headers().Get(events.HeaderBatch) == commit.Batch
+		// If the stream was trimmed past the first, none is posted.
+		if s.at.Seq >= r.Seq || (found == 0 && (!ours || s.at.Seq != commit.FirstSeq)) {
+			return false, nil
+		}
+		if !ours {
+			return true, nil
+		}
+		found++
+		posted := s.decode()
+		posted.Staged, posted.Position = s.at, r.Position
+		return found < commit.Events, f.deliver(ctx, delivery{Record: posted, more: true})
+	})
+	if found < commit.Events {
+		r.Problem = fmt.Errorf("the stream has %d of the %d events that this commit posts", found, commit.Events)
+	}
+	return r, err
 }
 
-// close waits for the reader. A consumer that cannot be deleted expires.
+// close waits for the reader.
 func (f *feed) close(ctx context.Context) {
 	f.stop()
 	for range f.ahead {
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
-	defer cancel()
-	_ = f.js.DeleteConsumer(ctx, events.StreamUsage, f.consumer.CachedInfo().Name)
+	f.cursor.close(ctx)
 }
 
 // next appends one record to the batch, or reports that none came within wait.
@@ -179,9 +184,13 @@ func (f *feed) next(ctx context.Context, wait time.Duration) (bool, error) {
 	select {
 	case d, open = <-f.ahead:
 	default:
+		var expired <-chan time.Time // never, amid a commit: the rest of it is coming, or an error
+		if !f.midCommit {
+			expired = time.After(wait)
+		}
 		select {
 		case d, open = <-f.ahead:
-		case <-time.After(wait):
+		case <-expired:
 			return false, nil
 		case <-ctx.Done():
 			return false, ctx.Err()
@@ -191,8 +200,11 @@ func (f *feed) next(ctx context.Context, wait time.Duration) (bool, error) {
 		return false, f.err
 	}
 	f.room.Release(d.weight())
-	f.at, f.more, f.batch = d.Position, d.more, append(f.batch, d.Record)
-	f.taken++
+	f.more, f.midCommit, f.batch = d.more, d.Staged.Seq != 0, append(f.batch, d.Record)
+	if !f.midCommit {
+		f.at = d.Position
+		f.taken++
+	}
 	return true, nil
 }
 
@@ -253,7 +265,7 @@ func (f *feed) atEnd(ctx context.Context) (through time.Time, ended bool, err er
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	// Asked second, the consumer vouches that the answer above was about our stream.
-	consumer, err := f.consumer.Info(ctx)
+	consumer, err := f.cursor.consumer.Info(ctx)
 	if err != nil {
 		return time.Time{}, false, fmt.Errorf("read stream %s: %w", events.StreamUsage, err)
 	}
@@ -267,7 +279,7 @@ func (f *feed) atEnd(ctx context.Context) (through time.Time, ended bool, err er
 
 // each passes batches to fn until it has passed the message at last, or the stream has no more.
 func (f *feed) each(ctx context.Context, last uint64, fn func([]ledger.Record) error) error {
-	for f.at.Seq < last {
+	for f.at.Seq < last || f.midCommit {
 		batch, err := f.take(ctx, time.Second)
 		if err != nil {
 			return err

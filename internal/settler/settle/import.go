@@ -175,7 +175,7 @@ func (imp *importer) findPresent(ctx context.Context) error {
 	defer f.close(ctx)
 	return f.each(ctx, f.state.LastSeq, func(batch []ledger.Record) error {
 		for _, r := range batch {
-			if r.Problem != nil {
+			if r.Problem != nil || r.Inert {
 				continue
 			}
 			id, key := fingerprintOf(r.Event), imp.keyOf(r.Event)

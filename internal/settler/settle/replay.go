@@ -56,6 +56,9 @@ func (c *Conn) Replay(ctx context.Context, progress Progress) (Replayed, error) 
 	if !ended {
 		through = r.feed.through()
 	}
+	if err := r.catchUpLive(ctx); err != nil {
+		return Replayed{}, err
+	}
 	comparison, err := rebuild.Publish(ctx, r.feed.at, through)
 	return Replayed{Comparison: comparison, Messages: r.read}, err
 }
@@ -86,7 +89,7 @@ func (c *Conn) Check(ctx context.Context, progress Progress) (Replayed, error) {
 		end = r.feed.state.LastSeq
 	}
 	err = r.feed.each(ctx, end, func(batch []ledger.Record) error {
-		n, _ := slices.BinarySearchFunc(batch, last+1, func(r ledger.Record, seq uint64) int { return cmp.Compare(r.Seq, seq) })
+		n := countThrough(batch, last)
 		if err := r.add(ctx, batch[:n], last); err != nil || !rebuild.Inherits() {
 			return err
 		}
@@ -138,11 +141,32 @@ func (r *replay) readToEnd(ctx context.Context) error {
 	return r.feed.each(ctx, state.LastSeq, func(batch []ledger.Record) error { return r.add(ctx, batch, state.LastSeq) })
 }
 
+// catchUpLive brings the locked live ledger to where the rebuild is.
+func (r *replay) catchUpLive(ctx context.Context) error {
+	from, last := r.rebuild.Live.Position, r.feed.at.Seq
+	if from.Seq >= last {
+		return nil
+	}
+	return r.rebuild.CatchUp(ctx, func(add func([]ledger.Record) error) error {
+		_, err := ReadAfter(ctx, r.feed.js, from, func(batch []ledger.Record) error { return add(batch[:countThrough(batch, last)]) })
+		if errors.Is(err, errNotInStream) {
+			return nil // The ledger has read none of this stream, and the comparison says what it lacks.
+		}
+		return err
+	})
+}
+
+// countThrough counts a batch's records up to and including the message at last.
+func countThrough(batch []ledger.Record, last uint64) int {
+	n, _ := slices.BinarySearchFunc(batch, last+1, func(r ledger.Record, seq uint64) int { return cmp.Compare(r.Seq, seq) })
+	return n
+}
+
 func (r *replay) add(ctx context.Context, batch []ledger.Record, last uint64) error {
 	if _, err := r.rebuild.Add(ctx, batch); err != nil {
 		return err
 	}
-	r.read += uint64(len(batch))
+	r.read += countMessages(batch)
 	if r.progress != nil && len(batch) > 0 {
 		r.progress(r.read, r.read+last-min(last, r.feed.at.Seq))
 	}

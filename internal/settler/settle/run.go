@@ -8,7 +8,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	"github.com/nats-io/nats.go"
 	"golang.org/x/sync/errgroup"
 
@@ -31,9 +30,9 @@ func Run(ctx context.Context, cfg Config, log *slog.Logger) error {
 		return err
 	}
 	defer conn.Close()
-	s := &settler{Conn: conn, usage: conn.newKeeper()}
+	s := &settler{Conn: conn, usage: conn.newKeeper(), retry: wait.Loop.Backoff()}
 
-	group, ctx := errgroup.WithContext(ctx)
+	group, ctx := errgroup.WithContext(wait.WithLog(ctx, log))
 	if cfg.HTTPAddr != "" {
 		ln, err := ops.Listen(ctx, cfg.HTTPAddr)
 		if err != nil {
@@ -54,12 +53,10 @@ type settler struct {
 	usage *streams.Keeper
 	// fault is why the last session failed, until one works.
 	fault atomic.Pointer[string]
-	retry backoff.ExponentialBackOff
+	retry *wait.Backoff
 }
 
 func (s *settler) run(ctx context.Context) error {
-	s.retry = backoff.ExponentialBackOff{InitialInterval: 50 * time.Millisecond, RandomizationFactor: 0.3, Multiplier: 2, MaxInterval: time.Second}
-	s.retry.Reset()
 	for {
 		began := time.Now()
 		err := s.settle(ctx)
@@ -78,18 +75,18 @@ func (s *settler) run(ctx context.Context) error {
 			return err
 		case err != nil:
 			s.failing(err)
-			wait.For(ctx, s.retry.NextBackOff()) // the next round sees that ctx has ended
+			s.retry.Wait(ctx) // the next round sees that ctx has ended
 		}
 	}
 }
 
 // settle runs one session, and returns why it ended.
 func (s *settler) settle(ctx context.Context) error {
-	setup, cancel := context.WithTimeout(ctx, txTimeout)
-	defer cancel()
-	if err := s.prepare(setup, s.usage); err != nil {
+	if err := s.prepare(ctx, s.usage); err != nil {
 		return err
 	}
+	setup, cancel := context.WithTimeout(ctx, txTimeout)
+	defer cancel()
 	session, err := s.openSession(setup)
 	if err != nil {
 		return err
@@ -128,9 +125,9 @@ func (s *settler) standBy(ctx context.Context) error {
 
 func (s *settler) failing(err error) {
 	s.counts.failures.Inc()
-	reason := err.Error()
+	reason := ledger.WithRemedy(err).Error()
 	if before := s.fault.Swap(&reason); before == nil || *before != reason {
-		s.log.Warn("cannot settle; trying again", "error", err)
+		s.log.Warn("cannot settle; trying again", "error", reason)
 	}
 }
 
@@ -146,11 +143,10 @@ func (s *settler) ready(ctx context.Context) error {
 	var group errgroup.Group
 	group.Go(func() error { return s.Ledger.Ready(ctx) })
 	_, stream := usageStream(ctx, s.js)
-	if err := errors.Join(stream, group.Wait()); err != nil {
-		return err
+	database := group.Wait()
+	// That the schema is missing says nothing of why the settler has not made it.
+	if fault := s.fault.Load(); fault != nil && (errors.Is(database, ledger.ErrNotMigrated) || (database == nil && stream == nil)) {
+		return errors.Join(stream, fmt.Errorf("cannot settle: %s", *fault))
 	}
-	if fault := s.fault.Load(); fault != nil {
-		return fmt.Errorf("cannot settle: %s", *fault)
-	}
-	return nil
+	return errors.Join(stream, ledger.WithRemedy(database))
 }

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
+
 	"github.com/sandmeter/sandmeter/internal/ledger"
 	"github.com/sandmeter/sandmeter/internal/wait"
 )
@@ -83,8 +85,11 @@ func (s *session) step(ctx context.Context) error {
 
 // commit settles batch, and the backlog behind it, in one transaction.
 func (s *session) commit(ctx context.Context, batch []ledger.Record, through time.Time) error {
-	ctx, cancel := context.WithTimeout(ctx, txTimeout)
+	// A commit's events must share a transaction however many they are, so the limit is on each batch.
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	watchdog := time.AfterFunc(txTimeout, cancel)
+	defer watchdog.Stop()
 	tx, err := s.Ledger.Begin(ctx, s.committed)
 	if err != nil {
 		return err
@@ -97,9 +102,11 @@ func (s *session) commit(ctx context.Context, batch []ledger.Record, through tim
 		if err != nil {
 			return err
 		}
+		watchdog.Reset(txTimeout)
 		done.add(outcome)
+		done.messages += countMessages(batch)
 		through = s.feed.through()
-		if !s.feed.more || done.Messages() >= commitRecords || time.Since(began) >= commitEvery {
+		if enough := done.messages >= commitRecords || time.Since(began) >= commitEvery; !s.feed.more || (enough && !s.feed.midCommit) {
 			break
 		}
 		if batch, err = s.feed.take(ctx, straggleWait); err != nil {
@@ -116,7 +123,7 @@ func (s *session) commit(ctx context.Context, batch []ledger.Record, through tim
 
 func (s *session) report(done tally) {
 	s.counts.add(done.Counts)
-	if absent := s.feed.at.Seq - s.committed.Seq - done.Messages(); absent > 0 {
+	if absent := s.feed.at.Seq - s.committed.Seq - done.messages; absent > 0 {
 		s.log.Warn("the usage stream was trimmed, and no longer has some messages; import an archive that has any which were never settled",
 			"missing", absent, "after_seq", s.committed.Seq)
 	}
@@ -128,17 +135,25 @@ func (s *session) report(done tally) {
 	}
 }
 
-// Counts is what became of the messages that were read.
+// Counts is what became of the events that were read.
 type Counts struct {
 	Settled, Repeats, Rejected uint64
 }
 
-// Messages is how many were read.
-func (c Counts) Messages() uint64 { return c.Settled + c.Repeats + c.Rejected }
+// countMessages leaves out the events that commits posted, which were counted when they were staged.
+func countMessages(batch []ledger.Record) (n uint64) {
+	for i := range batch {
+		if batch[i].Staged.Seq == 0 {
+			n++
+		}
+	}
+	return n
+}
 
 // tally holds what is to be told once a transaction has committed.
 type tally struct {
 	Counts
+	messages        uint64
 	firstRejections []rejection
 }
 
@@ -196,4 +211,15 @@ func (c *Conn) settleTo(ctx context.Context, last uint64) error {
 	}
 	defer s.feed.close(ctx)
 	return s.feed.each(ctx, last, func(batch []ledger.Record) error { return s.commit(ctx, batch, time.Time{}) })
+}
+
+// ReadAfter passes fn, in batches, the records that follow from in the usage stream, and gives the position of the last.
+func ReadAfter(ctx context.Context, js jetstream.JetStream, from ledger.Position, fn func([]ledger.Record) error) (ledger.Position, error) {
+	f, err := openFeed(ctx, js, from)
+	if err != nil {
+		return from, err
+	}
+	defer f.close(ctx)
+	err = f.each(ctx, f.state.LastSeq, fn)
+	return f.at, err
 }

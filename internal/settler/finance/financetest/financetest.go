@@ -4,7 +4,6 @@ package financetest
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"net/url"
 	"strings"
@@ -19,6 +18,7 @@ import (
 	"github.com/sandmeter/sandmeter/internal/ledger"
 	"github.com/sandmeter/sandmeter/internal/meter"
 	"github.com/sandmeter/sandmeter/internal/meter/metertest"
+	"github.com/sandmeter/sandmeter/internal/settler/settle"
 	"github.com/sandmeter/sandmeter/internal/streams"
 	"github.com/sandmeter/sandmeter/internal/test/testenv"
 )
@@ -199,26 +199,13 @@ func (o *Office) SettleAsOf(through time.Time) {
 	ctx := o.t.Context()
 	status, err := o.writer.Status(ctx)
 	o.must(err)
-	stream, err := o.JS.Stream(ctx, events.StreamUsage)
-	o.must(err)
-	var records []ledger.Record
-	at := status.Position
-	for {
-		msg, err := stream.GetMsg(ctx, at.Seq+1)
-		if errors.Is(err, jetstream.ErrMsgNotFound) {
-			break
-		}
-		o.must(err)
-		at = ledger.Position{Seq: msg.Sequence, StoredNS: msg.Time.UnixNano()}
-		r := ledger.Record{Position: at, Subject: msg.Subject, Body: msg.Data}
-		r.Event, r.Problem = events.DecodeUsage(msg.Data)
-		r.FirstBooked, _ = time.Parse(time.RFC3339Nano, msg.Header.Get(events.HeaderBookedAt)) // Zero without the header.
-		records = append(records, r)
-	}
 	tx, err := o.writer.Begin(ctx, status.Position)
 	o.must(err)
 	defer tx.Close(ctx)
-	_, err = tx.Add(ctx, records)
+	at, err := settle.ReadAfter(ctx, o.JS, status.Position, func(records []ledger.Record) error {
+		_, err := tx.Add(ctx, records)
+		return err
+	})
 	o.must(err)
 	o.must(tx.Commit(ctx, at, through))
 }

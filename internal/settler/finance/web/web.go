@@ -118,7 +118,9 @@ func page[T any](s *site, name string, load func(context.Context, *ledger.Books,
 		if err == nil {
 			err = s.ledger.Read(ctx, func(books *ledger.Books) (err error) {
 				v.Standing = books.Standing
-				v.Warnings = finance.Warnings(v.Standing, q.selection(), nil, time.Now())
+				if v.Warnings, err = finance.Warnings(ctx, books, q.selection(), nil, time.Now()); err != nil {
+					return err
+				}
 				v.Data, err = load(ctx, books, q)
 				return err
 			})
