@@ -1,5 +1,5 @@
 // Command generate writes the JSON Schemas and the AsyncAPI document from the
-// types in package events.
+// types in package events, and the TypeScript client's types from those schemas.
 //
 // Names, types, what is required and the values of enumerations come from those
 // types. Descriptions and limits come from fields.go, and a field that has no
@@ -73,15 +73,18 @@ func generate() (map[string][]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	files := map[string][]byte{}
+	files, schemas := map[string][]byte{}, map[string]*jsonschema.Schema{}
 	for _, m := range messages() {
-		var schema *jsonschema.Schema
-		if schema, err = (&builder{enums: enums, message: m}).root(); err == nil {
-			files[schemaPath(m.name)], err = indented(schema)
+		if schemas[m.name], err = (&builder{enums: enums, message: m}).root(); err == nil {
+			files[schemaPath(m.name)], err = indented(schemas[m.name])
 		}
 		if err != nil {
 			return nil, err
 		}
+	}
+	files[typeScriptDir+"wire.ts"] = wireTypes(schemas)
+	if files[typeScriptDir+"scripts.ts"], err = clientScripts(); err != nil {
+		return nil, err
 	}
 	files["asyncapi.json"], err = indented(newDocument())
 	return files, err
