@@ -71,7 +71,7 @@ func (s *Session) UploadPath(ctx context.Context, local, remote string, o CopyOp
 // The sandbox is not trusted: nothing is written outside local or through a link, no link
 // that leads out of local is made, and no file gets a set-ID bit.
 func (s *Session) DownloadPath(ctx context.Context, remote, local string, o CopyOptions) (Copied, error) {
-	_, err := s.persist(ctx, func() events.Command { return &events.FileRead{AtPath: s.at(remote), Length: new(int64(0))} })
+	_, _, err := s.ReadAt(ctx, remote, 0, 0)
 	if errors.Is(err, ErrInvalidCommand) {
 		if _, listErr := s.List(ctx, remote); listErr == nil || errors.Is(listErr, ErrListTruncated) {
 			return s.downloadFolder(ctx, remote, local, o)

@@ -43,6 +43,15 @@ func (s *Session) Remove(ctx context.Context, name string) error {
 	return err
 }
 
+// ReadAt reads up to 512 KiB of a file from an offset, and gives the whole file's size too.
+func (s *Session) ReadAt(ctx context.Context, name string, offset, length int64) (content []byte, size int64, err error) {
+	result, err := s.persist(ctx, func() events.Command { return &events.FileRead{AtPath: s.at(name), Offset: offset, Length: &length} })
+	if err != nil {
+		return nil, 0, err
+	}
+	return result.File.Content, result.File.Size, nil
+}
+
 // Download writes a file of any size to w, all from one sandbox, and gives the number of bytes written.
 // Of a file that is growing, it gives as much as was there at first.
 //

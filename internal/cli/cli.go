@@ -1,7 +1,7 @@
 // Package cli is the verbs of the sandmeter program.
 //
 // Standard output is what was asked for: under run and shell, the sandbox's own
-// output and nothing else. No verb dials an address that it was not given, or
+// output and nothing else; under mcp, the protocol. No verb dials an address that it was not given, or
 // that a live stack did not announce.
 package cli
 
@@ -20,10 +20,16 @@ import (
 )
 
 type commandLine struct {
+	ops.VersionFlag
+
 	Demo     demoVerb     `cmd:"" help:"Watch a session fall back from MIOSA to E2B, and find both charges in the ledger. Needs no set-up."`
 	Up       upVerb       `cmd:"" help:"Run the whole stack on this machine until Ctrl-C: on stand-ins, or on real providers if their keys are set."`
 	Run      runVerb      `cmd:"" help:"Run a command in a sandbox, and print what it cost."`
 	Shell    shellVerb    `cmd:"" help:"Open a terminal in a sandbox."`
+	Cp copyVerb `cmd:"" help:"Copy a file or folder to or from a sandbox."`
+	Ps psVerb `cmd:"" help:"Show the sandboxes, sessions and commands that are running now."`
+	Limit limitVerb `cmd:"" help:"Show or set the most that a user may spend in a month."`
+	MCP mcpVerb `cmd:"" name:"mcp" help:"Give an MCP host a sandbox, over standard input and output."`
 	Doctor   doctorVerb   `cmd:"" help:"Check the settings, NATS, Postgres, the PostHog flag and the providers."`
 	Provider providerVerb `cmd:"" help:"Keep new sessions away from a provider, or let them back."`
 	Host     hostVerb     `cmd:"" name:"host-stack" hidden:""` // the name is stack.HostVerb
@@ -84,8 +90,11 @@ func fitSettings(k *kong.Kong) error {
 	})
 }
 
+// clientVerbs take the consumer's settings only for the stack that they may start, so their help leaves those out.
+var clientVerbs = []string{"run", "shell", "cp", "ps", "limit", "mcp"}
+
 func fitSetting(verb string, flag *kong.Flag) {
-	startsStack := slices.Contains([]string{"up", "run", "shell"}, verb)
+	startsStack := verb == "up" || slices.Contains(clientVerbs, verb)
 	connects := slices.Contains([]string{"nats-url", "nats-creds", "nats-tls-ca", "nats-tls-cert", "nats-tls-key"}, flag.Name)
 	undefault := func(placeholder, instead string) {
 		flag.Default, flag.HasDefault, flag.PlaceHolder = "", false, placeholder
@@ -99,12 +108,12 @@ func fitSetting(verb string, flag *kong.Flag) {
 	case flag.Name == "http-addr" && startsStack:
 		undefault("ADDR", "By default a free loopback port.")
 	}
-	switch verb {
-	case "up":
+	switch {
+	case verb == "up":
 		flag.Hidden = connects || flag.Name == "nats-replicas"
-	case "run", "shell":
-		flag.Hidden = !connects && flag.Name != "home" && (flag.Group == nil || flag.Group.Key != "Session")
-	case "provider":
+	case slices.Contains(clientVerbs, verb):
+		flag.Hidden = !connects && flag.Name != "home" && (flag.Group == nil || flag.Group.Key != "Options")
+	case verb == "provider":
 		flag.Hidden = flag.Name == "nats-replicas"
 	}
 }

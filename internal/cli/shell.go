@@ -22,7 +22,10 @@ const resetScreen = "\x1b[?1047l\x1b[?25h\x1b[0m\x1b[?1000l\x1b[?1002l\x1b[?1006
 // errEscaped is the cause of a shell that its user left by the escape.
 var errEscaped = errors.New("left the shell")
 
-type shellVerb struct{ sessionFlags }
+type shellVerb struct {
+sessionFlags
+processFlags
+}
 
 func (shellVerb) Help() string {
 	return `It finds or starts a stack as "run" does, and exits with the shell's code. Ctrl-C goes to the sandbox. If the sandbox hangs, press Enter, ~ and . to leave.`
@@ -32,7 +35,14 @@ func (v shellVerb) Run(ctx context.Context) error {
 	if !term.IsTerminal(int(os.Stdin.Fd())) {
 		return exit{exitUsage, errors.New("shell needs a terminal on standard input; in a script, use `sandmeter run`")}
 	}
-	return v.inSession(ctx, func(ctx context.Context, session *client.Session) (*client.Result, error) {
+	options, err := v.options()
+	if err = errors.Join(err, v.check()); err != nil {
+		return exit{exitUsage, err}
+	}
+	return v.inSession(ctx, options, func(ctx context.Context, session *client.Session) error { return ending(v.open(ctx, session)) })
+}
+
+func (v shellVerb) open(ctx context.Context, session *client.Session) (*client.Result, error) {
 		// Before the size is read, so that no change is missed.
 		resized := make(chan os.Signal, 1)
 		signal.Notify(resized, syscall.SIGWINCH)
@@ -48,7 +58,6 @@ func (v shellVerb) Run(ctx context.Context) error {
 			return result, err // the release that follows ends the shell
 		}
 		return result, remote.Close()
-	})
 }
 
 // windowSize gives zeros, which mean the default, for a terminal that has no size.

@@ -1,7 +1,7 @@
 import { Call, having, run } from "./call.js";
 import { download, upload } from "./copy.js";
 import { hasCode, isRetryable } from "./errors.js";
-import { read, write } from "./files.js";
+import { read, readPiece, write } from "./files.js";
 import { follow, status, wait } from "./follow.js";
 import type { CancelStatus, CheckpointResult, Cost, PortResult, Sample, Sandbox } from "./generated/wire.js";
 import { checkedId } from "./ids.js";
@@ -108,6 +108,12 @@ export class Session {
   /** Gives a file in pieces, all from one sandbox. Of one that is growing, it gives as much as was there at first. */
   readStream(path: string, options: o.CopyOptions = {}): AsyncIterable<Uint8Array> {
     return read(this.#target, path, options);
+  }
+
+  /** Reads up to 512 KiB of a file from an offset, and gives the whole file's size too. */
+  async readAt(path: string, offset: number, length: number, { signal }: o.WaitOptions = {}): Promise<{ content: Uint8Array; size: number }> {
+    const { content, size } = await readPiece(this.#target, path, { offset, length }, signal);
+    return { content, size };
   }
 
   /** Gives a whole file, in memory. */
