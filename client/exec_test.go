@@ -23,7 +23,8 @@ func TestSession(t *testing.T) {
 		"output is exact": outputIsExact, "context cancels": contextCancels, "failed writer cancels": failedWriterCancels,
 		"same ID": sameID, "resume": resume, "background": background, "typed errors": typedErrors,
 		"terminal": terminal, "closed terminal": closedTerminal, "files": files, "failed upload": failedUpload,
-		"changed download": changedDownload,
+		"changed download": changedDownload, "growing download": growingDownload, "folders": folders, "large file keeps its links": largeFileKeepsItsLinks,
+		"stop waiting": stopWaiting, "resume of an unsent ID": resumeOfAnUnsentID, "users are apart": usersAreApart, "keep alive": keepAlive,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -22,7 +22,13 @@ import (
 	"github.com/sandmeter/sandmeter/internal/test/testenv"
 )
 
-func TestMain(m *testing.M) { testenv.Main(m) }
+// natsPassword is every user's under the shipped NATS configuration.
+const natsPassword = "example"
+
+func TestMain(m *testing.M) {
+	testenv.SetNATSPasswords(natsPassword)
+	testenv.Main(m)
+}
 
 // desk is one person's machine. Every outside address that a test does not set
 // leads to a server that nothing should call.

@@ -26,10 +26,10 @@ type commandLine struct {
 	Up       upVerb       `cmd:"" help:"Run the whole stack on this machine until Ctrl-C: on stand-ins, or on real providers if their keys are set."`
 	Run      runVerb      `cmd:"" help:"Run a command in a sandbox, and print what it cost."`
 	Shell    shellVerb    `cmd:"" help:"Open a terminal in a sandbox."`
-	Cp copyVerb `cmd:"" help:"Copy a file or folder to or from a sandbox."`
-	Ps psVerb `cmd:"" help:"Show the sandboxes, sessions and commands that are running now."`
-	Limit limitVerb `cmd:"" help:"Show or set the most that a user may spend in a month."`
-	MCP mcpVerb `cmd:"" name:"mcp" help:"Give an MCP host a sandbox, over standard input and output."`
+	Cp       copyVerb     `cmd:"" help:"Copy a file or folder to or from a sandbox."`
+	Ps       psVerb       `cmd:"" help:"Show the sandboxes, sessions and commands that are running now."`
+	Limit    limitVerb    `cmd:"" help:"Show or set the most that a user may spend in a month."`
+	MCP      mcpVerb      `cmd:"" name:"mcp" help:"Give an MCP host a sandbox, over standard input and output."`
 	Doctor   doctorVerb   `cmd:"" help:"Check the settings, NATS, Postgres, the PostHog flag and the providers."`
 	Provider providerVerb `cmd:"" help:"Keep new sessions away from a provider, or let them back."`
 	Host     hostVerb     `cmd:"" name:"host-stack" hidden:""` // the name is stack.HostVerb

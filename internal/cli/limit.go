@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/sandmeter/sandmeter/client"
+	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/settler/finance"
 	"github.com/sandmeter/sandmeter/internal/streams"
 )
@@ -26,7 +27,7 @@ func (limitVerb) Help() string {
 func (v limitVerb) Run(ctx context.Context) error {
 	var limit *client.Micros
 	if v.USD != nil && *v.USD != "default" {
-		micros, err := finance.ParseUSD(strings.TrimPrefix(*v.USD, "$"))
+		micros, err := events.ParseUSD(strings.TrimPrefix(*v.USD, "$"))
 		if err != nil || micros < 0 {
 			return exit{exitUsage, fmt.Errorf(`the limit must be dollars with at most six decimals, such as 25 or 0.50, or "default"; got %q`, *v.USD)}
 		}

@@ -18,7 +18,7 @@ import (
 type runVerb struct {
 	sessionFlags
 	processFlags
-	Stdin bool `group:"Options" short:"i" help:"Read standard input to its end, and give it to the command."`
+	Stdin   bool     `group:"Options" short:"i" help:"Read standard input to its end, and give it to the command."`
 	Command []string `arg:"" passthrough:"partial" help:"A program and its arguments or, given as one argument, a bash command line."`
 }
 

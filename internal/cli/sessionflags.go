@@ -11,7 +11,6 @@ import (
 
 	"github.com/sandmeter/sandmeter/client"
 	"github.com/sandmeter/sandmeter/internal/events"
-	"github.com/sandmeter/sandmeter/internal/settler/finance"
 )
 
 // userFlags are those of every verb that acts for a user.
@@ -31,18 +30,18 @@ func (f userFlags) userID() string {
 // sessionFlags are those of every verb that opens a session.
 type sessionFlags struct {
 	userFlags
-	Workspace *string `group:"Options" short:"w" placeholder:"NAME" help:"Which of the user's sets of files to work on. By default the one named default."`
-	Provider string        `group:"Options" short:"p" placeholder:"miosa|e2b" help:"Provider to ask for. By default the rollout decides."`
-	Env      []string      `group:"Options" short:"e" sep:"none" placeholder:"NAME[=VALUE]" help:"Set a variable, by default to its value here. May be repeated."`
-	Budget   string        `group:"Options" placeholder:"USD" help:"End it once it has cost this many dollars, such as 0.05."`
-	Label    []string      `group:"Options" short:"l" sep:"none" placeholder:"KEY=VALUE" help:"Label the charges in the ledger. May be repeated."`
+	Workspace *string  `group:"Options" short:"w" placeholder:"NAME" help:"Which of the user's sets of files to work on. By default the one named default."`
+	Provider  string   `group:"Options" short:"p" placeholder:"miosa|e2b" help:"Provider to ask for. By default the rollout decides."`
+	Env       []string `group:"Options" short:"e" sep:"none" placeholder:"NAME[=VALUE]" help:"Set a variable, by default to its value here. May be repeated."`
+	Budget    string   `group:"Options" placeholder:"USD" help:"End it once it has cost this many dollars, such as 0.05."`
+	Label     []string `group:"Options" short:"l" sep:"none" placeholder:"KEY=VALUE" help:"Label the charges in the ledger. May be repeated."`
 }
 
 // processFlags are those that run and shell share.
 type processFlags struct {
-	Cwd      string        `group:"Options" placeholder:"DIR" help:"Folder in the sandbox to start in. By default its home."`
-	Timeout  time.Duration `group:"Options" placeholder:"DURATION" help:"End it after this long, such as 90s. By default 10m for run and 1h for shell."`
-	Root     bool          `group:"Options" help:"Run as the sandbox's root user."`
+	Cwd     string        `group:"Options" placeholder:"DIR" help:"Folder in the sandbox to start in. By default its home."`
+	Timeout time.Duration `group:"Options" placeholder:"DURATION" help:"End it after this long, such as 90s. By default 10m for run and 1h for shell."`
+	Root    bool          `group:"Options" help:"Run as the sandbox's root user."`
 }
 
 func (f processFlags) runAs() client.RunAs {
@@ -83,7 +82,7 @@ func (f sessionFlags) options() (client.SessionOptions, error) {
 		}
 	}
 	if f.Budget != "" {
-		if budget, err := finance.ParseUSD(strings.TrimPrefix(f.Budget, "$")); err == nil && budget > 0 {
+		if budget, err := events.ParseUSD(strings.TrimPrefix(f.Budget, "$")); err == nil && budget > 0 {
 			o.Budget = &budget
 		} else {
 			errs = append(errs, fmt.Errorf("--budget must be dollars above zero with at most six decimals, such as 0.05, got %q", f.Budget))

@@ -23,8 +23,8 @@ const resetScreen = "\x1b[?1047l\x1b[?25h\x1b[0m\x1b[?1000l\x1b[?1002l\x1b[?1006
 var errEscaped = errors.New("left the shell")
 
 type shellVerb struct {
-sessionFlags
-processFlags
+	sessionFlags
+	processFlags
 }
 
 func (shellVerb) Help() string {
@@ -43,21 +43,21 @@ func (v shellVerb) Run(ctx context.Context) error {
 }
 
 func (v shellVerb) open(ctx context.Context, session *client.Session) (*client.Result, error) {
-		// Before the size is read, so that no change is missed.
-		resized := make(chan os.Signal, 1)
-		signal.Notify(resized, syscall.SIGWINCH)
-		defer signal.Stop(resized)
-		cols, rows := windowSize()
-		remote, err := session.Terminal(ctx, client.TerminalOptions{Cols: cols, Rows: rows, Cwd: v.Cwd, Timeout: v.Timeout, RunAs: v.runAs()})
-		if err != nil {
-			return nil, err
-		}
-		note("a shell in %s; type exit to leave", session.Sandbox().Identity)
-		result, err := attach(ctx, remote, resized)
-		if err != nil {
-			return result, err // the release that follows ends the shell
-		}
-		return result, remote.Close()
+	// Before the size is read, so that no change is missed.
+	resized := make(chan os.Signal, 1)
+	signal.Notify(resized, syscall.SIGWINCH)
+	defer signal.Stop(resized)
+	cols, rows := windowSize()
+	remote, err := session.Terminal(ctx, client.TerminalOptions{Cols: cols, Rows: rows, Cwd: v.Cwd, Timeout: v.Timeout, RunAs: v.runAs()})
+	if err != nil {
+		return nil, err
+	}
+	note("a shell in %s; type exit to leave", session.Sandbox().Identity)
+	result, err := attach(ctx, remote, resized)
+	if err != nil {
+		return result, err // the release that follows ends the shell
+	}
+	return result, remote.Close()
 }
 
 // windowSize gives zeros, which mean the default, for a terminal that has no size.
