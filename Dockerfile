@@ -6,7 +6,9 @@ WORKDIR /src
 COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
-RUN go build -trimpath -ldflags="-s -w" -o /out/ ./cmd/consumer ./cmd/settler
+# What --version prints, since the builder gets no git history.
+ARG VERSION
+RUN go build -trimpath -ldflags="-s -w -X github.com/sandmeter/sandmeter/internal/ops.version=$VERSION" -o /out/ ./cmd/consumer ./cmd/settler
 
 # Alpine brings root certificates, and wget for the health checks.
 FROM alpine:3.22

@@ -120,7 +120,10 @@ func (k *call) subscribe() (unsubscribe func(), err error) {
 	if k.known && k.body != nil {
 		refuse := sync.OnceFunc(func() { close(k.refused) })
 		handlers[events.DeadPrefix+string(k.op)] = func(msg *nats.Msg) {
-			if bytes.Equal(msg.Data, k.body) && strings.Contains(msg.Header.Get(events.HeaderReason), "already used") {
+			// A consumer from before dead letters had codes says it only in words.
+			inUse := events.DeadCode(msg.Header.Get(events.HeaderCode)) == events.DeadIDInUse ||
+				strings.Contains(msg.Header.Get(events.HeaderReason), "already used")
+			if inUse && bytes.Equal(msg.Data, k.body) {
 				refuse()
 			}
 		}

@@ -13,6 +13,7 @@ import (
 
 func main() {
 	var cli struct {
+		ops.VersionFlag
 		Config consumer.Config `embed:""`
 		Log    ops.LogConfig   `embed:""`
 	}

@@ -42,8 +42,7 @@ func TestCopyAndStandardInput(t *testing.T) {
 
 func TestPsAndLimitUnderShippedPermissions(t *testing.T) {
 	d := setup(t)
-	url := testenv.NATS(t, testenv.ConfigFile("../../deploy/nats.conf")).URL()
-	as := func(user string) string { return strings.Replace(url, "//", "//"+user+":"+natsPassword+"@", 1) }
+	as := testenv.ShippedNATS(t, "../../deploy/nats.conf")
 	rig.New(t, rig.Options{NATSURL: as("consumer")}).Consumer()
 	agent, operator := d.with("NATS_URL="+as("agent")), d.with("NATS_URL="+as("consumer"))
 	d.equal("an idle deployment", operator.do(0, "ps").Stdout(), "Nothing is running.\n")

@@ -22,11 +22,8 @@ import (
 	"github.com/sandmeter/sandmeter/internal/test/testenv"
 )
 
-// natsPassword is every user's under the shipped NATS configuration.
-const natsPassword = "example"
-
 func TestMain(m *testing.M) {
-	testenv.SetNATSPasswords(natsPassword)
+	testenv.SetNATSPasswords()
 	testenv.Main(m)
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/sandmeter/sandmeter/client"
 	"github.com/sandmeter/sandmeter/internal/events"
@@ -27,8 +26,8 @@ func (limitVerb) Help() string {
 func (v limitVerb) Run(ctx context.Context) error {
 	var limit *client.Micros
 	if v.USD != nil && *v.USD != "default" {
-		micros, err := events.ParseUSD(strings.TrimPrefix(*v.USD, "$"))
-		if err != nil || micros < 0 {
+		micros, err := events.ParseUSD(*v.USD)
+		if err != nil {
 			return exit{exitUsage, fmt.Errorf(`the limit must be dollars with at most six decimals, such as 25 or 0.50, or "default"; got %q`, *v.USD)}
 		}
 		limit = &micros

@@ -101,6 +101,9 @@ func (l listings) print(w io.Writer) error {
 	sessions := [][]string{{"USER", "SESSION", "WORKSPACE", "COST", "LABELS"}}
 	running := [][]string{{"USER", "COMMAND", "OP", "SESSION", "STARTED (UTC)"}}
 	for _, user := range slices.Sorted(maps.Keys(l)) {
+		if l[user].CommandsTruncated {
+			note("%s has more commands than are shown", user)
+		}
 		for _, s := range l[user].Sandboxes {
 			sandboxes = append(sandboxes, []string{user, s.Provider + ":" + s.ID, s.Workspace, s.State, s.Template})
 		}

@@ -82,7 +82,7 @@ func (f sessionFlags) options() (client.SessionOptions, error) {
 		}
 	}
 	if f.Budget != "" {
-		if budget, err := events.ParseUSD(strings.TrimPrefix(f.Budget, "$")); err == nil && budget > 0 {
+		if budget, err := events.ParseUSD(f.Budget); err == nil && budget > 0 {
 			o.Budget = &budget
 		} else {
 			errs = append(errs, fmt.Errorf("--budget must be dollars above zero with at most six decimals, such as 0.05, got %q", f.Budget))

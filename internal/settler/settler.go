@@ -17,6 +17,7 @@ import (
 
 // cli is the command line. A verb's Run may take a context.Context, a settle.Config and a *slog.Logger.
 type cli struct {
+	ops.VersionFlag
 	Config settle.Config `embed:""`
 	Log    ops.LogConfig `embed:""`
 

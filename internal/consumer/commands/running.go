@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sandmeter/sandmeter/internal/events"
@@ -122,9 +123,14 @@ func (x *runningIndex) candidates(ctx context.Context, user string) ([]string, e
 	return slices.Compact(ids), nil
 }
 
-// listCommands adds the user's running commands to a listing of their sessions, oldest first.
-func (h *handler) listCommands(ctx context.Context, listing *events.Listing) error {
-	ids, err := h.runner.index.candidates(ctx, h.from.UserID)
+// ListRunning gives a listing its commands as the op does, for a program that is not a consumer. It writes nothing.
+func ListRunning(ctx context.Context, js jetstream.JetStream, user string, listing *events.Listing) error {
+	return newRunningIndex(streams.OpenBucket(js, streams.BucketSessions)).list(ctx, streams.OpenBucket(js, streams.BucketJournal), user, listing)
+}
+
+// list adds the user's running commands to a listing of their sessions, oldest first.
+func (x *runningIndex) list(ctx context.Context, journal *streams.Bucket, user string, listing *events.Listing) error {
+	ids, err := x.candidates(ctx, user)
 	if err != nil {
 		return err
 	}
@@ -137,9 +143,9 @@ func (h *handler) listCommands(ctx context.Context, listing *events.Listing) err
 	reads.SetLimit(indexCalls)
 	for i, id := range ids {
 		reads.Go(func() error {
-			e, err := streams.Load[entry](ctx, h.runner.journal, id)
+			e, err := streams.Load[entry](ctx, journal, id)
 			// A background command ends with its session or its cancel, a moment before its follower says so.
-			if e != nil && e.UserID == h.from.UserID && e.state() == events.CommandRunning && (e.Phase == starting || (open[e.SessionID] && e.cancelledBy() == "")) {
+			if e != nil && e.UserID == user && e.state() == events.CommandRunning && (e.Phase == starting || (open[e.SessionID] && e.cancelledBy() == "")) {
 				found[i] = events.ListedCommand{ID: id, Op: e.Op, SessionID: e.SessionID, StartedAt: e.Start.At}
 			}
 			return err

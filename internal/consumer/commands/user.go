@@ -15,5 +15,5 @@ func (h *handler) list(ctx context.Context, c *events.List) (result events.Resul
 	if result.List, err = h.sessions.List(ctx, c.UserID); err != nil {
 		return result, err
 	}
-	return result, h.listCommands(ctx, result.List)
+	return result, h.runner.index.list(ctx, h.runner.journal, c.UserID, result.List)
 }

@@ -369,6 +369,8 @@ export interface Listing {
   sessions: ListedSession[];
   /** The user's running commands, background ones too. One begun in the last 2 seconds may be missing. */
   commands: ListedCommand[];
+  /** True if more commands are running than the oldest 1,500, which are listed. */
+  commands_truncated?: boolean;
 }
 
 export interface MetricsCommand {
