@@ -20,6 +20,7 @@ import (
 	"github.com/sandmeter/sandmeter/internal/consumer/state"
 	"github.com/sandmeter/sandmeter/internal/consumer/store"
 	"github.com/sandmeter/sandmeter/internal/meter"
+	"github.com/sandmeter/sandmeter/internal/meter/ratesfile"
 	"github.com/sandmeter/sandmeter/internal/settler/finance"
 	"github.com/sandmeter/sandmeter/internal/streams"
 )
@@ -61,11 +62,9 @@ func (v psVerb) Run(ctx context.Context) error {
 }
 
 func (v psVerb) readStore(ctx context.Context, d *deployment) (listings, error) {
-	settings := v.Consumer
-	settings.Deployment = "ps" // only the rates are used
-	policy, policyErr := settings.Policy()
+	rates, ratesErr := ratesfile.Load(v.Consumer.RatesFile, meter.PublishedRates())
 	js, jsErr := jetstream.New(d.nc)
-	if err := errors.Join(policyErr, jsErr); err != nil {
+	if err := errors.Join(ratesErr, jsErr); err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, startWithin)
@@ -75,7 +74,7 @@ func (v psVerb) readStore(ctx context.Context, d *deployment) (listings, error) 
 	}
 	now := clock.New(time.Now)
 	_ = now.Sync(ctx, streams.ServerTime(js)) // this machine's time will do for a glance
-	stored := store.New(js, &policy, func() state.Time { return meter.At(now.Now()) })
+	stored := store.New(js, &state.Policy{Rates: rates}, func() state.Time { return meter.At(now.Now()) })
 	records, err := stored.Records.Active(ctx, func(err error) { note("%v", err) })
 	if err != nil {
 		return nil, err
