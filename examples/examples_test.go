@@ -4,9 +4,8 @@
 package examples_test
 
 import (
-	"os"
 	"regexp"
-	"strings"
+	"slices"
 	"testing"
 
 	"github.com/sandmeter/sandmeter/internal/test/testenv"
@@ -14,23 +13,24 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	for _, user := range []string{"AGENT", "CONSUMER", "SETTLER", "FINANCE", "IMPORTER"} {
-		if err := os.Setenv("NATS_"+user+"_PASSWORD", "example"); err != nil {
-			panic(err)
-		}
-	}
+	testenv.SetNATSPasswords()
 	testenv.Main(m)
 }
 
 // story is what every example prints.
 var story = regexp.MustCompile(`(?s)miosa:\S+\n.*tick 1\n.*tick 2\n.*tick 3\n.*cancelled\n(cost: )?(\$0\.0*)?[1-9]\d*( micros)?\n$`)
 
+// deploy starts a consumer, and gives the settings of an agent of its.
+func deploy(t *testing.T) []string {
+	as := testenv.ShippedNATS(t, "../deploy/nats.conf")
+	r := rig.New(t, rig.Options{NATSURL: as("consumer")})
+	r.Consumer()
+	return slices.Concat(r.MIOSA.Env(), r.E2B.Env(), r.PostHog.Env(), []string{"NATS_URL=" + as("agent")})
+}
+
 func tellsTheStory(t *testing.T, program string, args ...string) {
 	t.Helper()
-	url := testenv.NATS(t, testenv.ConfigFile("../deploy/nats.conf")).URL()
-	as := func(user string) string { return strings.Replace(url, "//", "//"+user+":example@", 1) }
-	rig.New(t, rig.Options{NATSURL: as("consumer")}).Consumer()
-	p := testenv.Start(t, program, []string{"NATS_URL=" + as("agent")}, args...)
+	p := testenv.Start(t, program, deploy(t), args...)
 	if code := p.Wait(); code != 0 || !story.MatchString(p.Stdout()) {
 		t.Fatalf("exit code %d, after printing:\n%s", code, p.Output())
 	}

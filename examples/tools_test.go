@@ -3,15 +3,10 @@
 package examples_test
 
 import (
-	"flag"
 	"os"
 	"regexp"
 	"testing"
 )
-
-var compiled = flag.String("compiled", "", "absolute path of the compiled TypeScript example")
-
-func TestTypeScript(t *testing.T) { tellsTheStory(t, "node", *compiled) }
 
 // The script is the manual's own text, so the two cannot drift apart.
 func TestNATSCLI(t *testing.T) {

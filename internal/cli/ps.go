@@ -20,7 +20,6 @@ import (
 	"github.com/sandmeter/sandmeter/internal/consumer/state"
 	"github.com/sandmeter/sandmeter/internal/consumer/store"
 	"github.com/sandmeter/sandmeter/internal/meter"
-	"github.com/sandmeter/sandmeter/internal/meter/ratesfile"
 	"github.com/sandmeter/sandmeter/internal/settler/finance"
 	"github.com/sandmeter/sandmeter/internal/streams"
 )
@@ -62,7 +61,7 @@ func (v psVerb) Run(ctx context.Context) error {
 }
 
 func (v psVerb) readStore(ctx context.Context, d *deployment) (listings, error) {
-	rates, ratesErr := ratesfile.Load(v.Consumer.RatesFile, meter.PublishedRates())
+	rates, ratesErr := v.Consumer.Rates()
 	js, jsErr := jetstream.New(d.nc)
 	if err := errors.Join(ratesErr, jsErr); err != nil {
 		return nil, err

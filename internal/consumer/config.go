@@ -12,6 +12,7 @@ import (
 	"github.com/sandmeter/sandmeter/internal/consumer/sandboxes"
 	"github.com/sandmeter/sandmeter/internal/consumer/state"
 	"github.com/sandmeter/sandmeter/internal/events"
+	"github.com/sandmeter/sandmeter/internal/meter"
 	"github.com/sandmeter/sandmeter/internal/meter/ratesfile"
 	"github.com/sandmeter/sandmeter/internal/ops"
 	"github.com/sandmeter/sandmeter/internal/providers"
@@ -43,6 +44,15 @@ type Config struct {
 	AckWait        time.Duration `name:"ack-wait" env:"ACK_WAIT" default:"15s" group:"Timing" help:"How long a dead consumer keeps its commands before another takes over."`
 }
 
+// Rates gives those of RATES_FILE, or else the published ones.
+func (c Config) Rates() (meter.Rates, error) {
+	rates, err := c.PublishedRates()
+	if c.RatesFile != "" {
+		return ratesfile.Load(c.RatesFile, rates.Providers())
+	}
+	return rates, err
+}
+
 // Policy checks the settings that are the consumer's own, reporting every problem at once, and reads the rates.
 func (c Config) Policy() (state.Policy, error) {
 	var errs []error
@@ -67,10 +77,7 @@ func (c Config) Policy() (state.Policy, error) {
 		errs = append(errs, fmt.Errorf("DEPLOYMENT must be 1 to %d of A-Z, a-z, 0-9, _ and -, got %q", events.MaxIDLength, c.Deployment))
 	}
 	errs = append(errs, c.CheckProviders())
-	rates, err := c.PublishedRates()
-	if c.RatesFile != "" {
-		rates, err = ratesfile.Load(c.RatesFile, rates.Providers())
-	}
+	rates, err := c.Rates()
 	if err != nil {
 		errs = append(errs, fmt.Errorf("RATES_FILE: %w", err))
 	}

@@ -54,6 +54,7 @@ func (s *Server) Serve(ctx context.Context, c *client.Client, transport mcp.Tran
 	defer end()
 	s.hold.client, s.life = c, life
 	server := mcp.NewServer(&mcp.Implementation{Name: "sandmeter", Version: ops.Version()}, &mcp.ServerOptions{Instructions: instructions})
+	server.AddReceivingMiddleware(explainSchemaErrors)
 	readOnly := &mcp.ToolAnnotations{ReadOnlyHint: true}
 	addTool(s, server, &mcp.Tool{Name: "exec", Description: execDescription}, s.exec)
 	addTool(s, server, &mcp.Tool{Name: "status", Description: statusDescription, Annotations: readOnly}, s.status)
@@ -92,6 +93,17 @@ func addTool[Args any](s *Server, server *mcp.Server, tool *mcp.Tool, handle fun
 		}
 		return result, nil, nil
 	})
+}
+
+// explainSchemaErrors makes the SDK's refusal of arguments, which never reach a tool, read like our own.
+func explainSchemaErrors(next mcp.MethodHandler) mcp.MethodHandler {
+	return func(ctx context.Context, method string, request mcp.Request) (mcp.Result, error) {
+		result, err := next(ctx, method, request)
+		if call, ok := result.(*mcp.CallToolResult); ok && call != nil && call.GetError() != nil {
+			call.Content = []mcp.Content{&mcp.TextContent{Text: explain(invalid("%v", call.GetError()))}}
+		}
+		return result, err
+	}
 }
 
 func (s *Server) takeNotices() (blocks answer) {
