@@ -101,12 +101,14 @@ func TestSessionPaysForItsCommandAfterItHasMoved(t *testing.T) {
 	equal(t, "the next provider", w.OK(s1.Acquire("")).Sandbox.Provider, events.E2B)
 	w.MIOSA.SetFault(nil)
 	w.waitRan(old, 4*time.Second)
+	stillRunning := w.truth(old).RunningTime()
 	w.letGo(old)
 	w.wantWhole(id, old)
-	ran := w.truth(old).RunningTime()
+	answered := w.truth(old).RunningTime()
 
 	w.waitMetered(old, events.StatePaused, time.Second)
-	if paid := time.Duration(costOf(w.OK(s1.Usage()), old).RunningMS) * time.Millisecond; (paid - ran).Abs() > time.Second {
-		t.Errorf("the session pays for %s, and its command ended after %s", paid, ran)
+	paid := time.Duration(costOf(w.OK(s1.Usage()), old).RunningMS) * time.Millisecond
+	if paid < stillRunning-time.Second || paid > answered+time.Second {
+		t.Errorf("the session pays for %s, and its command ended between %s and %s", paid, stillRunning, answered)
 	}
 }
