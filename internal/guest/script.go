@@ -22,9 +22,9 @@ type Script struct {
 	Text string
 	// Env holds its arguments, of up to 128 KiB each.
 	Env map[string]string
-	// Stdout, if set, gets exactly the bytes that it prints.
+	// Stdout, if set, gets exactly the bytes that it printed, once it has ended.
 	Stdout io.Writer
-	// Timeout is how long it is waited for. The default is two minutes.
+	// Timeout is how long it is waited for. The default is two minutes. A sandbox that goes silent is given up on sooner.
 	Timeout time.Duration
 }
 
@@ -42,11 +42,10 @@ func (e *ScriptError) Error() string {
 // RunScript runs a script once. After an error other than *[ScriptError] or
 // [ErrNotStarted], it may still be running.
 func (b Box) RunScript(ctx context.Context, script Script) error {
-	c := b.newCall(wire.OpScript, false)
+	c := b.newBeatingCall(wire.OpScript, false)
 	maps.Copy(c.args, script.Env)
 	c.args.set("SCRIPT", script.Text)
 	c.limit = cmp.Or(script.Timeout, briefLimit)
-	c.silence = c.limit
 	c.data = func(_ wire.Kind, data []byte) (err error) {
 		if script.Stdout != nil {
 			_, err = script.Stdout.Write(data)

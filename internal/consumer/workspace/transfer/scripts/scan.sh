@@ -1,0 +1,94 @@
+# shellcheck shell=bash disable=SC2154
+# Compares home with the base, and stages what differs: the file "changes", and packs of the files' contents.
+
+# report_quiet says whether no command, and nothing that one left running, is alive.
+report_quiet() {
+	local busy
+	busy=$(printf '%s\0' /proc/[0-9]*/environ | xargs -0r grep -slZz '^SANDMETER_TAG=' | xargs -0r grep -slzxF -- "HOME=$HOME")
+	[[ $busy ]] || echo quiet 1
+}
+
+# differences writes the records that only the new listing has to $own/added, and the base's to $own/removed.
+differences() {
+	local old=$own/$base.list new=$own/$ATTEMPT.list
+	if [[ $identity == "$(identify "$base")" ]]; then
+		comm -z -13 -- "$old" "$new" >"$own/added" && comm -z -23 -- "$old" "$new" >"$own/removed"
+	else
+		# The disk has been copied, so every inode and ctime is new and says nothing.
+		sort -z -T "$own" -t ' ' -k 3 -- "$old" "$new" | uniq -z -u -f 2 | sort -z -T "$own" -o "$own/unlike" &&
+			comm -z -12 -- "$own/unlike" "$new" >"$own/added" && comm -z -12 -- "$own/unlike" "$old" >"$own/removed"
+	fi
+}
+
+count() { tr -dc '\0' | wc -c; }
+
+only_files() { grep -az '^[^ ]* [^ ]* f ' || (($? == 1)); }
+
+compress() { "$codec" -1 -q -c; }
+
+# pack BYTES FILES cuts the files into packs of about 32 MiB or 8,192 files.
+pack() {
+	local names status packs=$(($1 / 33554432 > $2 / 8192 ? $1 / 33554432 + 1 : $2 / 8192 + 1)) n=0
+	split -t '\0' -d -a 6 -l $((($2 + packs - 1) / packs)) -- "$stage/names" "$stage/names." || return
+	for names in "$stage"/names.*; do
+		tar -c -f - -b 128 --format=posix --pax-option=exthdr.name=x,delete=atime,delete=ctime --numeric-owner --owner=0 --group=0 \
+			--no-recursion --hard-dereference --ignore-failed-read --null --no-unquote -T "$names" 2>/dev/null | compress >"$stage/pack-$n"
+		status=("${PIPESTATUS[@]}")
+		# 1 means that a file changed while it was read. The next scan finds it again.
+		((status[0] <= 1 && status[1] == 0)) || return
+		echo "pack $(stat -c %s -- "$stage/pack-$n")"
+		n=$((n + 1))
+	done
+}
+
+stage_changes() {
+	local files bytes
+	: >"$stage/whole"
+	if [[ $WHOLE ]]; then
+		grep -azF -f <(base64 -d <<<"$WHOLE") -- "$own/$ATTEMPT.list" >"$stage/whole" || (($? == 1)) || return
+	fi
+	sort -z -m -u -- "$own/added" "$stage/whole" | only_files >"$stage/files" || return
+	files=$(count <"$stage/files")
+	bytes=$(($(cut -z -d ' ' -f 4 -- "$stage/files" | tr '\0' +)0))
+	echo "bytes $bytes"
+	if ((bytes > MAX_BYTES || files > MAX_FILES)); then
+		echo "too_large $files"
+		rm -rf -- "$stage"
+		exit 0
+	fi
+	{ sed -z 's/^/A/' -- "$own/added" && sed -z 's/^/R/' -- "$own/removed" && sed -z 's/^/W/' -- "$stage/whole" && cat -- "$own/hidden"; } |
+		compress >"$stage/changes" || return
+	echo "records $(cat -- "$own/added" "$own/removed" "$stage/whole" "$own/hidden" | count)"
+	((files)) || return 0
+	cut -z -d ' ' -f 8- -- "$stage/files" | sort -z -T "$own" -o "$stage/names" && pack "$bytes" "$files"
+}
+
+printf '%s\n' "seen $seen" "codec $codec" "stage $stage"
+if [[ -f $own/half ]]; then
+	echo half 1
+elif [[ $seen == "$UNLESS_SEEN" ]]; then
+	echo current 1
+	exit 0
+fi
+[[ $URGENT ]] || renice -n 10 -p "$BASHPID" &>/dev/null
+# What an earlier attempt staged is of no more use, and takes room.
+[[ -f $own/staged ]] && read -r earlier <"$own/staged" && rm -rf -- "$STAGING/sandmeter-workspace-${earlier##*/}" "$own/staged"
+for file in "$own"/*.list; do
+	[[ $file == "$own/$base.list" || $file == "$own/birth.list" ]] || rm -f -- "$file"
+done
+
+[[ $ASK_QUIET ]] && report_quiet
+list_home "$ATTEMPT"
+differences || fail "could not write to $own; the disk may be full"
+if [[ -s $own/added || -s $own/removed || $LISTING ]]; then
+	echo "$ATTEMPT" >"$own/staged" && mkdir -- "$stage" || fail "could not write to $STAGING"
+fi
+if [[ $LISTING ]]; then
+	compress <"$own/$ATTEMPT.list" >"$stage/listing" || fail "could not write to $STAGING; the disk may be full"
+fi
+if [[ ! -s $own/added && ! -s $own/removed ]]; then
+	set_base "$ATTEMPT" "$seen"
+elif ! stage_changes; then
+	rm -rf -- "$stage"
+	fail "could not pack the changed files, which takes GNU tar and room in $STAGING"
+fi
