@@ -11,6 +11,7 @@ import (
 	"github.com/sandmeter/sandmeter/internal/consumer/rollout"
 	"github.com/sandmeter/sandmeter/internal/consumer/sandboxes"
 	"github.com/sandmeter/sandmeter/internal/consumer/state"
+	"github.com/sandmeter/sandmeter/internal/consumer/workspace"
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/meter"
 	"github.com/sandmeter/sandmeter/internal/meter/ratesfile"
@@ -24,7 +25,8 @@ import (
 type Config struct {
 	NATS              streams.Config `embed:"" group:"NATS"`
 	registry.Settings `embed:"" group:"Providers"`
-	Rollout           rollout.Config `embed:"" group:"Rollout"`
+	Rollout           rollout.Config   `embed:"" group:"Rollout"`
+	Workspaces        workspace.Config `embed:"" group:"Workspaces"`
 
 	// HTTPAddr serves nothing if it is empty.
 	HTTPAddr   string `name:"http-addr" env:"HTTP_ADDR" default:"127.0.0.1:9464" help:"Where to serve /healthz, /readyz and /metrics."`
@@ -55,7 +57,7 @@ func (c Config) Rates() (meter.Rates, error) {
 
 // Policy checks the settings that are the consumer's own, reporting every problem at once, and reads the rates.
 func (c Config) Policy() (state.Policy, error) {
-	var errs []error
+	errs := []error{c.Workspaces.Check()}
 	for _, d := range []struct {
 		name  string
 		value time.Duration
@@ -97,6 +99,7 @@ func (c Config) Policy() (state.Policy, error) {
 	return state.Policy{
 		Rates: rates, MonthlyLimit: monthlyLimit, MeterInterval: c.MeterInterval, IdlePauseAfter: c.IdlePauseAfter,
 		SessionLease: c.SessionLease, AcquireTimeout: c.AcquireTimeout, AckWait: c.AckWait,
+		Checkpoints: c.Workspaces.On(), CheckpointInterval: c.Workspaces.Interval,
 	}, errors.Join(errs...)
 }
 

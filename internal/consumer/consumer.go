@@ -21,6 +21,7 @@ import (
 	"github.com/sandmeter/sandmeter/internal/consumer/sessions"
 	"github.com/sandmeter/sandmeter/internal/consumer/state"
 	"github.com/sandmeter/sandmeter/internal/consumer/store"
+	"github.com/sandmeter/sandmeter/internal/consumer/workspace"
 	"github.com/sandmeter/sandmeter/internal/meter"
 	"github.com/sandmeter/sandmeter/internal/ops"
 	"github.com/sandmeter/sandmeter/internal/providers"
@@ -67,12 +68,22 @@ func Run(ctx context.Context, cfg Config, log *slog.Logger) error {
 	pools := sandboxes.New(sandboxes.Options{
 		Backends: backends, Records: stored.Records, Policy: &policy, Deployment: cfg.Deployment, Log: log, Metrics: reg,
 	})
+	checkpoints, err := cfg.Workspaces.Open(js, cfg.NATS.Replicas)
+	if err != nil {
+		return err
+	}
+	workspaces := workspace.New(workspace.Options{
+		Store: checkpoints, MaxBytes: int64(cfg.Workspaces.MaxBytes), Records: stored.Records, Pools: pools, Log: log, Metrics: reg,
+	})
+	defer workspaces.Close()
 	var upkeep *streamKeeper
 	var runner *commands.Runner
 	serving := func() error { return errors.Join(streams.Connected(nc), upkeep.ready(), runner.Ready()) }
-	reconciler := reconcile.New(reconcile.Options{JetStream: js, Store: stored, Pools: pools, Policy: &policy, Serving: serving, Log: log, Metrics: reg})
+	reconciler := reconcile.New(reconcile.Options{
+		JetStream: js, Store: stored, Pools: pools, Workspaces: workspaces, Policy: &policy, Serving: serving, Log: log, Metrics: reg,
+	})
 	service := sessions.New(sessions.Options{
-		Store: stored, Pools: pools, Rules: rules, Rollout: flags, Policy: &policy, UsageBackedUp: reconciler.UsageBackedUp, Log: log, Metrics: reg,
+		Store: stored, Pools: pools, Workspaces: workspaces, Rules: rules, Rollout: flags, Policy: &policy, UsageBackedUp: reconciler.UsageBackedUp, Log: log, Metrics: reg,
 	})
 	runner = commands.New(commands.Options{
 		JetStream: js, Sessions: service, Providers: cfg.Known(), AckWait: cfg.AckWait, AcquireTimeout: cfg.AcquireTimeout, MaxRunning: cfg.MaxRunning,

@@ -56,7 +56,7 @@ func init() {
 
 		events.OpPort: {handle: takes((*handler).port), needsSession: true, repeatable: true},
 
-		events.OpCheckpoint: {handle: notYet, needsSession: true, repeatable: true},
+		events.OpCheckpoint: {handle: takes((*handler).checkpoint), needsSession: true, repeatable: true},
 	}
 }
 
@@ -67,8 +67,4 @@ type handlerFunc func(*handler, context.Context) (events.Result, error)
 // takes gives a handler its command as the op's own type.
 func takes[C events.Command](handle func(*handler, context.Context, C) (events.Result, error)) handlerFunc {
 	return func(h *handler, ctx context.Context) (events.Result, error) { return handle(h, ctx, h.command.(C)) }
-}
-
-func notYet(h *handler, _ context.Context) (events.Result, error) {
-	return events.Result{}, events.Errorf(events.CodeInvalidCommand, "this consumer does not serve %s", h.op)
 }

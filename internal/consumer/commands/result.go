@@ -106,6 +106,9 @@ func (h *handler) describeSession(ctx context.Context, result *events.Result) er
 	}
 	// The session may have moved on since; a result speaks of the sandbox that its command used.
 	result.Sandbox, result.Cost = cmp.Or(result.Sandbox, h.entry().Start.Sandbox.Describe(), sandbox), cost
+	if sandbox != nil && sandbox.Identity == result.Sandbox.Identity {
+		result.Sandbox.CheckpointError = sandbox.CheckpointError
+	}
 	return nil
 }
 

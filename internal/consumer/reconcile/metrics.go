@@ -1,6 +1,8 @@
 package reconcile
 
 import (
+	"time"
+
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
@@ -16,6 +18,17 @@ func registerMetrics(reg prometheus.Registerer, s *scheduler, pools sandboxes.Po
 	gauge("sandmeter_unsent_readings", "Readings that the usage stream has not acknowledged.", nil, func() (n int) {
 		s.each(func(r *state.Record) { n += r.Pressing() })
 		return n
+	})
+	gauge("sandmeter_failing_checkpoints", "Running sandboxes whose latest checkpoint or restore failed.", nil, func() (n int) {
+		s.each(func(r *state.Record) { n += r.FailingCheckpoints() })
+		return n
+	})
+	gauge("sandmeter_oldest_checkpoint_age_seconds", "How long ago the running sandbox that has waited longest was last checkpointed.", nil, func() int {
+		var oldest time.Duration
+		s.each(func(r *state.Record) {
+			oldest = max(oldest, state.Change{Record: r, Policy: s.policy, Now: s.now()}.OldestCheckpoint())
+		})
+		return int(oldest.Seconds())
 	})
 	for name, pool := range pools {
 		provider := prometheus.Labels{"provider": name}

@@ -19,16 +19,18 @@ import (
 	"github.com/sandmeter/sandmeter/internal/consumer/sandboxes"
 	"github.com/sandmeter/sandmeter/internal/consumer/state"
 	"github.com/sandmeter/sandmeter/internal/consumer/store"
+	"github.com/sandmeter/sandmeter/internal/consumer/workspace"
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/streams"
 )
 
 // Options is what a Reconciler is made of.
 type Options struct {
-	JetStream jetstream.JetStream
-	Store     *store.Store
-	Pools     sandboxes.Pools
-	Policy    *state.Policy
+	JetStream  jetstream.JetStream
+	Store      *store.Store
+	Pools      sandboxes.Pools
+	Workspaces *workspace.Service
+	Policy     *state.Policy
 	// Serving says why commands cannot be stored, taken or answered, or gives nil. No lease lapses meanwhile. It must not block.
 	Serving func() error
 	Log     *slog.Logger
@@ -37,19 +39,20 @@ type Options struct {
 
 // Reconciler is one consumer's background work.
 type Reconciler struct {
-	store     *store.Store
-	pools     sandboxes.Pools
-	policy    *state.Policy
-	log       *slog.Logger
-	scheduler *scheduler
-	outbox    *outbox
-	uptime    *uptime
+	store      *store.Store
+	pools      sandboxes.Pools
+	workspaces *workspace.Service
+	policy     *state.Policy
+	log        *slog.Logger
+	scheduler  *scheduler
+	outbox     *outbox
+	uptime     *uptime
 }
 
 // New does no I/O. Nothing is metered until Run is called.
 func New(o Options) *Reconciler {
 	r := &Reconciler{
-		store: o.Store, pools: o.Pools, policy: o.Policy, log: o.Log,
+		store: o.Store, pools: o.Pools, workspaces: o.Workspaces, policy: o.Policy, log: o.Log,
 		outbox: &outbox{records: o.Store.Records, labels: o.Store.Labels, usage: streams.Open(o.JetStream, events.StreamUsage), log: o.Log},
 	}
 	r.uptime = &uptime{now: o.Store.Records.Now, serving: func() bool {
@@ -72,11 +75,15 @@ func (r *Reconciler) Run(ctx context.Context) {
 	wg.Go(func() { r.uptime.run(ctx) })
 	wg.Go(func() { ticks.run(ctx) })
 	wg.Go(func() { newBudgetGuard(r.store.Records, r.pools, r.scheduler, r.log).run(ctx) })
+	if r.policy.Checkpoints {
+		erasures := &taskLane{records: r.store.Records, workspaces: r.workspaces, scheduler: r.scheduler, kind: state.Erase}
+		wg.Go(func() { erasures.run(ctx) })
+	}
 	for _, pool := range r.pools {
 		wg.Go(func() { r.refreshProvider(ctx, pool) })
 		wg.Go(func() { newSweeper(r.store, pool, r.scheduler, r.policy, r.log).run(ctx) })
 		for _, kind := range state.TaskKinds() {
-			lane := &taskLane{records: r.store.Records, pool: pool, scheduler: r.scheduler, kind: kind}
+			lane := &taskLane{records: r.store.Records, pool: pool, workspaces: r.workspaces, scheduler: r.scheduler, kind: kind}
 			wg.Go(func() { lane.run(ctx) })
 		}
 	}

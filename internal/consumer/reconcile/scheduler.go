@@ -58,6 +58,9 @@ const headStart = 250 * time.Millisecond
 
 func newScheduler(policy *state.Policy, pools sandboxes.Pools, now, upSince func() state.Time) *scheduler {
 	s := &scheduler{policy: policy, now: now, upSince: upSince, ticks: newQueue(), tasks: map[laneKey]*queue{}, entries: map[string]*entry{}}
+	if policy.Checkpoints {
+		s.tasks[laneKey{kind: state.Erase}] = newQueue()
+	}
 	for name := range pools {
 		for _, kind := range state.TaskKinds() {
 			s.tasks[laneKey{name, kind}] = newQueue()

@@ -8,6 +8,7 @@ import (
 	"github.com/sandmeter/sandmeter/internal/consumer/sandboxes"
 	"github.com/sandmeter/sandmeter/internal/consumer/state"
 	"github.com/sandmeter/sandmeter/internal/consumer/store"
+	"github.com/sandmeter/sandmeter/internal/consumer/workspace"
 	"github.com/sandmeter/sandmeter/internal/providers"
 	"github.com/sandmeter/sandmeter/internal/wait"
 )
@@ -16,15 +17,17 @@ const taskWorkers = 64
 
 // leave is the part of the background burst that each task leaves to those that matter more.
 // What keeps sandboxes alive or stops their cost goes first; polling takes only what is spare.
-var leave = map[state.TaskKind]float64{state.Find: 0.05, state.Check: 0.1, state.Cost: 0.25, state.Poll: 0.75}
+var leave = map[state.TaskKind]float64{state.Find: 0.05, state.Check: 0.1, state.Cost: 0.25, state.Checkpoint: 0.5, state.Poll: 0.75}
 
 // taskLane starts one kind of task at one provider. Each kind has its own
 // workers, so reads that hang never hold up a pause.
 type taskLane struct {
-	records   *store.Records
-	pool      *sandboxes.Pool
-	scheduler *scheduler
-	kind      state.TaskKind
+	records *store.Records
+	// pool is nil for Erase, which calls no provider.
+	pool       *sandboxes.Pool
+	workspaces *workspace.Service
+	scheduler  *scheduler
+	kind       state.TaskKind
 }
 
 func (l *taskLane) run(ctx context.Context) {
@@ -33,7 +36,11 @@ func (l *taskLane) run(ctx context.Context) {
 		lane = providers.Urgent
 	}
 	ctx = providers.InLane(ctx, lane)
-	queue := l.scheduler.tasks[laneKey{provider: l.pool.Name(), kind: l.kind}]
+	key := laneKey{kind: l.kind}
+	if l.pool != nil {
+		key.provider = l.pool.Name()
+	}
+	queue := l.scheduler.tasks[key]
 	var workers errgroup.Group
 	workers.SetLimit(taskWorkers)
 	defer workers.Wait() //nolint:errcheck // no worker returns an error
@@ -47,17 +54,21 @@ func (l *taskLane) run(ctx context.Context) {
 			queue.finish(it)
 			continue
 		}
-		if lane == providers.Background && l.pool.Pacer.Admit(ctx, leave[l.kind]) != nil {
+		if l.pool != nil && lane == providers.Background && l.pool.Pacer.Admit(ctx, leave[l.kind]) != nil {
 			return
 		}
 		// The next admission waits for this claim, and so sees the request that follows it.
 		claimed := make(chan struct{})
 		workers.Go(func() error {
 			defer queue.finish(it)
-			record := l.claim(ctx, it)
+			rec, won := l.claim(ctx, it)
 			close(claimed)
-			if record != nil {
-				l.pool.Do(ctx, record, it.task)
+			switch {
+			case !won:
+			case l.kind == state.Checkpoint, l.kind == state.Erase:
+				l.workspaces.Do(ctx, rec, it.task)
+			default:
+				l.pool.Do(ctx, rec.Record, it.task)
 			}
 			return nil
 		})
@@ -65,8 +76,8 @@ func (l *taskLane) run(ctx context.Context) {
 	}
 }
 
-// claim gives the record if this consumer now has the task, and otherwise nil.
-func (l *taskLane) claim(ctx context.Context, it item) *state.Record {
+// claim reports whether this consumer now has the task.
+func (l *taskLane) claim(ctx context.Context, it item) (state.Change, bool) {
 	won := false
 	rec, err := l.records.Change(ctx, it.userID, func(rec state.Change) error {
 		won = rec.Claim(it.task)
@@ -76,8 +87,5 @@ func (l *taskLane) claim(ctx context.Context, it item) *state.Record {
 	if err != nil {
 		wait.LogRetry(ctx, "claiming background work", err)
 	}
-	if err != nil || !won {
-		return nil
-	}
-	return rec.Record
+	return rec, won && err == nil
 }

@@ -47,6 +47,7 @@ func (p *Pool) Do(ctx context.Context, record *state.Record, task state.Task) {
 		err = j.check(ctx)
 	case state.Cost, state.Poll:
 		err = j.readCost(ctx)
+	case state.Checkpoint, state.Erase: // package workspace does these
 	}
 	if err != nil && ctx.Err() == nil {
 		p.CountFailure(string(task.TaskKind))

@@ -11,6 +11,7 @@ import (
 	"github.com/sandmeter/sandmeter/internal/consumer/sandboxes"
 	"github.com/sandmeter/sandmeter/internal/consumer/state"
 	"github.com/sandmeter/sandmeter/internal/consumer/store"
+	"github.com/sandmeter/sandmeter/internal/consumer/workspace"
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/guest"
 	"github.com/sandmeter/sandmeter/internal/providers"
@@ -19,9 +20,10 @@ import (
 
 // attempt is the work of getting a session a working sandbox from one provider.
 type attempt struct {
-	records *store.Records
-	pool    *sandboxes.Pool
-	seeker  seeker
+	records    *store.Records
+	pool       *sandboxes.Pool
+	workspaces *workspace.Service
+	seeker     seeker
 	// binding is what the session is to have, less the sandbox.
 	binding state.Binding
 	// only is the one sandbox that will do. If it is zero, that is the workspace's current one, made if need be.
@@ -53,6 +55,9 @@ func (a *attempt) run(ctx context.Context) (*placed, error) {
 		resumed := false
 		if err == nil && c.box != nil {
 			facts, resumed, err = a.pool.Ready(ctx, a.callCtx, a.seeker.userID, c.box, a.seeker.tools...)
+			if err == nil {
+				err = a.bringFiles(ctx, c, resumed)
+			}
 			if err == nil {
 				if got, err := a.bind(ctx, c, facts, resumed); got != nil || err != nil {
 					return got, err
@@ -160,6 +165,18 @@ func (a *attempt) decide(ctx context.Context, c candidate, cause error, began st
 		}
 	})
 	return step, err
+}
+
+// bringFiles is not bound by the provider's time, since a restore takes as long as the workspace is large.
+func (a *attempt) bringFiles(ctx context.Context, c candidate, resumed bool) error {
+	err := a.workspaces.Prepare(ctx, workspace.Arrival{
+		UserID: a.seeker.userID, SessionID: a.seeker.sessionID, Box: c.box.Ref, Resumed: resumed, FallbackFrom: a.binding.FallbackFrom,
+	})
+	if !endsSearch(err) {
+		return err
+	}
+	_, changeErr := a.records.ChangeSandbox(ctx, a.seeker.userID, c.box.Ref, func(rec state.Change, box *state.Sandbox) { rec.AbortAcquire(box, c.made) })
+	return errors.Join(err, changeErr)
 }
 
 // bind gives the session a sandbox that is ready. Nil with no error means that it should be tried again.

@@ -59,7 +59,7 @@ func (s *Service) Route(ctx context.Context, c *events.InSandbox, recheck bool) 
 // that fails unclearly can never be run elsewhere, so where there is reason to
 // expect a failure, a harmless probe goes first.
 func (s *Service) trusted(rec state.Change, box *state.Sandbox) bool {
-	if box == nil || !box.Running(rec.Now) || box.NeedsProbe || box.CheckAt != 0 {
+	if box == nil || !box.Running(rec.Now) || box.NeedsProbe || box.CheckAt != 0 || rec.Restoring(box) {
 		return false
 	}
 	pool := s.pools[box.Provider]

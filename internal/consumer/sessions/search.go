@@ -11,6 +11,7 @@ import (
 	"github.com/sandmeter/sandmeter/internal/consumer/sandboxes"
 	"github.com/sandmeter/sandmeter/internal/consumer/state"
 	"github.com/sandmeter/sandmeter/internal/consumer/store"
+	"github.com/sandmeter/sandmeter/internal/consumer/workspace"
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/guest"
 )
@@ -50,13 +51,14 @@ func (s seeker) working(rec state.Change, next state.Ref) (*state.Session, error
 
 // search is one session's search for a sandbox, over as many providers as it takes.
 type search struct {
-	store   *store.Store
-	records *store.Records
-	pools   sandboxes.Pools
-	rules   placement.Rules
-	rollout *rollout.Rollout
-	log     *slog.Logger
-	metrics *metrics
+	store      *store.Store
+	records    *store.Records
+	pools      sandboxes.Pools
+	workspaces *workspace.Service
+	rules      placement.Rules
+	rollout    *rollout.Rollout
+	log        *slog.Logger
+	metrics    *metrics
 
 	seeker seeker
 	// visits has the providers that have been asked.
@@ -73,7 +75,7 @@ type visit struct {
 
 func (s *Service) newSearch(userID string, session *state.Session, tools []string) *search {
 	return &search{
-		store: s.store, records: s.records, pools: s.pools, rules: s.rules, rollout: s.rollout, log: s.log, metrics: s.metrics,
+		store: s.store, records: s.records, pools: s.pools, workspaces: s.workspaces, rules: s.rules, rollout: s.rollout, log: s.log, metrics: s.metrics,
 		seeker: seeker{userID: userID, sessionID: session.ID, workspace: session.Workspace, binds: session.Binds, keeps: session.KeepWorkspace, tools: tools},
 		visits: map[string]*visit{},
 	}
@@ -239,7 +241,7 @@ func (f *search) try(ctx context.Context, binding state.Binding, only state.Ref,
 	defer cancel()
 	now := f.records.Now()
 	a := &attempt{
-		records: f.records, pool: pool, seeker: f.seeker, binding: binding, only: only,
+		records: f.records, pool: pool, workspaces: f.workspaces, seeker: f.seeker, binding: binding, only: only,
 		canFallBack: canFallBack, setAside: v.setAside, callCtx: callCtx, began: now, trying: now,
 	}
 	got, err := a.run(ctx)

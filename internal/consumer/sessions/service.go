@@ -18,17 +18,19 @@ import (
 	"github.com/sandmeter/sandmeter/internal/consumer/sandboxes"
 	"github.com/sandmeter/sandmeter/internal/consumer/state"
 	"github.com/sandmeter/sandmeter/internal/consumer/store"
+	"github.com/sandmeter/sandmeter/internal/consumer/workspace"
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/guest"
 )
 
 // Options is what a Service is made of.
 type Options struct {
-	Store   *store.Store
-	Pools   sandboxes.Pools
-	Rules   placement.Rules
-	Rollout *rollout.Rollout
-	Policy  *state.Policy
+	Store      *store.Store
+	Pools      sandboxes.Pools
+	Workspaces *workspace.Service
+	Rules      placement.Rules
+	Rollout    *rollout.Rollout
+	Policy     *state.Policy
 	// UsageBackedUp reports whether readings have gone unsent for so long that no session may open.
 	UsageBackedUp func() bool
 	Log           *slog.Logger
@@ -40,6 +42,7 @@ type Service struct {
 	store         *store.Store
 	records       *store.Records
 	pools         sandboxes.Pools
+	workspaces    *workspace.Service
 	rules         placement.Rules
 	rollout       *rollout.Rollout
 	policy        *state.Policy
@@ -52,7 +55,7 @@ type Service struct {
 // New does no I/O.
 func New(o Options) *Service {
 	return &Service{
-		store: o.Store, records: o.Store.Records, pools: o.Pools, rules: o.Rules, rollout: o.Rollout, policy: o.Policy,
+		store: o.Store, records: o.Store.Records, pools: o.Pools, workspaces: o.Workspaces, rules: o.Rules, rollout: o.Rollout, policy: o.Policy,
 		usageBackedUp: o.UsageBackedUp, log: o.Log, metrics: newMetrics(o.Metrics, o.Pools),
 		leases: leases{self: rand.Text()[:8], kept: map[sessionKey]*lease{}},
 	}
@@ -85,5 +88,5 @@ func (s *Service) Usage(ctx context.Context, userID, sessionID string) (*events.
 	if err != nil {
 		return nil, nil, err
 	}
-	return session.Binding.Describe(), rec.Cost(session), nil
+	return describe(rec, session), rec.Cost(session), nil
 }

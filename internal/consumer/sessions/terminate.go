@@ -56,6 +56,7 @@ func (s *Service) Terminate(ctx context.Context, c *events.Terminate) (*events.T
 		}
 	}
 	eraseErr := s.eraseSetups(ctx, c.UserID, rec, scope)
+	storeErr := s.workspaces.Erase(ctx, rec.Record, c.ID)
 	wg.Wait()
 	if eraseErr != nil {
 		return nil, eraseErr
@@ -63,7 +64,11 @@ func (s *Service) Terminate(ctx context.Context, c *events.Terminate) (*events.T
 	if rec, err = s.records.Read(ctx, c.UserID); err != nil {
 		return nil, err
 	}
-	return t.tally(rec.Record, scope.Sandbox), nil
+	out := t.tally(rec.Record, scope.Sandbox)
+	if storeErr != nil {
+		out.Failed = append(out.Failed, events.TerminateFailure{Provider: "workspace_store", Message: "the checkpoints are not erased yet: " + storeErr.Error()})
+	}
+	return out, nil
 }
 
 // eraseSetups removes the env of the sessions that a terminate closed. That of all a user has takes lapsed sessions' too.

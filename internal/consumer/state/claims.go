@@ -54,6 +54,9 @@ func (p *Policy) ClaimFor(kind TaskKind) time.Duration {
 
 // Claim takes a task if it is due. For a pause or a destroy this stores the intent.
 func (rec Change) Claim(task Task) bool {
+	if task.TaskKind == Erase {
+		return rec.claimErasure(task.ID)
+	}
 	if task.TaskKind == Find {
 		c := rec.Create(task.ID)
 		if c == nil || c.Until > rec.Now {
@@ -80,6 +83,9 @@ func (rec Change) Take(box *Sandbox, kind TaskKind) {
 		w.Tries++ // its last claimant died, perhaps half way
 	}
 	w.Until, w.Held = rec.Now.Add(rec.Policy.ClaimFor(kind)), true
+	if kind == Checkpoint {
+		rec.beginAttempt(box)
+	}
 	if kind == Destroy {
 		box.Role = Doomed
 	}

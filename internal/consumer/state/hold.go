@@ -10,6 +10,7 @@ type Binding struct {
 	Reason       events.SelectionReason `json:"reason"`
 	FallbackFrom string                 `json:"fallback_from,omitempty"`
 	LeftBehind   Ref                    `json:"left_behind,omitzero"`
+	Restored     *Restored              `json:"restored,omitempty"`
 	// Epoch identifies the sandbox's record of started commands.
 	Epoch string `json:"epoch"`
 	// Rollbacks is the sandbox's count of them, and RolledBackTo is set if the session has to be told of the latest.
@@ -24,7 +25,7 @@ func (b Binding) Describe() *events.Sandbox {
 	}
 	described := &events.Sandbox{
 		Provider: b.Provider, ID: b.ID, Identity: b.String(), Workspace: b.Workspace.String(), Boot: b.Boot,
-		SelectionReason: b.Reason, FallbackFrom: b.FallbackFrom, LeftBehind: b.LeftBehind.String(),
+		SelectionReason: b.Reason, FallbackFrom: b.FallbackFrom, LeftBehind: b.LeftBehind.String(), Restored: b.Restored.describe(),
 	}
 	if b.RolledBackTo != 0 {
 		described.RolledBackTo = b.RolledBackTo.UTC()
@@ -61,6 +62,7 @@ func (rec Change) Bind(s *Session, b Binding, from Time) bool {
 		return false
 	}
 	b.Workspace, b.LeftBehind = s.Workspace, rec.leftBehind(s, b.Ref)
+	rec.tellOfFiles(s, box, &b)
 	b.Rollbacks, b.RolledBackTo = box.Rollbacks.Count, rec.rollbackToTell(s, box)
 	box.Rollbacks.Untold = false
 	if rec.Held(s) != box {

@@ -28,11 +28,15 @@ const (
 	// Cost reads the provider's own counters after activity, and Poll does so now and then while a sandbox runs.
 	Cost TaskKind = "cost"
 	Poll TaskKind = "poll"
+	// Checkpoint copies a sandbox's changed files out. A restore takes the same claim.
+	Checkpoint TaskKind = "checkpoint"
+	// Erase deletes a terminated workspace's checkpoints. It is at no provider, and its ID is their lineage.
+	Erase TaskKind = "erase"
 )
 
-// TaskKinds lists them all.
+// TaskKinds lists those that are done at a provider.
 func TaskKinds() []TaskKind {
-	return []TaskKind{Kill, Resume, Renew, Pause, Destroy, Find, Check, Cost, Poll}
+	return []TaskKind{Kill, Resume, Renew, Pause, Destroy, Find, Check, Cost, Poll, Checkpoint}
 }
 
 const (
@@ -69,6 +73,9 @@ func (rec Change) Plan(upSince Time) Plan {
 	for _, c := range rec.Creates {
 		p.Tasks[Task{Find, Ref{c.Provider, c.Token}}] = c.Until
 	}
+	for _, e := range rec.Erasures {
+		p.Tasks[Task{TaskKind: Erase, Ref: Ref{ID: e.Lineage}}] = e.Wait.Until
+	}
 	for _, box := range rec.Sandboxes {
 		for _, kind := range TaskKinds() {
 			if due := rec.due(box, kind); due != 0 {
@@ -101,7 +108,7 @@ func (rec Change) due(box *Sandbox, kind TaskKind) Time {
 	case Pause:
 		firstKill := len(box.Stops) > 0 && box.Waits[Kill].Untried()
 		if box.Awake() && !box.Dead() && box.Role != Stray && !unused && !firstKill {
-			at = rec.idleAt(box)
+			at = rec.pauseAfterCheckpoint(box, rec.idleAt(box))
 		}
 	case Destroy:
 		if box.Role == Doomed && box.State != providers.Gone {
@@ -119,7 +126,9 @@ func (rec Change) due(box *Sandbox, kind TaskKind) Time {
 		if box.Awake() && box.CostOwed == 0 && rec.Policy.Traits[box.Provider].ReportsUsage {
 			at = box.CostRead.Add(pollEvery * rec.Policy.MeterInterval)
 		}
-	case Find:
+	case Checkpoint:
+		at = rec.checkpointAt(box)
+	case Find, Erase:
 	}
 	if at == 0 || at == meter.Forever {
 		return 0

@@ -50,6 +50,8 @@ type Record struct {
 	// Terminates holds the IDs of the latest terminate commands, so that one
 	// delivered again spares what was made since.
 	Terminates []string `json:"terminates,omitempty"`
+	// Erasures are the checkpoints that those left to be deleted.
+	Erasures []*Erasure `json:"erasures,omitempty"`
 }
 
 // StoredFormat is 2 so that the first release, which would drop the fields that it does not know, refuses the record.
@@ -70,7 +72,8 @@ type Policy struct {
 	// MonthlyLimit is for each user who has none of their own. Nil is no limit.
 	MonthlyLimit *events.Micros
 	// Checkpoints means that there is a store for workspaces' files.
-	Checkpoints bool
+	Checkpoints        bool
+	CheckpointInterval time.Duration
 
 	MeterInterval, IdlePauseAfter, SessionLease, AcquireTimeout, AckWait time.Duration
 }

@@ -44,6 +44,7 @@ func (rec Change) Terminate(commandID string, scope Scope) {
 			rec.Close(s, Terminated, rec.Now)
 		}
 	}
+	rec.eraseCheckpoints(commandID, scope)
 	for name, w := range rec.Workspaces {
 		if scope.HasWorkspace(name) || (scope.Sandbox != Ref{} && w.LastWorked == scope.Sandbox) {
 			rec.forgetLatestFiles(name)
@@ -56,9 +57,12 @@ func (rec Change) Terminate(commandID string, scope Scope) {
 	}
 }
 
-// forgetLatestFiles leaves a workspace with the files of the sandbox that it still has. If it has none, it ends.
+// forgetLatestFiles leaves a workspace with the files of the sandbox that it still has. If it has none, and no checkpoint, it ends.
 func (rec Change) forgetLatestFiles(name WorkspaceName) {
-	delete(rec.Workspaces, name)
+	kept := rec.CheckpointsOf(name)
+	if delete(rec.Workspaces, name); kept != nil {
+		rec.EditWorkspace(name).Checkpoints = kept
+	}
 	left := find(rec.Sandboxes, func(b *Sandbox) bool { return b.Workspace == name && b.Role == Current && !b.Dead() && !b.Fresh })
 	if left != nil {
 		rec.EditWorkspace(name).LastWorked = left.Ref

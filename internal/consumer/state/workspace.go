@@ -34,6 +34,8 @@ type Workspace struct {
 	FreshBy string `json:"fresh_by,omitempty"`
 	// Replaced lists the sandboxes that this acquire retired, until a new one has taken their place.
 	Replaced []Ref `json:"replaced,omitempty"`
+	// Checkpoints is nil until one is attempted.
+	Checkpoints *Checkpoints `json:"checkpoints,omitempty"`
 }
 
 // EditWorkspace finds a workspace, adding it if need be.
