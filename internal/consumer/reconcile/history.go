@@ -13,7 +13,7 @@ import (
 
 // readHistory puts the provider's finished runs into the records. Only this finds a run that began and ended between two sweeps.
 func (w *sweeper) readHistory(ctx context.Context, awake map[string]userBox, since state.Time) error {
-	if err := w.pool.Pacer.Admit(ctx, sweepLeave); err != nil {
+	if err := w.pool.Pacer.Admit(ctx, sweepReserve); err != nil {
 		return err
 	}
 	// No list is made while this waits, so a read that hangs may cost about one sweep.

@@ -16,7 +16,7 @@ func registerMetrics(reg prometheus.Registerer, s *scheduler, pools sandboxes.Po
 		promauto.With(reg).NewGaugeFunc(opts, func() float64 { return float64(count()) })
 	}
 	gauge("sandmeter_unsent_readings", "Readings that the usage stream has not acknowledged.", nil, func() (n int) {
-		s.each(func(r *state.Record) { n += r.Pressing() })
+		s.each(func(r *state.Record) { n += r.UrgentReadings() })
 		return n
 	})
 	gauge("sandmeter_failing_checkpoints", "Running sandboxes whose latest checkpoint or restore failed.", nil, func() (n int) {

@@ -38,8 +38,8 @@ type sent struct {
 	missed *state.Missed
 	// from is the sandbox's StreamSeq when this began.
 	from uint64
-	// plain means that the subject ended just where the record said.
-	plain bool
+	// resynced means that the subject did not end where the record said.
+	resynced bool
 }
 
 // storedRoutine finds the routine readings that the stream already has, as it nearly always does.
@@ -73,7 +73,9 @@ func (o *outbox) flush(ctx context.Context, record *state.Record) error {
 	}
 	sendErr := errors.Join(errs...)
 	o.noteStall(sendErr)
-	if sendErr == nil && record.Pressing() == 0 && len(record.Outbox) == len(done) && !slices.ContainsFunc(done, func(d sent) bool { return !d.plain }) {
+	// One routine reading for each sandbox, sent as expected, stays in the outbox until the next. That saves a write.
+	routine := record.UrgentReadings() == 0 && len(record.Outbox) == len(done)
+	if sendErr == nil && routine && !slices.ContainsFunc(done, func(d sent) bool { return d.resynced }) {
 		return nil
 	}
 	_, err := o.records.Change(ctx, record.UserID, func(rec state.Change) error {
@@ -90,8 +92,8 @@ func (o *outbox) flush(ctx context.Context, record *state.Record) error {
 				rec.CatchUp(box, *d.missed)
 			}
 		}
-		for i := range rec.Outbox {
-			rec.Outbox[i].Routine = rec.Outbox[i].Routine && sendErr == nil
+		if sendErr != nil {
+			rec.SendFailed()
 		}
 		return nil
 	})
@@ -102,7 +104,7 @@ func (o *outbox) flush(ctx context.Context, record *state.Record) error {
 // to end with our last reading, so a reading is stored once, and a stream that
 // knows more than the record is noticed before a number is used twice.
 func (o *outbox) send(ctx context.Context, record *state.Record, box *state.Sandbox, readings []state.Unsent) (sent, error) {
-	progress := sent{ref: box.Ref, streamSeq: box.StreamSeq, from: box.StreamSeq, plain: true}
+	progress := sent{ref: box.Ref, streamSeq: box.StreamSeq, from: box.StreamSeq}
 	subject := events.UsageSubject(box.Provider, box.ID)
 	bodies := make(map[int64][]byte, len(readings))
 	for _, u := range readings {
@@ -119,7 +121,8 @@ func (o *outbox) send(ctx context.Context, record *state.Record, box *state.Sand
 			progress.seq, progress.streamSeq = progress.seq+1, streamSeq
 			continue
 		}
-		if conflicts++; !errors.Is(err, streams.ErrConflict) || conflicts > len(readings)+2 {
+		conflicts++
+		if !errors.Is(err, streams.ErrConflict) || conflicts > len(readings)+2 {
 			return progress, err
 		}
 		if err := o.resync(ctx, subject, bodies, &progress); err != nil || progress.missed != nil {
@@ -132,7 +135,7 @@ func (o *outbox) send(ctx context.Context, record *state.Record, box *state.Sand
 // resync reads what the subject holds beyond what progress knows.
 func (o *outbox) resync(ctx context.Context, subject string, bodies map[int64][]byte, progress *sent) error {
 	after := progress.streamSeq
-	progress.plain = false
+	progress.resynced = true
 	if after > 0 {
 		// If our last reading is not where we left it, this is another stream, and all of it is news.
 		msg, err := o.usage.Next(ctx, subject, after-1)

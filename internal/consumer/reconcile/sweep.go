@@ -17,8 +17,8 @@ import (
 	"github.com/sandmeter/sandmeter/internal/wait"
 )
 
-// sweepLeave is the part of the background burst that a sweep leaves to pauses and renewals.
-const sweepLeave = 0.15
+// sweepReserve is the part of the background burst that a sweep leaves to pauses and renewals.
+const sweepReserve = 0.15
 
 // sweeper is one consumer's part in the sweeps of one provider.
 type sweeper struct {
@@ -102,7 +102,7 @@ func (w *sweeper) sweep(ctx context.Context, last store.Sweep) {
 func (w *sweeper) compare(ctx context.Context, awake map[string]userBox, began state.Time) error {
 	listed := map[string]bool{}
 	var errs []error
-	admit := func() error { return w.pool.Pacer.Admit(ctx, sweepLeave) }
+	admit := func() error { return w.pool.Pacer.Admit(ctx, sweepReserve) }
 	err := w.pool.List(ctx, providers.Filter{RunningOnly: true}, admit, func(seen providers.Sandbox) {
 		listed[seen.ID] = true
 		if known, ok := awake[seen.ID]; !ok {
@@ -123,7 +123,9 @@ func (w *sweeper) compare(ctx context.Context, awake map[string]userBox, began s
 }
 
 func (w *sweeper) markMismatch(ctx context.Context, userID string, ref state.Ref, began state.Time) error {
-	_, err := w.records.ChangeSandbox(ctx, userID, ref, func(rec state.Change, box *state.Sandbox) { rec.Question(box, began, w.pool.Health.Sweep().Swept) })
+	_, err := w.records.ChangeSandbox(ctx, userID, ref, func(rec state.Change, box *state.Sandbox) {
+		rec.NoteListMismatch(box, began, w.pool.Health.Sweep().Swept)
+	})
 	return unlessOneUsers(ctx, err)
 }
 
@@ -154,7 +156,7 @@ func (w *sweeper) unexpected(ctx context.Context, seen providers.Sandbox, began 
 	_, err = w.records.Change(ctx, userID, func(rec state.Change) error {
 		if box := rec.Sandbox(ref); box != nil {
 			stray = false
-			rec.Question(box, began, w.pool.Health.Sweep().Swept)
+			rec.NoteListMismatch(box, began, w.pool.Health.Sweep().Swept)
 		} else if w.pool.MarkedUser(seen) != "" {
 			stray = rec.Discover(ref.Provider, observation).Role == state.Stray
 		}

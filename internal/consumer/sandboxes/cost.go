@@ -46,16 +46,17 @@ func (j job) readCost(ctx context.Context) error {
 	read := meter.Span{From: j.pool.now()}
 	usage, readErr := j.pool.Provider.Usage(callCtx, j.box.ID)
 	read.To = j.pool.now()
-	if failure := readErr; ctx.Err() == nil && (failure != nil || usage.Cost == nil) {
-		if failure == nil {
-			failure = errors.New("the answer holds no cost")
-		}
+	failure := readErr
+	if failure == nil && usage.Cost == nil {
+		failure = errors.New("the answer holds no cost")
+	}
+	if failure != nil && ctx.Err() == nil {
 		j.pool.metrics.usageReadFailures.Inc()
 		j.log().Warn("usage read failed; the sandbox is still metered by our own clock", "error", failure)
 	}
 	_, err := j.pool.records.ChangeSandbox(ctx, j.userID, j.box.Ref, func(rec state.Change, box *state.Sandbox) {
-		if errors.Is(readErr, providers.ErrNotFound) && box.State == providers.Gone {
-			box.CostOwed = 0
+		if errors.Is(readErr, providers.ErrNotFound) {
+			rec.CostNotFound(box)
 		}
 		rec.Finish(box, state.Cost, readErr == nil && rec.Report(box, usage, read))
 	})

@@ -22,11 +22,7 @@ func (p *Pool) Create(ctx, callCtx context.Context, userID, token string) (*stat
 	}
 	stopLease := wait.Every(ctx, p.policy.AckWait/3, func(ctx context.Context) {
 		// A lease that cannot be extended only makes others look for the sandbox sooner.
-		_ = editIntent(ctx, func(rec state.Change, c *state.Create) {
-			if !c.Abandoned {
-				c.Until = rec.Now.Add(p.policy.AckWait)
-			}
-		})
+		_ = editIntent(ctx, state.Change.ExtendCreate)
 	})
 	spec := providers.Spec{Mark: p.mark(userID, token), TTL: p.ttl()}
 	unclear := false
@@ -35,12 +31,12 @@ func (p *Pool) Create(ctx, callCtx context.Context, userID, token string) (*stat
 			if found, err := p.Provider.Find(callCtx, spec.Mark); !errors.Is(err, providers.ErrNotFound) {
 				return found, err
 			}
-			if err := editIntent(callCtx, func(_ state.Change, c *state.Create) { c.Repeated = true }); err != nil {
+			if err := editIntent(callCtx, state.Change.RepeatCreate); err != nil {
 				return providers.Sandbox{}, err
 			}
 		}
 		made, err := p.Provider.Create(callCtx, spec)
-		unclear = unclear || err != nil && !providers.Refused(err)
+		unclear = unclear || (err != nil && !providers.Refused(err))
 		return made, err
 	})
 	observation := p.Observation(made, 0, true)
@@ -48,7 +44,7 @@ func (p *Pool) Create(ctx, callCtx context.Context, userID, token string) (*stat
 
 	var box *state.Sandbox
 	_, err := p.records.Change(ctx, userID, func(rec state.Change) error {
-		if box = nil; createErr == nil {
+		if createErr == nil {
 			box = rec.CompleteCreate(token, observation)
 		} else {
 			rec.Abandon(token, !unclear)

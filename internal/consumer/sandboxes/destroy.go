@@ -30,7 +30,7 @@ func (j job) destroy(ctx context.Context) error {
 	asked, unclear := j.pool.now(), false
 	seen, err := providers.Retry(callCtx, func(callCtx context.Context) (providers.Sandbox, error) {
 		seen, err := j.pool.Provider.Destroy(callCtx, j.box.ID)
-		unclear = unclear || err != nil && !providers.Refused(err) && !errors.Is(err, providers.ErrNotFound)
+		unclear = unclear || (err != nil && !providers.Refused(err) && !errors.Is(err, providers.ErrNotFound))
 		return seen, err
 	})
 	killed := err == nil || unclear
@@ -38,15 +38,10 @@ func (j job) destroy(ctx context.Context) error {
 		seen, err = providers.Sandbox{ID: j.box.ID, State: providers.Gone}, nil
 	}
 	observation := j.pool.Observation(seen, 0, killed)
-	if observation.Asked = asked; j.box.Awake() {
+	observation.Asked = asked
+	if j.box.Awake() {
 		// Had the look failed, it may have paused itself at any time since it was last seen.
 		observation.Asked = min(asked, j.box.Seen)
 	}
-	return j.finish(ctx, state.Destroy, err, func(rec state.Change, box *state.Sandbox) {
-		// Nothing can overtake this answer: a destroyed sandbox has no later state.
-		observation.Generation = box.Generation
-		rec.Confirm(box, observation.Swept)
-		rec.Observe(box, observation)
-		box.Killed = box.Killed || killed
-	})
+	return j.finish(ctx, state.Destroy, err, func(rec state.Change, box *state.Sandbox) { rec.Destroyed(box, observation, killed) })
 }

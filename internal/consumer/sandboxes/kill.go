@@ -2,7 +2,6 @@ package sandboxes
 
 import (
 	"context"
-	"slices"
 
 	"github.com/sandmeter/sandmeter/internal/consumer/state"
 	"github.com/sandmeter/sandmeter/internal/providers"
@@ -31,7 +30,7 @@ func (j job) kill(ctx context.Context, stops []state.Stop) error {
 		j.log().Warn("could not confirm that a session's commands are killed; will try again", "error", err)
 	}
 	_, changeErr := j.pool.records.ChangeSandbox(ctx, j.userID, j.box.Ref, func(rec state.Change, box *state.Sandbox) {
-		box.Stops = slices.DeleteFunc(box.Stops, func(s state.Stop) bool { return slices.Contains(done, s) })
+		rec.StopsDone(box, done)
 		rec.Finish(box, state.Kill, err == nil)
 	})
 	return changeErr

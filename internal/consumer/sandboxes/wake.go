@@ -69,7 +69,8 @@ func (p *Pool) wake(ctx, callCtx context.Context, userID string, box *state.Sand
 		}
 	}
 	var asked state.Time
-	if resumed = !box.Awake(); resumed {
+	resumed = !box.Awake()
+	if resumed {
 		asked = p.now()
 		err = providers.RetryErr(callCtx, func(callCtx context.Context) error { return p.Provider.Resume(callCtx, id, p.ttl()) })
 	}

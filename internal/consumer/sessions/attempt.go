@@ -65,10 +65,15 @@ func (a *attempt) run(ctx context.Context) (*placed, error) {
 			}
 		}
 		if err == nil {
-			if poll.Wait(a.callCtx) {
+			// Waiting for another's create or pause costs only reads. A sandbox that stopped again was asked for.
+			pause := poll
+			if c.box != nil {
+				pause = retry
+			}
+			if pause.Wait(a.callCtx) {
 				continue
 			}
-			c, err = candidate{}, fmt.Errorf("not ready within ACQUIRE_TIMEOUT: %w", a.callCtx.Err())
+			err = fmt.Errorf("not ready within ACQUIRE_TIMEOUT: %w", a.callCtx.Err())
 		}
 		if endsSearch(err) || ctx.Err() != nil {
 			return nil, errors.Join(err, ctx.Err())

@@ -16,7 +16,7 @@ func (s *Service) NoteWork(ctx context.Context, userID string, ref state.Ref) er
 
 // NoteBackground records that the session has a command which outlives its result.
 func (s *Service) NoteBackground(ctx context.Context, userID, sessionID string) error {
-	return s.records.ChangeSession(ctx, userID, sessionID, func(_ state.Change, session *state.Session) { session.Background = true })
+	return s.records.ChangeSession(ctx, userID, sessionID, state.Change.NoteBackground)
 }
 
 // AddTerminal counts a terminal against its session's limit.

@@ -49,7 +49,5 @@ func (s *Service) releaseArchived(ctx context.Context, userID, sessionID string)
 	if err != nil || session.Ending != state.Lapsed {
 		return err
 	}
-	released := *session
-	released.Ending = state.Released
-	return s.store.Archive(ctx, rec.Record, &released)
+	return s.store.Archive(ctx, rec.Record, session.AsReleased())
 }

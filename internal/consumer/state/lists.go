@@ -7,9 +7,9 @@ import (
 	"github.com/sandmeter/sandmeter/internal/providers"
 )
 
-// Question asks for a check of a sandbox that a list begun at swept showed otherwise than it is believed to be.
+// NoteListMismatch asks for a check of a sandbox that a list begun at swept showed otherwise than it is believed to be.
 // before is when the list before that one began.
-func (rec Change) Question(box *Sandbox, swept, before Time) {
+func (rec Change) NoteListMismatch(box *Sandbox, swept, before Time) {
 	if box.Changed >= swept {
 		return
 	}

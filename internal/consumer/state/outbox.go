@@ -27,8 +27,8 @@ type Unsent struct {
 	Routine bool `json:"routine,omitempty"`
 }
 
-// Pressing counts the readings in the outbox that are not routine.
-func (r *Record) Pressing() (n int) {
+// UrgentReadings counts the readings in the outbox that are not routine.
+func (r *Record) UrgentReadings() (n int) {
 	for _, u := range r.Outbox {
 		if !u.Routine {
 			n++

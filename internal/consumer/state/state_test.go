@@ -202,7 +202,7 @@ func TestPauseThatOnlyAListSawIsNotCharged(t *testing.T) {
 	w := newWorld(t)
 	ref := w.open("s", events.MIOSA)
 	w.pass(time.Minute)
-	w.Question(w.Sandbox(ref), w.Now, 0)
+	w.NoteListMismatch(w.Sandbox(ref), w.Now, 0)
 	// An exec wakes it before the check.
 	w.pass(30 * time.Second)
 	w.see(ref, providers.Sandbox{State: providers.Running}, false)
@@ -218,7 +218,7 @@ func TestWakeThatAListFindsIsChargedFromWhenItHappened(t *testing.T) {
 	lastList := w.Now
 	w.pass(time.Hour)
 	box := w.Sandbox(ref)
-	w.Question(box, w.Now, lastList)
+	w.NoteListMismatch(box, w.Now, lastList)
 	// By the time of the check, the list that found it is the latest.
 	w.Observe(box, state.Observation{Sandbox: providers.Sandbox{State: providers.Running}, Generation: box.Generation, At: w.Now, Swept: w.Now, TTL: ttl})
 	w.report(ref, 41*time.Minute, 0)

@@ -31,7 +31,7 @@ func (rec Change) Tick(upSince Time, swept func(provider string) Time) {
 
 func (rec Change) nextTick(upSince Time) Time {
 	next := meter.Forever
-	if rec.Pressing() > 0 || len(rec.Archivable()) > 0 {
+	if rec.UrgentReadings() > 0 || len(rec.Archivable()) > 0 {
 		next = rec.Now
 	} else if len(rec.Outbox) > 0 {
 		next = rec.Outbox[0].Taken.Add(rec.Policy.MeterInterval)

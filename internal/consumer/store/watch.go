@@ -60,8 +60,7 @@ func (r *Records) Watch(ctx context.Context, w Watcher) error {
 	defer wait.Every(ctx, time.Second, func(ctx context.Context) {
 		if r.js.Conn().Stats().Reconnects != reconnects || !r.js.Conn().IsConnected() {
 			cancel(errors.New("the connection to NATS broke"))
-		} else if same, err := r.js.Stream(ctx, name); errors.Is(err, jetstream.ErrStreamNotFound) ||
-			err == nil && (!same.CachedInfo().Created.Equal(info.Created) || same.CachedInfo().State.LastSeq < info.State.LastSeq) {
+		} else if r.replaced(ctx, info) {
 			cancel(fmt.Errorf("%s was replaced", name))
 		}
 	})()
@@ -82,6 +81,16 @@ func (r *Records) Watch(ctx context.Context, w Watcher) error {
 		w.deliver(strings.TrimPrefix(msg.Subject(), streams.BucketPrefix(streams.BucketUsers)), msg.Data(), meta.Sequence.Stream)
 		caughtUp = caughtUp || meta.NumPending == 0 || meta.Sequence.Stream >= info.State.LastSeq
 	}
+}
+
+// replaced reports whether a stream has been deleted, made again or restored to an earlier point.
+func (r *Records) replaced(ctx context.Context, before *jetstream.StreamInfo) bool {
+	stream, err := r.js.Stream(ctx, before.Config.Name)
+	if err != nil {
+		return errors.Is(err, jetstream.ErrStreamNotFound)
+	}
+	now := stream.CachedInfo()
+	return !now.Created.Equal(before.Created) || now.State.LastSeq < before.State.LastSeq
 }
 
 func (w Watcher) deliver(key string, raw []byte, revision uint64) {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sandmeter/sandmeter/internal/providers"
+	"github.com/sandmeter/sandmeter/internal/wait"
 )
 
 // WaitReady polls look, quickly at first, until it reports a sandbox that takes
@@ -25,7 +26,7 @@ func (c *Caller) WaitReady(
 		e.Cause = fmt.Errorf("%w: %w", providers.ErrNeverReady, ctx.Err())
 		return e
 	}
-	for delay := 50 * time.Millisecond; ; delay = min(delay*3/2, 2*time.Second) {
+	for poll := wait.Poll.UpTo(time.Second).Backoff(); ; {
 		var ready bool
 		sandbox, err := providers.Retry(ctx, func(ctx context.Context) (s providers.Sandbox, err error) {
 			s, ready, err = look(ctx)
@@ -41,10 +42,8 @@ func (c *Caller) WaitReady(
 			return sandbox, c.Unsent(call, kind, "")
 		}
 		unreadyFor, alwaysRunning = time.Since(began), alwaysRunning && sandbox.State == providers.Running
-		select {
-		case <-ctx.Done():
+		if !poll.Wait(ctx) {
 			return sandbox, fail(c.BrokeOff(ctx, call, nil))
-		case <-time.After(delay):
 		}
 	}
 }
