@@ -12,12 +12,3 @@ func place(epoch string) string {
 	}
 	return ""
 }
-
-// ForgetEpoch gives an epoch that names the same spool and matches nothing in
-// it, for a sandbox whose disk may have gone back in time.
-func ForgetEpoch(epoch string) string {
-	if where := place(epoch); where != "" {
-		return where + "-"
-	}
-	return ""
-}

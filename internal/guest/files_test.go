@@ -131,3 +131,44 @@ func BenchmarkFileChunk(b *testing.B) {
 		}
 	})
 }
+
+func TestWriteKeepsNamesOwnerAndMode(t *testing.T) {
+	s := setup(t)
+	s.write("linked", "old")
+	s.write("plain", "old")
+	s.unprivileged()
+	// Under root, this one is another account's.
+	s.write("shared", "old")
+	must(t, errors.Join(os.Link(s.home+"/linked", s.home+"/other"), os.Chmod(s.home+"/shared", 0o666), os.Chmod(s.home+"/plain", 0o640)))
+	const describe = "stat -c '%n %u %g %a %h' linked plain shared"
+	before := s.shell(describe)
+	for _, name := range []string{"linked", "plain", "shared"} {
+		_, err := s.WriteFile(s.ctx, name, []byte("n"), nil)
+		must(t, err)
+	}
+	equal(t, "the files", s.shell(describe), before)
+	equal(t, "content", s.read("other")+s.read("plain")+s.read("shared"), "nnn")
+}
+
+func TestWriteGivesTheModeAskedFor(t *testing.T) {
+	s := setup(t)
+	s.write("linked", "")
+	must(t, os.Link(s.home+"/linked", s.home+"/other"))
+	for name, offset := range map[string]*int64{"d/new": nil, "linked": nil, "part": new(int64(2))} {
+		_, err := s.WriteFileMode(s.ctx, name, []byte("x"), offset, new(uint32(0o751)))
+		must(t, err)
+	}
+	equal(t, "modes", s.shell("mkdir usual; [ $(stat -c %a d) = $(stat -c %a usual) ] && stat -c %a d/new other part"), "751\n751\n751\n")
+}
+
+func TestRemoveTakesReadOnlyFoldersAndSparesWhatTheyLinkTo(t *testing.T) {
+	s := setup(t)
+	s.write("cache/mod/.a/b/file", "")
+	s.write("kept/file", "")
+	s.unprivileged()
+	s.shell("ln -s ~/kept cache/mod/link && ln kept/file cache/mod/hard && chmod 444 kept/file && chmod 0 cache/mod/.a/b && chmod 555 kept cache/mod/.a cache/mod cache")
+	invalid(t, s.RemoveFile(s.ctx, "cache/mod"), "permission denied")
+	equal(t, "a refusal left everything", s.exists("cache/mod/hard"), true)
+	must(t, s.RemoveFile(s.ctx, "cache"))
+	equal(t, "what is left", s.shell("ls; stat -c %a kept kept/file; chmod 755 kept"), "kept\n555\n444\n")
+}

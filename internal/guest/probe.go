@@ -28,7 +28,7 @@ type Facts struct {
 	// Tools maps the common programs that a login shell finds to their versions.
 	Tools map[string]string
 	// Epoch names the spool and the boot; see [Ref.Epoch]. If the disk is too
-	// full to make one, it is as [ForgetEpoch] would leave it.
+	// full to make one, it names the spool and matches nothing in it.
 	Epoch string
 }
 
