@@ -46,6 +46,8 @@ type Client struct {
 	size     string
 	// shortExecs is set once MIOSA has shown that it takes no exec timeout above shortExecLimit.
 	shortExecs atomic.Bool
+	// envLostAt, unless 0, is the longest value of the smallest env that got through only in the shell line.
+	envLostAt atomic.Int64
 }
 
 var _ providers.Provider = (*Client)(nil)

@@ -6,9 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
-	"maps"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/sandmeter/sandmeter/internal/providers"
@@ -19,13 +17,8 @@ const (
 	callExec = "exec"
 	// shortExecLimit is the lower of the two maximums that MIOSA's sources give.
 	shortExecLimit = 300 * time.Second
-	// maxShellLine leaves room under the kernel's 128 KiB for one argument.
-	maxShellLine   = 120 << 10
-	scriptVariable = "SANDMETER_SCRIPT"
 )
 
-// execRequest carries Env in its own field, never in the shell line, so that
-// values need no quoting and do not show in the guest's process list.
 type execRequest struct {
 	Command    string            `json:"command"`
 	Env        map[string]string `json:"env,omitempty"`
@@ -33,27 +26,11 @@ type execRequest struct {
 	TimeoutSec int               `json:"timeout"`
 }
 
-// newExecRequest calls bash by name, since MIOSA's own shell may be any POSIX one.
-func newExecRequest(command providers.Command) execRequest {
-	line := "bash -c '" + strings.ReplaceAll(command.Script, "'", `'\''`) + "' </dev/null"
-	if len(line) <= maxShellLine {
-		return execRequest{Command: line, Env: command.Env}
-	}
-	// Quoting can make a script four times as long. A variable needs none.
-	env := map[string]string{}
-	maps.Copy(env, command.Env)
-	env[scriptVariable] = command.Script
-	return execRequest{Command: `env -u ` + scriptVariable + ` bash -c "$` + scriptVariable + `" </dev/null`, Env: env}
-}
-
-// Exec implements [providers.Provider]. It wakes a paused sandbox, as MIOSA does for any exec.
-func (c *Client) Exec(ctx context.Context, id string, command providers.Command) (int, error) {
-	if err := cmp.Or(c.caller.CheckID(callExec, id), c.caller.CheckScript(callExec, command.Script, command.Env)); err != nil {
-		return -1, err
-	}
+// exec sends one request, and copies its output to the command's writers.
+func (c *Client) exec(ctx context.Context, id string, request execRequest, command providers.Command) (int, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	body, err := c.startExec(ctx, id, command)
+	body, err := c.startExec(ctx, id, request, command.Timeout)
 	if err != nil {
 		return -1, err
 	}
@@ -66,11 +43,10 @@ func (c *Client) Exec(ctx context.Context, id string, command providers.Command)
 	return code, err
 }
 
-func (c *Client) startExec(ctx context.Context, id string, command providers.Command) (io.ReadCloser, error) {
+func (c *Client) startExec(ctx context.Context, id string, body execRequest, timeout time.Duration) (io.ReadCloser, error) {
 	open := func(limit time.Duration) (io.ReadCloser, error) {
-		body := newExecRequest(command)
 		body.Cwd = providers.StartFolder
-		body.TimeoutSec = httpcall.Seconds(cmp.Or(command.Timeout, shortExecLimit), limit)
+		body.TimeoutSec = httpcall.Seconds(cmp.Or(timeout, shortExecLimit), limit)
 		request := c.request(callExec, http.MethodPost, "/sandboxes/"+id+"/exec/stream", body)
 		request.Header.Set("Accept", "text/event-stream")
 		request.Header.Set("Accept-Encoding", "identity") // a decompressor costs 40 KiB a stream
@@ -80,7 +56,7 @@ func (c *Client) startExec(ctx context.Context, id string, command providers.Com
 		}
 		return resp.Body, nil
 	}
-	if command.Timeout <= shortExecLimit || c.shortExecs.Load() {
+	if timeout <= shortExecLimit || c.shortExecs.Load() {
 		return open(shortExecLimit)
 	}
 	stream, err := open(maxTimeout)

@@ -18,7 +18,7 @@ func (c *Client) Inspect(ctx context.Context, path string) ([]byte, http.Header,
 
 // InspectExec runs a script, and shows each event of its stream.
 func (c *Client) InspectExec(ctx context.Context, id, script string, show func(event string, data []byte)) error {
-	body, err := c.startExec(ctx, id, providers.Command{Script: script})
+	body, err := c.startExec(ctx, id, execRequest{Command: "bash -c " + quote(script)}, 0)
 	if err != nil {
 		return err
 	}

@@ -45,7 +45,10 @@ func scriptOf(argv []string) string {
 	if i := slices.Index(argv, "-c"); i >= 0 && i+1 < len(argv) {
 		script = argv[i+1]
 	}
-	quoted, ok := strings.CutPrefix(script, "bash -c '")
+	_, quoted, ok := strings.Cut(script, "exec bash -c '")
+	if !ok {
+		quoted, ok = strings.CutPrefix(script, "bash -c '")
+	}
 	if end := strings.LastIndexByte(quoted, '\''); ok && end >= 0 {
 		return strings.ReplaceAll(quoted[:end], `'\''`, "'")
 	}
