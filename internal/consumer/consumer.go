@@ -92,6 +92,8 @@ func Run(ctx context.Context, cfg Config, log *slog.Logger) error {
 	timekeeper := newTimekeeper(now, streams.ServerTime(js), pools, log, reg)
 	upkeep = newStreamKeeper(js, cfg, runner.Full, log, reg)
 
+	standby := newStandby(stored.Presence, log, reg)
+
 	// Metering and the endpoints outlast the command loop, which still needs them while it hands over.
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
 	var wg sync.WaitGroup
@@ -106,7 +108,7 @@ func Run(ctx context.Context, cfg Config, log *slog.Logger) error {
 			if err := streams.Connected(nc); err != nil {
 				return err
 			}
-			return errors.Join(upkeep.ready(), reconciler.Ready(), runner.Ready())
+			return standby.ready(errors.Join(upkeep.ready(), reconciler.Ready(), runner.Ready()))
 		})
 		wg.Go(func() {
 			if err := ops.Serve(background, ln, handler); err != nil {
@@ -115,6 +117,10 @@ func Run(ctx context.Context, cfg Config, log *slog.Logger) error {
 		})
 	}
 	log.Info("consumer starting", "nats", cfg.NATS.Hosts(), "providers", cfg.Providers(), "http_addr", cfg.HTTPAddr)
+	if !standby.await(ctx) {
+		return nil
+	}
+	wg.Go(func() { standby.watch(background) })
 	wg.Go(func() { upkeep.run(background) })
 	select {
 	case <-upkeep.exist:
