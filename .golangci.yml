@@ -43,4 +43,5 @@ run:
     - backup
     - browser
     - examples
+    - upgrade
   allow-serial-runners: true

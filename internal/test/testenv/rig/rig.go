@@ -101,7 +101,13 @@ type Service struct {
 
 func (r *Rig) start(program string, env []string) *Service {
 	r.t.Helper()
-	binary, addr := testenv.Build(r.t, program), testenv.FreeAddr(r.t)
+	return r.StartProgram(testenv.Build(r.t, program), env)
+}
+
+// StartProgram starts a consumer or a settler that is built already, such as an earlier release's.
+func (r *Rig) StartProgram(binary string, env []string) *Service {
+	r.t.Helper()
+	addr := testenv.FreeAddr(r.t)
 	return &Service{testenv.Start(r.t, binary, append(env, "HTTP_ADDR="+addr)), addr, r.t}
 }
 
