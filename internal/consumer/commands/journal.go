@@ -168,6 +168,7 @@ var (
 
 // edit changes the command's entry, making it if this is the first to write.
 func (h *handler) edit(ctx context.Context, edit func(*entry) error) error {
+	defer h.turn(ctx)()
 	stored, err := streams.ChangeFrom(ctx, h.runner.journal, h.from.ID, h.stored, func(e *entry) error {
 		if e.forgotten(h.runner.Clock.Now()) && e.Origin != h.origin {
 			*e = entry{}
@@ -198,6 +199,7 @@ func (h *handler) entry() *entry {
 }
 
 func (h *handler) refresh(ctx context.Context) (err error) {
+	defer h.turn(ctx)()
 	h.stored, err = streams.Read[entry](ctx, h.runner.journal, h.from.ID)
 	return err
 }

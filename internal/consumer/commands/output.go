@@ -20,6 +20,7 @@ import (
 type output struct {
 	ctx     context.Context // the guest's sink takes none
 	stream  *streams.Stream
+	turns   *turns
 	space   *outputSpace
 	user    string
 	subject string
@@ -47,7 +48,7 @@ var errChunkMemory = errors.New("no memory for more output")
 func (h *handler) newOutput(ctx context.Context, limit int) *output {
 	r, user := h.runner, h.from.UserID
 	return &output{
-		ctx: ctx, stream: r.output, space: r.outputSpace, user: user, subject: events.OutputSubject(h.from.ID), digest: h.hash,
+		ctx: ctx, stream: r.output, turns: r.turns, space: r.outputSpace, user: user, subject: events.OutputSubject(h.from.ID), digest: h.hash,
 		stdout: excerpt{limit: limit}, stderr: excerpt{limit: limit}, excerpts: h.excerpts, chunk: r.chunks.grant(user),
 	}
 }
@@ -109,7 +110,9 @@ func (o *output) Output(stream events.OutputStream, offset int64, data []byte) e
 		msg.Header.Set(events.HeaderOffset, strconv.FormatInt(have.size, 10))
 		msg.Header.Set(events.HeaderDigest, o.digest)
 		msg.Data = fresh
+		endTurn := o.turns.take(o.ctx, o.user)
 		seq, err := o.stream.Append(o.ctx, msg, o.last)
+		endTurn()
 		if err != nil {
 			// The message may have been stored all the same, by us or by another follower.
 			return errors.Join(err, o.catchUp())

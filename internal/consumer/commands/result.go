@@ -172,7 +172,9 @@ func (h *handler) publish(ctx context.Context, first bool) error {
 				continue
 			}
 		}
+		endTurn := h.turn(ctx)
 		_, err := h.runner.results.Append(ctx, &nats.Msg{Subject: subject, Data: e.Result, Header: nats.Header{events.HeaderDigest: {e.Hash}}}, 0)
+		endTurn()
 		if err == nil || errors.Is(err, streams.ErrConflict) {
 			h.runner.unpublished.Store(nil)
 			break

@@ -67,6 +67,7 @@ type Runner struct {
 	running, excerpts, chunks *share
 	reads                     *byProvider
 
+	turns       *turns
 	resultSpace *resultSpace
 	outputSpace *outputSpace
 	// space is the latest measurement of the streams, and exhausted says that it left no room for work.
@@ -92,8 +93,8 @@ func New(o Options) *Runner {
 		output: streams.Open(o.JetStream, events.StreamOutput), dead: streams.Open(o.JetStream, events.StreamDead),
 		lanes:   []*lane{newLane("work", streams.DurableWork, false, workMemory), newLane("urgent", streams.DurableUrgent, true, urgentMemory)},
 		running: newShare(int64(o.MaxRunning)), excerpts: newShare(excerptMemory), chunks: newShare(chunkMemory),
-		reads:       &byProvider{shares: map[string]*share{}},
-		resultSpace: newResultSpace(), measureNow: make(chan struct{}, 1),
+		reads: &byProvider{shares: map[string]*share{}},
+		turns: newTurns(), resultSpace: newResultSpace(), measureNow: make(chan struct{}, 1),
 		index:  newRunningIndex(streams.OpenBucket(o.JetStream, streams.BucketSessions)),
 		inHand: map[origin]*delivery{},
 	}

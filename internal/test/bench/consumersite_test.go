@@ -149,6 +149,9 @@ type playedGuests struct {
 }
 
 func (p *playedGuests) exec(ctx context.Context, c standin.Command) int {
+	if playBulk(c) {
+		return 0
+	}
 	inside, _ := p.bySandbox.LoadOrStore(c.Sandbox, &guesttest.Guest{})
 	if c.Env[wire.Prefix+"OP"] == wire.OpStart {
 		c.Stdout = &firstWrite{Writer: c.Stdout, count: &p.started}

@@ -1,0 +1,48 @@
+package commands
+
+import (
+	"context"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func TestBacklogIsHeldBackOnlyWhileOthersAreThere(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		turns := newTurns()
+		var under atomic.Int64
+		flood := func(ctx context.Context) {
+			for range 1000 {
+				go func() {
+					defer turns.take(ctx, "heavy")()
+					if ctx.Err() == nil {
+						under.Add(1)
+						time.Sleep(100 * time.Millisecond)
+						under.Add(-1)
+					}
+				}()
+			}
+		}
+		want := func(after time.Duration, n int64) {
+			t.Helper()
+			time.Sleep(after)
+			if synctest.Wait(); under.Load() != n {
+				t.Fatalf("%d requests are under way, want %d", under.Load(), n)
+			}
+		}
+		ctx, stop := context.WithCancel(t.Context())
+		flood(ctx)
+		want(50*time.Millisecond, turnsAlone)
+		began := time.Now()
+		if turns.take(ctx, "light")(); time.Since(began) > 0 {
+			t.Fatal("the light user had to wait")
+		}
+		want(100*time.Millisecond, turnsInCompany)
+		want(companyWindow, turnsAlone)
+		stop()
+		if want(time.Second, 0); len(turns.users) > 0 {
+			t.Fatalf("%d users are remembered", len(turns.users))
+		}
+	})
+}
