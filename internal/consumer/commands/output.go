@@ -110,7 +110,7 @@ func (o *output) Output(stream events.OutputStream, offset int64, data []byte) e
 		msg.Header.Set(events.HeaderOffset, strconv.FormatInt(have.size, 10))
 		msg.Header.Set(events.HeaderDigest, o.digest)
 		msg.Data = fresh
-		endTurn := o.turns.take(o.ctx, o.user)
+		endTurn := o.turns.take(o.ctx, turnKey{user: o.user})
 		seq, err := o.stream.Append(o.ctx, msg, o.last)
 		endTurn()
 		if err != nil {

@@ -18,35 +18,41 @@ const (
 // arrival, so a thousand writes of one user would otherwise stand before each write of another.
 type turns struct {
 	mu    sync.Mutex
-	users map[string]*userTurns
+	lines map[turnKey]*turnLine
 	// latest is the last user to ask, at latestAt. Before that, another one asked at previousAt.
 	latest               string
 	latestAt, previousAt time.Time
 }
 
-type userTurns struct {
-	active int
-	line   []chan struct{}
+// turnKey gives a user's urgent commands a line of their own, so that no cancel waits behind the work that it is to end.
+type turnKey struct {
+	user   string
+	urgent bool
 }
 
-func newTurns() *turns { return &turns{users: map[string]*userTurns{}} }
+type turnLine struct {
+	active  int
+	waiting []chan struct{}
+}
+
+func newTurns() *turns { return &turns{lines: map[turnKey]*turnLine{}} }
 
 // take waits for a user's turn, which lasts until the returned function is called. If ctx
 // ends first it waits no longer, and leaves it to the request itself to fail.
-func (t *turns) take(ctx context.Context, user string) (end func()) {
+func (t *turns) take(ctx context.Context, key turnKey) (end func()) {
 	turn := make(chan struct{})
 	t.mu.Lock()
-	if user != t.latest {
-		t.latest, t.previousAt = user, t.latestAt
+	if key.user != t.latest {
+		t.latest, t.previousAt = key.user, t.latestAt
 	}
 	t.latestAt = time.Now()
-	u := t.users[user]
-	if u == nil {
-		u = &userTurns{}
-		t.users[user] = u
+	line := t.lines[key]
+	if line == nil {
+		line = &turnLine{}
+		t.lines[key] = line
 	}
-	u.line = append(u.line, turn)
-	t.serve(user, u)
+	line.waiting = append(line.waiting, turn)
+	t.serve(key, line)
 	t.mu.Unlock()
 
 	select {
@@ -58,36 +64,33 @@ func (t *turns) take(ctx context.Context, user string) (end func()) {
 		defer t.mu.Unlock()
 		select {
 		case <-turn:
-			u.active--
+			line.active--
 		default:
-			u.line = slices.DeleteFunc(u.line, func(other chan struct{}) bool { return other == turn })
+			line.waiting = slices.DeleteFunc(line.waiting, func(other chan struct{}) bool { return other == turn })
 		}
-		t.serve(user, u)
+		t.serve(key, line)
 	}
 }
 
-func (t *turns) serve(user string, u *userTurns) {
+func (t *turns) serve(key turnKey, line *turnLine) {
 	othersAt := t.latestAt
-	if user == t.latest {
+	if key.user == t.latest {
 		othersAt = t.previousAt
 	}
 	limit := turnsAlone
 	if time.Since(othersAt) < companyWindow {
 		limit = turnsInCompany
 	}
-	for ; u.active < limit && len(u.line) > 0; u.line = u.line[1:] {
-		u.active++
-		close(u.line[0])
+	for ; line.active < limit && len(line.waiting) > 0; line.waiting = line.waiting[1:] {
+		line.active++
+		close(line.waiting[0])
 	}
-	if u.active == 0 {
-		delete(t.users, user)
+	if line.active == 0 {
+		delete(t.lines, key)
 	}
 }
 
-// turn is [turns.take] for a handler. An urgent command waits for no turn.
+// turn is [turns.take] for a handler.
 func (h *handler) turn(ctx context.Context) (end func()) {
-	if h.row.urgent {
-		return func() {}
-	}
-	return h.runner.turns.take(ctx, h.from.UserID)
+	return h.runner.turns.take(ctx, turnKey{user: h.from.UserID, urgent: h.row.urgent})
 }

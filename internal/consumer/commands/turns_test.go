@@ -15,7 +15,7 @@ func TestBacklogIsHeldBackOnlyWhileOthersAreThere(t *testing.T) {
 		flood := func(ctx context.Context) {
 			for range 1000 {
 				go func() {
-					defer turns.take(ctx, "heavy")()
+					defer turns.take(ctx, turnKey{user: "heavy"})()
 					if ctx.Err() == nil {
 						under.Add(1)
 						time.Sleep(100 * time.Millisecond)
@@ -35,14 +35,16 @@ func TestBacklogIsHeldBackOnlyWhileOthersAreThere(t *testing.T) {
 		flood(ctx)
 		want(50*time.Millisecond, turnsAlone)
 		began := time.Now()
-		if turns.take(ctx, "light")(); time.Since(began) > 0 {
-			t.Fatal("the light user had to wait")
+		for _, key := range []turnKey{{user: "light"}, {user: "heavy", urgent: true}} {
+			if turns.take(ctx, key)(); time.Since(began) > 0 {
+				t.Fatalf("%+v had to wait", key)
+			}
 		}
 		want(100*time.Millisecond, turnsInCompany)
 		want(companyWindow, turnsAlone)
 		stop()
-		if want(time.Second, 0); len(turns.users) > 0 {
-			t.Fatalf("%d users are remembered", len(turns.users))
+		if want(time.Second, 0); len(turns.lines) > 0 {
+			t.Fatalf("%d lines are remembered", len(turns.lines))
 		}
 	})
 }
