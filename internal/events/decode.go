@@ -3,8 +3,6 @@ package events
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
-	"io"
 	"reflect"
 	"slices"
 	"strings"
@@ -45,7 +43,7 @@ var fieldsOf = func() map[Op][]field {
 // repeated name win and replaces invalid UTF-8: each of these could run a
 // command for another user, or with another budget, than was meant.
 func DecodeCommand(op Op, body []byte) (Command, Origin, error) {
-	members, err := splitObject(body)
+	members, err := SplitObject(bytes.TrimPrefix(body, []byte("\ufeff")))
 	if err != nil {
 		return nil, Origin{}, Errorf(CodeInvalidCommand, "the command must be one JSON object: %v", err)
 	}
@@ -65,17 +63,17 @@ func DecodeCommand(op Op, body []byte) (Command, Origin, error) {
 }
 
 // fill sets a command's fields from the members of its JSON object.
-func fill(command Command, members []member) error {
+func fill(command Command, members []Property) error {
 	var p problems
 	fields := fieldsOf[command.Op()]
 	seen := make([]bool, len(fields))
 	for _, m := range members {
-		i := slices.IndexFunc(fields, func(f field) bool { return f.name == m.name })
+		i := slices.IndexFunc(fields, func(f field) bool { return f.name == m.Name })
 		switch {
 		case i < 0:
-			p.addf("unknown field %.40q; %s takes %s", m.name, command.Op(), join(fields, func(f field) string { return f.name }))
+			p.addf("unknown field %.40q; %s takes %s", m.Name, command.Op(), join(fields, func(f field) string { return f.name }))
 		case seen[i]:
-			p.addf("%s is given twice", m.name)
+			p.addf("%s is given twice", m.Name)
 		default:
 			seen[i] = true
 			fields[i].set(reflect.ValueOf(command).Elem(), m, &p)
@@ -89,18 +87,18 @@ func fill(command Command, members []member) error {
 	return p.err()
 }
 
-func (f field) set(command reflect.Value, m member, p *problems) {
+func (f field) set(command reflect.Value, m Property, p *problems) {
 	target := command.FieldByIndex(f.index)
 	// encoding/json would take an array of numbers for bytes.
-	arrayForBytes := m.value[0] == '[' && target.Type() == reflect.TypeFor[[]byte]()
+	arrayForBytes := m.Value[0] == '[' && target.Type() == reflect.TypeFor[[]byte]()
 	switch {
 	case !m.isText():
 		p.addf("%s is not valid UTF-8", f.name)
-	case string(m.value) == "null" && slices.Contains(f.refused, "null"):
+	case string(m.Value) == "null" && slices.Contains(f.refused, "null"):
 		p.addf("%s must be given a value or be left out, and not be null", f.name)
-	case string(m.value) == `""` && slices.Contains(f.refused, "empty"):
+	case string(m.Value) == `""` && slices.Contains(f.refused, "empty"):
 		p.addf("%s must be given a value or be left out, and not be empty", f.name)
-	case arrayForBytes || json.Unmarshal(m.value, target.Addr().Interface()) != nil:
+	case arrayForBytes || json.Unmarshal(m.Value, target.Addr().Interface()) != nil:
 		p.addf("%s must be %s", f.name, describe(target.Type()))
 	}
 }
@@ -113,46 +111,14 @@ func join[T any](items []T, name func(T) string) string {
 	return strings.Join(names, ", ")
 }
 
-type member struct {
-	name  string
-	value json.RawMessage
-}
-
 // isText is false if decoding would put U+FFFD in place of something, and so make two users or paths one.
-func (m member) isText() bool { return utf8.Valid(m.value) && !hasLoneSurrogate(m.value) }
+func (f Property) isText() bool { return utf8.Valid(f.Value) && !hasLoneSurrogate(f.Value) }
 
-func splitObject(body []byte) ([]member, error) {
-	dec := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(body, []byte("\ufeff"))))
-	if token, err := dec.Token(); err != nil || token != json.Delim('{') {
-		return nil, errors.New("it does not start with {")
-	}
-	var members []member
-	for dec.More() {
-		token, err := dec.Token()
-		if err != nil {
-			return nil, err
-		}
-		var m member
-		m.name, _ = token.(string)
-		if err := dec.Decode(&m.value); err != nil {
-			return nil, err
-		}
-		members = append(members, m)
-	}
-	if _, err := dec.Token(); err != nil {
-		return nil, errors.New("it does not end with }")
-	}
-	if _, err := dec.Token(); !errors.Is(err, io.EOF) {
-		return nil, errors.New("something follows it")
-	}
-	return members, nil
-}
-
-func originOf(members []member) Origin {
+func originOf(members []Property) Origin {
 	text := func(name string, valid func(string) bool) string {
 		var s string
-		i := slices.IndexFunc(members, func(m member) bool { return m.name == name })
-		if i < 0 || !members[i].isText() || json.Unmarshal(members[i].value, &s) != nil || !valid(s) {
+		i := slices.IndexFunc(members, func(m Property) bool { return m.Name == name })
+		if i < 0 || !members[i].isText() || json.Unmarshal(members[i].Value, &s) != nil || !valid(s) {
 			return ""
 		}
 		return s
