@@ -146,6 +146,21 @@ func (b Billable) Key() Key {
 	return Key{Provider: b.Reading.Provider, Name: b.Reading.SandboxID, Seq: b.Reading.Seq}
 }
 
+// Period is the time that the event is for.
+func (b Billable) Period() (from, to time.Time) {
+	switch {
+	case b.Reading != nil:
+		return b.Reading.From, b.Reading.To
+	case b.Close != nil:
+		return b.Close.ClosedAt, b.Close.ClosedAt
+	case b.Acceptance != nil:
+		return b.Acceptance.AcceptedAt, b.Acceptance.AcceptedAt
+	case b.Adjustment.From.IsZero():
+		return b.Time, b.Time
+	}
+	return b.Adjustment.From, b.Adjustment.To
+}
+
 // Digest is equal for two events exactly when they say the same. Spelling, time
 // zones, unknown fields and the envelope do not count.
 func (b Billable) Digest() [sha256.Size]byte {

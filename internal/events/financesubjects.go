@@ -17,6 +17,8 @@ const (
 	CloseSubject = financePrefix + "~close"
 	// AcceptanceSubject holds every [AcceptanceEvent].
 	AcceptanceSubject = financePrefix + "~acceptance"
+	// ImportSubject holds the empty messages that begin or end an import when no event can carry that header.
+	ImportSubject = financePrefix + "~import"
 )
 
 // Headers in the usage stream.

@@ -88,13 +88,15 @@ func scanHealth(row pgx.Row) (h Health, err error) {
 	return h, nil
 }
 
-// EachEvent calls fn with every settled event as it was sent, in order of
-// booking. It sees one moment's ledger, and holds one event in memory at a time.
-func (l *Ledger) EachEvent(ctx context.Context, fn func(body []byte, bookedAt time.Time) error) error {
+// EachEvent calls fn with every settled event as it was sent, in order of booking,
+// and with how many there are. It sees one moment's ledger, and holds one event in memory at a time.
+func (l *Ledger) EachEvent(ctx context.Context, fn func(body []byte, bookedAt time.Time, total int) error) error {
 	var body []byte
 	var bookedAt time.Time
-	rows, _ := l.pool.Query(ctx, `SELECT body, booked_at FROM ledger.settled_events ORDER BY booked_at, name, seq, provider`)
-	_, err := pgx.ForEachRow(rows, []any{&body, &bookedAt}, func() error { return fn(body, bookedAt) })
+	var total int
+	rows, _ := l.pool.Query(ctx, `
+		SELECT body, booked_at, (SELECT count(*) FROM ledger.settled_events) FROM ledger.settled_events ORDER BY booked_at, name, seq, provider`)
+	_, err := pgx.ForEachRow(rows, []any{&body, &bookedAt, &total}, func() error { return fn(body, bookedAt, total) })
 	return err
 }
 

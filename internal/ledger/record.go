@@ -25,7 +25,7 @@ type Record struct {
 	ImportBegins *Import
 	ImportEnds   string
 
-	// Inert marks a message that settles nothing by itself: a staged event, or the commit of some.
+	// Inert marks a message that settles nothing by itself: a staged event, the commit of some, or an import's mark.
 	Inert bool
 	// Staged is set on an event that a commit has posted. It is where the stream holds
 	// the event, while Position is the commit's.
@@ -115,10 +115,7 @@ func appendEntries(rows []entry, e events.Billable, booked time.Time) []entry {
 	row := entry{booked: booked, line: 1}
 	row.bookedMonth = dayOf(booked) - int32(booked.UTC().Day()-1)
 	if a := e.Adjustment; a != nil {
-		row.start, row.end = a.From, a.To
-		if a.From.IsZero() {
-			row.start, row.end = e.Time, e.Time
-		}
+		row.start, row.end = e.Period()
 		row.day, row.kind, row.micros = dayOf(row.start), events.KindAdjustment, int64(a.AmountMicros)
 		row.user, row.provider, row.sandbox, row.sessionID = a.UserID, a.Provider, a.SandboxID, a.SessionID
 		row.labels, row.adjustmentID, row.reason = labelsJSON(a.Labels), a.ID, a.Reason

@@ -35,6 +35,7 @@ type WarningCount struct {
 // and is booked in its own or a later one, or came by import after that month's close.
 func (b *Books) CountWarnings(ctx context.Context, s Selection) ([]WarningCount, error) {
 	concerns := `period_start < @end AND (period_end > @start OR period_start >= @start)`
+	concerns += ` OR topic = 'import' AND period_start < @end AND period_end >= @start`
 	if s.Statement || s.Basis != BasisUsage {
 		concerns += ` OR booked_at >= @start AND booked_at < @end`
 	}

@@ -37,8 +37,8 @@ func (r *rig) wantImport(archive string, added, present int) {
 
 func (r *rig) wantImported(archive string, want settle.Imported) {
 	r.t.Helper()
-	got, err := settle.Import(r.t.Context(), r.cfg.NATS, strings.NewReader(archive), testenv.Logger(r.t))
-	if err != nil || got != want {
+	got, err := settle.Import(r.t.Context(), r.cfg.NATS, strings.NewReader(archive), settle.ImportOptions{}, testenv.Logger(r.t))
+	if err != nil || got.Added != want.Added || got.Present != want.Present || got.Rivals != want.Rivals {
 		r.t.Fatalf("import gave %+v, %v; want %+v", got, err, want)
 	}
 }
@@ -132,7 +132,7 @@ func TestAnImportRestoresTheTimeOfAnAdjustmentThatWasPostedAgain(t *testing.T) {
 	check(t, conn.CatchUp(t.Context()))
 	first, err := events.Marshal(events.NewAdjustmentEvent(credit, time.Date(2025, 11, 20, 0, 0, 0, 0, time.UTC)))
 	check(t, err)
-	archive := strings.TrimSuffix(string(first), "}") + `,"bookedat":"2025-11-20T00:00:00.000001Z"}` + "\n"
+	archive := strings.TrimSuffix(string(first), "}") + `,"archiveversion":2,"archiveevents":1,"archiveend":true,"bookedat":"2025-11-20T00:00:00.000001Z"}` + "\n"
 	r.wantImport(archive, 1, 0)
 	check(t, conn.CatchUp(t.Context()))
 	r.Want(t, `SELECT day, amount_micros FROM ledger.daily_totals`, "2025-11-20|-5")
@@ -181,7 +181,7 @@ func TestImportNamesEveryBadLineAndAddsNothing(t *testing.T) {
 	good := string(ledgertest.Body(ledgertest.Minute("a", 1)))
 	booked := func(value string) string { return `{"bookedat":` + value + `,` + good[1:] }
 	archive := strings.Join([]string{good, "", good[:40], booked(`12`), booked(`"9000-01-01T00:00:00Z"`), good}, "\r\n")
-	_, err := settle.Import(t.Context(), r.cfg.NATS, strings.NewReader(archive), testenv.Logger(t))
+	_, err := settle.Import(t.Context(), r.cfg.NATS, strings.NewReader(archive), settle.ImportOptions{}, testenv.Logger(t))
 	for _, want := range []string{"line 3: the event cannot be read as JSON", "line 4: bookedat must be", "line 5: bookedat is in the future"} {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)

@@ -83,7 +83,9 @@ func (c *cursor) each(ctx context.Context, fn func(message) (more bool, err erro
 
 func (m message) decode() ledger.Record {
 	r := ledger.Record{Position: m.at, Subject: m.Subject(), Body: m.Data()}
-	r.Event, r.Problem = events.DecodeUsage(r.Body)
+	if r.Inert = r.Subject == events.ImportSubject && len(r.Body) == 0; !r.Inert {
+		r.Event, r.Problem = events.DecodeUsage(r.Body)
+	}
 	header := m.Headers()
 	if booked := header.Get(events.HeaderBookedAt); booked != "" && r.Problem == nil {
 		r.FirstBooked, r.Problem = parseBookedAt("header "+events.HeaderBookedAt, booked)

@@ -66,8 +66,8 @@ type delivery struct {
 
 func (d *delivery) weight() int64 { return int64(min(len(d.Body), batchBytes)) }
 
-// openFeed reads what follows from. It fails with errNotInStream unless the stream has that very message.
-func openFeed(ctx context.Context, js jetstream.JetStream, from ledger.Position) (*feed, error) {
+// openFeed reads what follows from, in batches of at most batchSize. It fails with errNotInStream unless the stream has that very message.
+func openFeed(ctx context.Context, js jetstream.JetStream, from ledger.Position, batchSize int) (*feed, error) {
 	stream, err := usageStream(ctx, js)
 	if err != nil {
 		return nil, err
@@ -76,7 +76,7 @@ func openFeed(ctx context.Context, js jetstream.JetStream, from ledger.Position)
 	if from.Seq > 0 && (from.Seq < info.State.FirstSeq || from.Seq > info.State.LastSeq) {
 		return nil, errNotInStream
 	}
-	f := &feed{js: js, state: info.State, skew: time.Microsecond, ahead: make(chan delivery, batchRecords), room: semaphore.NewWeighted(batchBytes)}
+	f := &feed{js: js, state: info.State, skew: time.Microsecond, ahead: make(chan delivery, batchSize), room: semaphore.NewWeighted(batchBytes)}
 	if info.Config.Replicas > 1 {
 		// A message is stamped before a quorum has it, and the next leader has another clock.
 		f.skew = 10 * time.Second
@@ -234,7 +234,7 @@ func (f *feed) skip(ctx context.Context, from ledger.Position) error {
 func (f *feed) take(ctx context.Context, wait time.Duration) ([]ledger.Record, error) {
 	clear(f.batch)
 	f.batch = f.batch[:0]
-	limit := int(min(firstBatch+f.taken, batchRecords))
+	limit := int(min(firstBatch+f.taken, uint64(cap(f.ahead))))
 	for size := 0; len(f.batch) < limit && size < batchBytes; size += len(f.batch[len(f.batch)-1].Body) {
 		if got, err := f.next(ctx, wait); err != nil || !got {
 			return f.batch, err

@@ -1,21 +1,18 @@
 package settle
 
 import (
-	"bufio"
-	"bytes"
 	"context"
+	"crypto/sha256"
+	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/maphash"
 	"io"
 	"log/slog"
-	"math"
+	"maps"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/ledger"
@@ -26,10 +23,39 @@ const (
 	// namedBadLines is how many bad lines an error names.
 	namedBadLines = 20
 	// importWindow is how many events may await their acknowledgement.
-	importWindow = 256
-	// headerRoom is what an imported message's headers take of NATS's size limit.
+	importWindow = 1024
+	// headerRoom is what an imported message's booking takes of NATS's size limit.
 	headerRoom = 80
+	// markRoom is the most that the headers which begin and end an import take.
+	markRoom = 200
+	// comparingRecords is how many of the stream's messages are read at a time.
+	comparingRecords = 1_000
+	// messageChunk is how many bytes of events are compressed together.
+	messageChunk = 512 << 10
 )
+
+// ErrCutShort means that an archive lacks its end.
+var ErrCutShort = errors.New("the archive was cut short")
+
+// ImportStage is what an import is doing.
+type ImportStage int
+
+// The stages, in order.
+const (
+	// StageChecking counts the archive's events, of a total that is 0 if the archive does not give it.
+	StageChecking ImportStage = iota
+	// StageComparing counts the stream's messages.
+	StageComparing
+	// StagePublishing counts the events that NATS has stored.
+	StagePublishing
+)
+
+// ImportOptions may be left zero.
+type ImportOptions struct {
+	// Partial imports an archive that was cut short. The import then stays unfinished until the whole archive is imported.
+	Partial  bool
+	Progress func(stage ImportStage, done, total uint64)
+}
 
 // Imported is what became of an archive's events.
 type Imported struct {
@@ -37,108 +63,85 @@ type Imported struct {
 	Added, Present int
 	// Rivals counts those whose key the stream had already given to another event.
 	Rivals int
+	// Missing counts those that the archive says it has, and lacks. Unfinished means that its end is among them.
+	Missing    int
+	Unfinished bool
+	// Months are the past months that were changed.
+	Months []MonthChange
+	// Gaps are the first of GapCount that its readings show, among themselves and with the stream's.
+	Gaps     []ImportedGap
+	GapCount int
 }
 
-// Import publishes those events of an archive that the usage stream lacks,
-// creating the stream if need be. It needs no database. It reads the archive
-// twice, and publishes nothing if any line is bad. Interrupted, it can be run again.
-func Import(ctx context.Context, cfg streams.Config, archive io.ReadSeeker, log *slog.Logger) (Imported, error) {
+// Import publishes those events of an archive that the usage stream lacks, creating the
+// stream if need be. It needs no database, and publishes nothing if any line is bad. Its
+// first and last messages are marked, so that the ledger warns in between. Interrupted, it can be run again.
+func Import(ctx context.Context, cfg streams.Config, archive io.Reader, opts ImportOptions, log *slog.Logger) (Imported, error) {
 	js, err := dial(cfg, streams.RoleSettler, log)
 	if err != nil {
 		return Imported{}, err
 	}
 	defer js.Conn().Close()
-	imp := importer{js: js, booked: map[fingerprint]int64{}, unmet: map[uint64]struct{}{}, seed: maphash.MakeSeed()}
-	if err := imp.survey(ctx, archive); err != nil {
+	scratch := newScratch()
+	defer scratch.close()
+	imp := importer{js: js, opts: opts, plan: newImportPlan(scratch), messages: spill[importMessage]{scratch: scratch, limit: messageChunk}}
+	if err := imp.readArchive(ctx, archive); err != nil || imp.events == 0 {
 		return Imported{}, err
 	}
 	if err := ensureUsage(ctx, js, streams.NewKeeper(js, cfg.Replicas, streams.Usage())); err != nil {
 		return Imported{}, err
 	}
-	if err := imp.findPresent(ctx); err != nil {
+	if err := imp.readStream(ctx); err != nil {
 		return Imported{}, err
 	}
-	if _, err := archive.Seek(0, io.SeekStart); err != nil {
-		return Imported{}, fmt.Errorf("go back to the archive's start: %w", err)
+	if err := imp.plan.decide(); err != nil {
+		return Imported{}, err
 	}
-	if err := imp.publish(ctx, archive); err != nil {
-		return Imported{}, fmt.Errorf("%w; run the import again, and it adds only what is still missing", err)
+	if err := imp.publish(ctx); err != nil {
+		return Imported{}, fmt.Errorf("the import is unfinished: %w; run it again, and it adds only what is still missing", err)
 	}
-	return imp.Imported, nil
+	return Imported{
+		Added: imp.plan.count, Present: imp.events - imp.plan.count, Rivals: imp.plan.rivals,
+		Missing: max(imp.announced-imp.events, 0), Unfinished: imp.cutShort(),
+		Months: imp.plan.pastMonths(time.Now(), imp.closedThrough), Gaps: imp.plan.gaps, GapCount: imp.plan.gapCount,
+	}, nil
 }
-
-// fingerprint is as much of an event's digest as tells it from all others.
-type fingerprint [16]byte
-
-func fingerprintOf(e events.Billable) fingerprint {
-	digest := e.Digest()
-	return fingerprint(digest[:16])
-}
-
-// absent is the booking time of an event that the stream does not have.
-const absent = math.MaxInt64
 
 type importer struct {
-	Imported
-	js jetstream.JetStream
-	// booked holds, for each of the archive's events, the Unix microsecond at which the stream books it.
-	booked map[fingerprint]int64
-	// unmet holds a hash of each of their keys, until the stream shows an event under it.
-	unmet    map[uint64]struct{}
-	seed     maphash.Seed
-	inFlight []jetstream.PubAckFuture
+	js       jetstream.JetStream
+	opts     ImportOptions
+	plan     *importPlan
+	messages spill[importMessage]
+
+	// events counts the archive's, and announced those that it says it has. Archives may have been joined, so each that begins must end.
+	events, announced, begun, ended int
+	// identity is the same each time that an archive is imported, and for one that was cut short as for the whole.
+	identity [sha256.Size]byte
+
+	// resumed means that the stream has the beginning of an import of this archive, and no end.
+	resumed bool
+	// closedThrough is the last month that the stream has a close of.
+	closedThrough string
 }
 
-func (imp *importer) keyOf(e events.Billable) uint64 { return maphash.Comparable(imp.seed, e.Key()) }
-
-// eachLine parses the lines that are not blank. It reads UTF-8 with or without
-// a byte-order mark, and the UTF-16 that a redirection in PowerShell writes.
-func eachLine(ctx context.Context, archive io.Reader, fn func(archived, error) error) error {
-	in := bufio.NewReaderSize(archive, 64<<10)
-	if mark, _ := in.Peek(2); string(mark) == "\xff\xfe" || string(mark) == "\xfe\xff" {
-		in = bufio.NewReader(transform.NewReader(in, unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewDecoder()))
-	} else if string(mark) == "\x1f\x8b" {
-		return errors.New("the archive is compressed; run gunzip -c FILE | settler import -")
-	}
-	lines := bufio.NewScanner(in)
-	lines.Buffer(nil, 64<<20)
-	lines.Split(splitLines)
-	n := 1
-	for ; lines.Scan(); n++ {
-		// Files that were joined end to end have a mark on later lines too.
-		text := bytes.TrimSpace(bytes.TrimPrefix(lines.Bytes(), []byte("\ufeff")))
-		if len(text) == 0 {
-			continue
-		}
-		a, err := parseArchived(text)
-		a.line = n
-		if err := errors.Join(ctx.Err(), fn(a, err)); err != nil {
-			return err
-		}
-	}
-	if err := lines.Err(); err != nil {
-		return fmt.Errorf("read line %d of the archive: %w", n, err)
-	}
-	return nil
+// importMessage is an event that is ready to publish.
+type importMessage struct {
+	Subject string
+	Body    []byte
+	Booked  int64
 }
 
-// splitLines ends a line at LF, CRLF or a lone CR.
-func splitLines(data []byte, atEOF bool) (advance int, line []byte, err error) {
-	advance, line, err = bufio.ScanLines(data, atEOF)
-	if line == nil && len(data) > 0 {
-		line = data[:len(data)-1] // a CR at the very end may yet be followed by LF
+func (imp *importer) id() string     { return fmt.Sprintf("%x", imp.identity[:16]) }
+func (imp *importer) cutShort() bool { return imp.ended < imp.begun }
+
+func (imp *importer) progress(stage ImportStage, done, total int) {
+	if imp.opts.Progress != nil {
+		imp.opts.Progress(stage, uint64(done), uint64(total))
 	}
-	if i := bytes.IndexByte(line, '\r'); i >= 0 {
-		return i + 1, data[:i], nil
-	}
-	if advance == 0 {
-		return 0, nil, err
-	}
-	return advance, line, err
 }
 
-// survey checks every line, and notes each event.
-func (imp *importer) survey(ctx context.Context, archive io.Reader) error {
+// readArchive checks every line, and sets each event aside.
+func (imp *importer) readArchive(ctx context.Context, archive io.Reader) error {
 	var faults []error
 	bad, limit := 0, int(imp.js.Conn().MaxPayload())-headerRoom
 	err := eachLine(ctx, archive, func(a archived, err error) error {
@@ -149,88 +152,168 @@ func (imp *importer) survey(ctx context.Context, archive io.Reader) error {
 		case time.Until(a.bookedAt) > 24*time.Hour:
 			err = fmt.Errorf("%s is in the future: %s", bookedAtAttribute, formatBookedAt(a.bookedAt))
 		default:
-			imp.booked[fingerprintOf(a.event)], imp.unmet[imp.keyOf(a.event)] = absent, struct{}{}
-			return nil
+			return imp.add(a)
 		}
 		if bad++; bad <= namedBadLines {
 			faults = append(faults, fmt.Errorf("line %d: %w", a.line, err))
 		}
 		return nil
 	})
-	if err != nil || bad == 0 {
+	if err != nil {
 		return err
 	}
 	if bad > namedBadLines {
 		faults = append(faults, fmt.Errorf("and %d more", bad-namedBadLines))
 	}
-	return fmt.Errorf("nothing was imported; an archive has one event on each line, so mend or remove these:\n%w", errors.Join(faults...))
+	if bad > 0 {
+		err = fmt.Errorf("nothing was imported; an archive has one event on each line, so mend or remove these:\n%w", errors.Join(faults...))
+	}
+	if imp.cutShort() && !imp.opts.Partial {
+		return errors.Join(fmt.Errorf("%w: it has %d of its %d events, and not the last. Make or copy it again; to import what there is, add --partial",
+			ErrCutShort, imp.events, imp.announced), err)
+	}
+	return err
 }
 
-// findPresent reads the whole stream, since NATS itself remembers repeats for only two minutes.
-func (imp *importer) findPresent(ctx context.Context) error {
-	f, err := openFeed(ctx, imp.js, ledger.Position{})
+func (imp *importer) add(a archived) error {
+	f := factOf(a.event)
+	imp.events++
+	if f.Ordinal, f.Line, f.Booked = imp.events, a.line, unbooked; !a.bookedAt.IsZero() {
+		f.Booked = a.bookedAt.UnixMicro()
+	}
+	// What an archive has announced is known by its first line.
+	if a.announces > 0 || imp.events > imp.announced {
+		imp.identity = sha256.Sum256(fmt.Appendf(imp.identity[:], "%d %d", f.Fingerprint, a.announces))
+	}
+	if a.announces > 0 {
+		imp.announced, imp.begun = imp.announced+a.announces, imp.begun+1
+	}
+	if a.ends {
+		imp.ended++
+	}
+	imp.progress(StageChecking, imp.events, imp.announced)
+	return errors.Join(imp.plan.add(f), imp.messages.add(importMessage{Subject: a.event.NATSSubject(), Body: a.body, Booked: f.Booked}, len(a.body)))
+}
+
+func factOf(e events.Billable) fact {
+	digest := e.Digest()
+	f := fact{Key: e.Key(), Fingerprint: [2]uint64{binary.BigEndian.Uint64(digest[:]), binary.BigEndian.Uint64(digest[8:])}}
+	from, to := e.Period()
+	f.From, f.To = from.UnixMicro(), to.UnixMicro()
+	switch {
+	case e.Reading != nil:
+		f.Reading = ledger.Summarize(e.Reading)
+		f.Entries, f.Amount = len(e.Reading.Entries), events.Micros(f.Reading.After.Micros-f.Reading.Before.Micros)
+	case e.Adjustment != nil:
+		f.Entries, f.Amount = 1, e.Adjustment.AmountMicros
+	}
+	return f
+}
+
+// readStream reads all of it, since NATS itself remembers repeats for only two minutes.
+func (imp *importer) readStream(ctx context.Context) error {
+	f, err := openFeed(ctx, imp.js, ledger.Position{}, comparingRecords)
 	if err != nil {
 		return err
 	}
 	defer f.close(ctx)
+	id := imp.id()
 	return f.each(ctx, f.state.LastSeq, func(batch []ledger.Record) error {
-		for _, r := range batch {
+		imp.progress(StageComparing, int(min(f.taken, f.state.Msgs)), int(f.state.Msgs))
+		for i := range batch {
+			r := &batch[i]
+			imp.resumed = (imp.resumed || (r.ImportBegins != nil && r.ImportBegins.ID == id)) && r.ImportEnds != id
 			if r.Problem != nil || r.Inert {
 				continue
 			}
-			id, key := fingerprintOf(r.Event), imp.keyOf(r.Event)
-			if at, wanted := imp.booked[id]; wanted {
-				imp.booked[id] = min(at, r.BookedAt().UnixMicro())
-			} else if _, first := imp.unmet[key]; first {
-				imp.Rivals++
+			if part := r.Event.Close; part != nil {
+				imp.closedThrough = max(imp.closedThrough, part.Month)
 			}
-			delete(imp.unmet, key)
+			known := factOf(r.Event)
+			known.Booked = r.BookedAt().UnixMicro()
+			if err := imp.plan.add(known); err != nil {
+				return err
+			}
 		}
 		return nil
 	})
 }
 
-func (imp *importer) publish(ctx context.Context, archive io.Reader) error {
-	err := eachLine(ctx, archive, func(a archived, err error) error {
-		if err != nil {
-			return fmt.Errorf("line %d changed during the import: %w", a.line, err)
-		}
-		id, want := fingerprintOf(a.event), int64(absent-1)
-		msg := &nats.Msg{Subject: a.event.NATSSubject(), Data: a.body, Header: nats.Header{}}
-		if !a.bookedAt.IsZero() {
-			want = a.bookedAt.UnixMicro()
-			msg.Header.Set(events.HeaderBookedAt, formatBookedAt(a.bookedAt))
-		}
-		// A copy that the stream books later does not count: ours is what restores booked_at.
-		if imp.booked[id] <= want {
-			imp.Present++
-			return nil
-		}
-		imp.booked[id] = want
-		ack, err := imp.js.PublishMsgAsync(msg)
-		if err != nil {
-			return fmt.Errorf("publish line %d: %w", a.line, err)
-		}
-		imp.inFlight = append(imp.inFlight, ack)
-		return imp.await(ctx, importWindow)
+// publish sends what the plan wants. The last goes only once all before it are stored, since it says that they are.
+func (imp *importer) publish(ctx context.Context) error {
+	if imp.plan.count == 0 && imp.resumed && !imp.cutShort() {
+		return imp.mark(ctx, nats.Header{events.HeaderImportEnds: {imp.id()}})
+	}
+	ordinal, sent, stored := 0, 0, 0
+	window := streams.NewWindow(imp.js, importWindow, func(*jetstream.PubAck) {
+		stored++
+		imp.progress(StagePublishing, stored, imp.plan.count)
 	})
+	return imp.messages.each(func(messages []importMessage) error {
+		for _, m := range messages {
+			if ordinal++; imp.plan.wanted.Bit(ordinal) == 0 {
+				continue
+			}
+			sent++
+			if err := imp.send(ctx, window, m, sent == 1, sent == imp.plan.count); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (imp *importer) send(ctx context.Context, window *streams.Window, m importMessage, first, last bool) error {
+	msg := &nats.Msg{Subject: m.Subject, Data: m.Body, Header: nats.Header{}}
+	if m.Booked != unbooked {
+		msg.Header.Set(events.HeaderBookedAt, formatBookedAt(time.UnixMicro(m.Booked)))
+	}
+	if !first && !last {
+		return window.Publish(ctx, msg)
+	}
+	begins, ends := nats.Header{}, nats.Header{}
+	if first {
+		begins.Set(events.HeaderImportBegins, formatImportBegins(imp.span()))
+	}
+	if last && !imp.cutShort() {
+		ends.Set(events.HeaderImportEnds, imp.id())
+	}
+	if err := window.Drain(ctx); err != nil {
+		return err
+	}
+	// An event that nearly fills a message has no room for the marks, which then go by themselves.
+	if len(m.Body)+headerRoom+markRoom <= int(imp.js.Conn().MaxPayload()) {
+		maps.Copy(msg.Header, begins)
+		maps.Copy(msg.Header, ends)
+		begins, ends = nil, nil
+	}
+	err := imp.mark(ctx, begins)
+	if err == nil {
+		err = window.Publish(ctx, msg)
+	}
+	if err == nil {
+		err = window.Drain(ctx)
+	}
 	if err != nil {
 		return err
 	}
-	return imp.await(ctx, 0)
+	return imp.mark(ctx, ends)
 }
 
-// await waits until at most left publishes are unacknowledged.
-func (imp *importer) await(ctx context.Context, left int) error {
-	for ; len(imp.inFlight) > left; imp.inFlight = imp.inFlight[1:] {
-		select {
-		case <-imp.inFlight[0].Ok():
-			imp.Added++
-		case err := <-imp.inFlight[0].Err():
-			return fmt.Errorf("publish to stream %s: %w", events.StreamUsage, err)
-		case <-ctx.Done():
-			return ctx.Err()
-		}
+// mark publishes a message that has only the given headers, if there are any.
+func (imp *importer) mark(ctx context.Context, header nats.Header) error {
+	if len(header) == 0 {
+		return nil
 	}
-	return nil
+	_, err := imp.js.PublishMsg(ctx, &nats.Msg{Subject: events.ImportSubject, Header: header})
+	return err
+}
+
+// span is the time that the import concerns. What an archive lost at its end may be of any time since.
+func (imp *importer) span() ledger.Import {
+	span := ledger.Import{ID: imp.id(), From: time.UnixMicro(imp.plan.from), To: time.UnixMicro(imp.plan.to)}
+	if now := time.Now(); imp.cutShort() && now.After(span.To) {
+		span.To = now
+	}
+	return span
 }

@@ -114,7 +114,7 @@ type replay struct {
 
 func (c *Conn) openReplay(ctx context.Context, rebuild *ledger.Rebuild, progress Progress) (*replay, error) {
 	r := &replay{rebuild: rebuild, progress: progress}
-	probe, err := openFeed(ctx, c.js, rebuild.Live.Position)
+	probe, err := openFeed(ctx, c.js, rebuild.Live.Position, batchRecords)
 	intact := false
 	switch {
 	case errors.Is(err, errNotInStream):
@@ -129,7 +129,7 @@ func (c *Conn) openReplay(ctx context.Context, rebuild *ledger.Rebuild, progress
 	if err := rebuild.Inherit(ctx, intact); err != nil {
 		return nil, err
 	}
-	r.feed, err = openFeed(ctx, c.js, ledger.Position{})
+	r.feed, err = openFeed(ctx, c.js, ledger.Position{}, batchRecords)
 	return r, err
 }
 

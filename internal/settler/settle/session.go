@@ -38,13 +38,13 @@ func (c *Conn) openSession(ctx context.Context) (*session, error) {
 		return nil, err
 	}
 	s := &session{Conn: c, committed: status.Position}
-	s.feed, err = openFeed(ctx, c.js, s.committed)
+	s.feed, err = openFeed(ctx, c.js, s.committed, batchRecords)
 	if errors.Is(err, errNotInStream) {
 		if err := c.rewind(ctx, s.committed); err != nil {
 			return nil, err
 		}
 		s.committed = ledger.Position{}
-		s.feed, err = openFeed(ctx, c.js, s.committed)
+		s.feed, err = openFeed(ctx, c.js, s.committed, batchRecords)
 	}
 	return s, err
 }
@@ -215,7 +215,7 @@ func (c *Conn) settleTo(ctx context.Context, last uint64) error {
 
 // ReadAfter passes fn, in batches, the records that follow from in the usage stream, and gives the position of the last.
 func ReadAfter(ctx context.Context, js jetstream.JetStream, from ledger.Position, fn func([]ledger.Record) error) (ledger.Position, error) {
-	f, err := openFeed(ctx, js, from)
+	f, err := openFeed(ctx, js, from, batchRecords)
 	if err != nil {
 		return from, err
 	}
