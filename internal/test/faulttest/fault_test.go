@@ -15,7 +15,7 @@ import (
 
 var (
 	seed = flag.Uint64("seed", 1, "fixes the workload and the schedule of faults")
-	long = flag.Bool("long", false, "do the long run: at least 5,000 commands and 200 faults")
+	long = flag.Bool("long", false, "do the long run: at least 5,000 commands and 300 faults")
 )
 
 // The consumers' timings, short so that everything falls due many times in a run.
@@ -35,11 +35,14 @@ type size struct {
 	minCommands, minFaults int
 	// attended has an operator enable a provider that is being skipped, which saves waiting 30 s for it.
 	attended bool
+	// noise is what the noisy user does once a round.
+	noise noise
 }
 
 var (
-	shortRun = size{sessions: 160, atOnce: 32, rounds: 1, minCommands: 600, minFaults: 28, attended: true}
-	longRun  = size{sessions: 1300, atOnce: 32, rounds: 7, minCommands: 5000, minFaults: 200}
+	someNoise = noise{flood: 20, deafFor: 5 * time.Second, downloads: 10, prints: 2}
+	shortRun  = size{sessions: 160, atOnce: 32, rounds: 1, minCommands: 600, minFaults: 44, attended: true, noise: someNoise}
+	longRun   = size{sessions: 1300, atOnce: 32, rounds: 7, minCommands: 5000, minFaults: 300, noise: someNoise}
 )
 
 func TestMain(m *testing.M) {
@@ -59,12 +62,13 @@ func TestNothingIsLostAndNothingRunsTwice(t *testing.T) {
 	faults := planFaults(rand.New(rand.NewPCG(*seed, 2)), size)
 
 	w := newWorld(t)
+	w.setQuirks(rand.New(rand.NewPCG(*seed, 3)))
 	w.attended = size.attended
-	w.play(sessions, faults, size.atOnce)
+	w.play(sessions, faults, size)
 	t.Logf("the workload ended at %s", w.clock(time.Now()))
 	w.comeToRest()
 
-	commands := w.judgeCommands()
+	commands := w.judgeOutcomes(w.judgeCommands())
 	w.judgeLedger()
 	struck := w.history.summarize(t)
 	if commands < size.minCommands || struck < size.minFaults {
@@ -74,15 +78,18 @@ func TestNothingIsLostAndNothingRunsTwice(t *testing.T) {
 
 // play starts sessions and faults in their planned order. Going by that order
 // and not by the clock, a slow machine meets as many faults per command as a fast one.
-func (w *world) play(sessions []session, faults []fault, atOnce int) {
+func (w *world) play(sessions []session, faults []fault, size size) {
 	busy, workloadEnded := context.WithCancel(context.Background())
 	var agents, saboteurs sync.WaitGroup
 	defer saboteurs.Wait()
 	defer workloadEnded()
 	defer agents.Wait()
 
-	slots := make(chan struct{}, atOnce)
+	slots := make(chan struct{}, size.atOnce)
 	for i, s := range sessions {
+		if perRound := len(sessions) / size.rounds; i%perRound == size.atOnce {
+			agents.Go(func() { w.makeNoise(i/perRound, size.noise) })
+		}
 		for ; len(faults) > 0 && faults[0].before <= i; faults = faults[1:] {
 			f := faults[0]
 			saboteurs.Go(func() {

@@ -23,8 +23,8 @@ type trial struct {
 	ranIn []string
 }
 
-// judgeCommands gives the number of commands that count.
-func (w *world) judgeCommands() int {
+// judgeCommands judges each command by itself.
+func (w *world) judgeCommands() []*trial {
 	w.agent.mu.Lock()
 	defer w.agent.mu.Unlock()
 	results, output := w.byCommand(events.StreamResults, events.ResultPrefix), w.byCommand(events.StreamOutput, events.OutputPrefix)
@@ -47,7 +47,7 @@ func (w *world) judgeCommands() int {
 			w.t.Errorf("%s holds %d messages", stream, left)
 		}
 	}
-	return w.judgeOutcomes(trials)
+	return trials
 }
 
 func (w *world) byCommand(stream, prefix string) map[string][]*jetstream.RawStreamMsg {
@@ -72,11 +72,14 @@ func (t *trial) outcome() string {
 	return "ok"
 }
 
+func (t *trial) noisy() bool { return t.Head().UserID == noisyUser }
+
 func (t *trial) unknown() bool { return t.outcome() == string(events.CodeOutcomeUnknown) }
 
 // judgeOutcomes keeps a deployment from passing by giving up: refusing everything also runs nothing twice.
-// It gives the number of commands but for the refused acquires, which are repeated and would swell it.
+// It gives the number of commands but for refused acquires and the noisy user's, which would swell it.
 func (w *world) judgeOutcomes(trials []*trial) (counted int) {
+	trials = slices.DeleteFunc(trials, (*trial).noisy)
 	counts := map[string]int{}
 	var execs, resent, repeated int
 	for _, t := range trials {
@@ -117,6 +120,8 @@ func (w *world) verdict(t *trial, peers []*trial) string {
 		return "has a result that does not fit it"
 	case slices.Contains([]events.Code{events.CodeInternal, events.CodeInvalidCommand}, events.Code(t.outcome())):
 		return "failed in a way that no fault excuses"
+	case t.refusedForRoom() && !t.noisy():
+		return "was refused room, though its user holds little"
 	}
 	switch c := t.Command.(type) {
 	case *events.Exec:
@@ -143,6 +148,9 @@ func (w *world) verdict(t *trial, peers []*trial) string {
 func (w *world) execVerdict(t *trial, c *events.Exec, peers []*trial) string {
 	r, ran := t.result, len(t.ranIn) == 1
 	stdout, stderr, problem := t.joinOutput()
+	if t.noisy() && t.outputEvicted() {
+		stdout, stderr, problem = t.script.stdout, t.script.stderr, ""
+	}
 	if t.outcome() != string(events.StatusExited) {
 		stderr = strings.Replace(stderr, "Terminated\n", "", 1) // bash's own word, if a kill reaches its child first
 	}
@@ -173,7 +181,7 @@ func (w *world) execVerdict(t *trial, c *events.Exec, peers []*trial) string {
 		return fmt.Sprintf("has %d and %d bytes of output stored, of %d and %d", len(stdout), len(stderr), len(t.script.stdout), len(t.script.stderr))
 	case !r.Exec.Truncated && r.Exec.Stdout != strings.ToValidUTF8(stdout, "\ufffd") || r.Exec.Stderr != stderr:
 		return "has other output in its result than it printed"
-	case t.output[len(t.output)-1].Time.After(t.stored[0].Time):
+	case len(t.output) > 0 && t.output[len(t.output)-1].Time.After(t.stored[0].Time):
 		return "had output stored after its result"
 	}
 	return ""

@@ -24,6 +24,10 @@ var prices = map[string]struct{ vcpu, gib int64 }{
 // slackPerRun is the error allowed for each true run. E2B gives the times of its runs, and MIOSA does not.
 var slackPerRun = map[string]time.Duration{events.E2B: time.Second, events.MIOSA: meterInterval}
 
+// slackPerLostRun is added for a run whose end E2B has no record of. That end is known only to lie
+// between two looks at the sandbox, and other faults can keep every consumer from looking for this long.
+const slackPerLostRun = acquireTimeout
+
 // account is a sandbox as it truly was, beside its row of the ledger.
 type account struct {
 	cloud *cloud
@@ -71,7 +75,7 @@ func (a account) excess() time.Duration {
 }
 
 func (a account) slack() time.Duration {
-	return time.Duration(len(a.truth.Runs)) * slackPerRun[a.cloud.name]
+	return time.Duration(len(a.truth.Runs))*slackPerRun[a.cloud.name] + time.Duration(a.truth.LostRuns)*slackPerLostRun
 }
 
 // due is the ledger's own time at the published price, to the nearest micro.

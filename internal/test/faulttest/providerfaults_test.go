@@ -26,6 +26,10 @@ type provider interface {
 	OpenStreams() int
 	CutStreams()
 	SilenceStreams()
+	MakeUnrestorable(id string) error
+	Count(...standin.Call) int
+	Unplug()
+	Plug() error
 }
 
 // cloud is a provider, and the spells that it is under.
@@ -39,6 +43,8 @@ type cloud struct {
 // spell is a time in which a provider mistreats requests.
 type spell struct {
 	fault standin.Fault
+	// sandbox, if set, is the only one affected.
+	sandbox string
 	// calls are those affected; nil is all. Of them every nth is hit, up to most if that is set.
 	calls      []standin.Call
 	nth, most  int
@@ -51,11 +57,25 @@ func newCloud(name string, p provider) *cloud {
 	return c
 }
 
+func (c *cloud) put(s *spell) (lift func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.spells = append(c.spells, s)
+	return func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.spells = slices.DeleteFunc(c.spells, func(other *spell) bool { return other == s })
+	}
+}
+
 func (c *cloud) mistreat(r standin.Request) standin.Fault {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, s := range c.spells {
 		if s.calls != nil && !slices.Contains(s.calls, r.Call) || s.most > 0 && s.hits == s.most {
+			continue
+		}
+		if s.sandbox != "" && s.sandbox != r.Sandbox {
 			continue
 		}
 		if s.seen++; (s.seen-1)%s.nth == 0 {
@@ -109,18 +129,14 @@ func at(name string, strike func(context.Context, *world, *cloud, fault) string)
 // cast keeps a spell on for the fault's length, and beyond that until it has hit.
 func cast(s spell) func(context.Context, *world, *cloud, fault) string {
 	return func(busy context.Context, _ *world, c *cloud, f fault) string {
-		c.mu.Lock()
-		c.spells = append(c.spells, &s)
-		c.mu.Unlock()
+		lift := c.put(&s)
 		time.Sleep(f.lasts)
 		until(busy, func() bool {
 			c.mu.Lock()
 			defer c.mu.Unlock()
 			return s.hits > 0
 		})
-		c.mu.Lock()
-		c.spells = slices.DeleteFunc(c.spells, func(other *spell) bool { return other == &s })
-		c.mu.Unlock()
+		lift()
 		if s.hits == 0 {
 			return ""
 		}

@@ -31,7 +31,7 @@ type fault struct {
 // planFaults spreads rounds of every kind of fault evenly over the sessions, in a new order each round.
 func planFaults(rng *rand.Rand, size size) (faults []fault) {
 	for range size.rounds {
-		round := slices.Concat(processFaults(rng), providerFaults(rng))
+		round := slices.Concat(processFaults(rng), providerFaults(rng), quirkFaults(rng))
 		rng.Shuffle(len(round), func(i, j int) { round[i], round[j] = round[j], round[i] })
 		// A fault that takes long to notice goes in the round's first third, or the run would end by waiting for it alone.
 		for i, f := range round {

@@ -54,16 +54,17 @@ type withoutLogs struct{ testing.TB }
 
 func (withoutLogs) Failed() bool { return false }
 
-func newWorld(t *testing.T) *world {
+// newWorld gives env to the consumers, over the usual settings.
+func newWorld(t *testing.T, env ...string) *world {
 	w := &world{
 		t: t, marks: t.TempDir(), postgres: testenv.Postgres(t, testenv.NoFsync()),
 		programs: map[string]*program{}, turns: map[string]*sync.Mutex{postgres: {}},
 	}
 	url, js := w.startNATS()
-	w.Rig = rig.New(withoutLogs{t}, rig.Options{NATSURL: url, JetStream: js, DatabaseURL: w.postgres.URL(), Env: []string{
+	w.Rig = rig.New(withoutLogs{t}, rig.Options{NATSURL: url, JetStream: js, DatabaseURL: w.postgres.URL(), Env: append([]string{
 		"METER_INTERVAL=" + meterInterval.String(), "IDLE_PAUSE_AFTER=" + idlePauseAfter.String(), "ACK_WAIT=" + ackWait.String(),
 		"SESSION_LEASE=" + sessionLease.String(), "ACQUIRE_TIMEOUT=" + acquireTimeout.String(),
-	}})
+	}, env...)})
 	w.PostHog.SetPercentage(rig.Flag, 60)
 	w.clouds = []*cloud{newCloud(events.MIOSA, w.MIOSA), newCloud(events.E2B, w.E2B)}
 	for _, name := range consumers {
