@@ -38,9 +38,11 @@ type command struct {
 	heard chan struct{}
 
 	// The agent's lock guards these. sends holds when each publish began.
-	sends    []time.Time
-	copies   [][]byte
-	answered bool
+	sends  []time.Time
+	copies [][]byte
+	// answer is the result that its sender got, at answeredAt.
+	answer     events.Result
+	answeredAt time.Time
 }
 
 // listen is the plain subscriber. It misses what is published while it reconnects.
@@ -142,6 +144,11 @@ func (e *errand) take(s step) {
 	case askUsage:
 		e.do(e.Usage(), script{}, s.resend)
 		return
+	case checkpoint:
+		if e.do(exec, s.script, never); *workspaces {
+			e.do(&events.Checkpoint{InSandbox: e.Box()}, script{}, s.resend)
+		}
+		return
 	case timeOut:
 		exec.TimeoutMS = new(int64(1000))
 	case background:
@@ -169,7 +176,7 @@ func (e *errand) send(body events.Command, s script) *command {
 	c := &command{Command: body, id: fmt.Sprintf("%s-%02d", e.ID, e.serial), script: s, heard: make(chan struct{})}
 	body.Head().ID = c.id
 	if exec, ok := body.(*events.Exec); ok {
-		exec.Command = fmt.Sprintf(`echo "$HOME" >>'%s'; %s`, filepath.Join(e.marks, c.id), s.text)
+		exec.Command = fmt.Sprintf(`echo "$HOME" >>'%s'; %s`, filepath.Join(e.marks, c.id), keeping(s, c.id))
 	}
 	e.agent.mu.Lock()
 	e.agent.sent, e.agent.byID[c.id] = append(e.agent.sent, c), c
@@ -204,7 +211,7 @@ func (w *world) await(c *command) (result events.Result) {
 	_ = json.Unmarshal(body, &result)
 	w.agent.mu.Lock()
 	defer w.agent.mu.Unlock()
-	c.answered = true
+	c.answer, c.answeredAt = result, time.Now()
 	if box := result.Sandbox; box != nil && !slices.Contains(w.agent.users[box.ID], c.Head().UserID) {
 		w.agent.users[box.ID] = append(w.agent.users[box.ID], c.Head().UserID)
 	}
@@ -223,7 +230,7 @@ func (w *world) ranIn(c *command) []string {
 // busyHomes counts, by their sandbox's home, the execs that have started and have no result yet.
 func (w *world) busyHomes() map[string]int {
 	w.agent.mu.Lock()
-	waiting := slices.DeleteFunc(slices.Clone(w.agent.sent), func(c *command) bool { return c.answered })
+	waiting := slices.DeleteFunc(slices.Clone(w.agent.sent), func(c *command) bool { return !c.answeredAt.IsZero() })
 	w.agent.mu.Unlock()
 	homes := map[string]int{}
 	for _, c := range waiting {

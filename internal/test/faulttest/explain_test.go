@@ -87,6 +87,25 @@ func (w *world) failSandbox(a account, problem string) {
 	w.fail(fmt.Sprintf("%s sandbox %s %s", a.cloud.name, a.truth.ID, problem), s, a.truth.ID, a.truth.Created, ended)
 }
 
+// failFile tells of all that the file's user was told of their sandboxes, from the write until it was looked for.
+func (w *world) failFile(file keptFile, sought events.Result) {
+	var s story
+	user := file.write.Head().UserID
+	for _, c := range w.agent.sent {
+		if box := c.answer.Sandbox; c.Head().UserID == user && box != nil && c.Op() != events.OpUsage && !c.answeredAt.Before(file.write.answeredAt) {
+			s.add(c.answeredAt, "%s %s in %s: restored %+v, left behind %q, rolled back to %s, checkpoint error %q",
+				c.Op(), c.id, box.Identity, box.Restored, box.LeftBehind, w.clock(box.RolledBackTo), box.CheckpointError)
+		}
+	}
+	for _, a := range w.accounts() {
+		if slices.Contains(a.users, user) {
+			s.addRuns(a)
+		}
+	}
+	w.fail(fmt.Sprintf("%s does not find the file of %s, though %s reported a checkpoint from after it", sought.ID, file.write.id, file.report.id),
+		s, sought.Sandbox.ID, file.write.sends[0], time.Now())
+}
+
 func (s *story) addRuns(a account) {
 	for _, run := range a.truth.Runs {
 		s.add(run.From, "TRUTH: %s starts", a.truth.ID)

@@ -14,25 +14,27 @@ import (
 )
 
 var (
-	seed = flag.Uint64("seed", 1, "fixes the workload and the schedule of faults")
-	long = flag.Bool("long", false, "do the long run: at least 5,000 commands and 300 faults")
+	seed       = flag.Uint64("seed", 1, "fixes the workload and the schedule of faults")
+	long       = flag.Bool("long", false, "do the long run: at least 5,000 commands and 300 faults")
+	workspaces = flag.Bool("workspaces", true, "give the consumers a WORKSPACE_STORE, and judge the users' files")
 )
 
 // The consumers' timings, short so that everything falls due many times in a run.
 const (
-	meterInterval  = time.Second
-	idlePauseAfter = time.Second
-	ackWait        = 2 * time.Second
-	sessionLease   = 6 * time.Second
-	acquireTimeout = 6 * time.Second
+	meterInterval      = time.Second
+	idlePauseAfter     = time.Second
+	ackWait            = 2 * time.Second
+	sessionLease       = 6 * time.Second
+	acquireTimeout     = 6 * time.Second
+	checkpointInterval = 4 * time.Second
 )
 
 // size is how much a run does, and the least that must come of it.
 type size struct {
 	sessions, atOnce int
 	// rounds is how often each kind of fault comes.
-	rounds                 int
-	minCommands, minFaults int
+	rounds                           int
+	minCommands, minFaults, minFiles int
 	// attended has an operator enable a provider that is being skipped, which saves waiting 30 s for it.
 	attended bool
 	// noise is what the noisy user does once a round.
@@ -41,8 +43,8 @@ type size struct {
 
 var (
 	someNoise = noise{flood: 20, deafFor: 5 * time.Second, downloads: 10, prints: 2}
-	shortRun  = size{sessions: 160, atOnce: 32, rounds: 1, minCommands: 600, minFaults: 44, attended: true, noise: someNoise}
-	longRun   = size{sessions: 1300, atOnce: 32, rounds: 7, minCommands: 5000, minFaults: 300, noise: someNoise}
+	shortRun  = size{sessions: 160, atOnce: 32, rounds: 1, minCommands: 600, minFaults: 44, minFiles: 5, attended: true, noise: someNoise}
+	longRun   = size{sessions: 1300, atOnce: 32, rounds: 7, minCommands: 5000, minFaults: 300, minFiles: 60, noise: someNoise}
 )
 
 func TestMain(m *testing.M) {
@@ -61,11 +63,16 @@ func TestNothingIsLostAndNothingRunsTwice(t *testing.T) {
 	sessions := planSessions(rand.New(rand.NewPCG(*seed, 1)), size)
 	faults := planFaults(rand.New(rand.NewPCG(*seed, 2)), size)
 
-	w := newWorld(t)
+	w := newWorld(t, "WORKSPACE_STORE="+when(*workspaces, "nats"), "CHECKPOINT_INTERVAL="+checkpointInterval.String())
 	w.setQuirks(rand.New(rand.NewPCG(*seed, 3)))
 	w.attended = size.attended
 	w.play(sessions, faults, size)
 	t.Logf("the workload ended at %s", w.clock(time.Now()))
+	if *workspaces {
+		if sought := w.judgeFiles(); sought < size.minFiles {
+			t.Errorf("%d checkpointed files prove too little; want %d", sought, size.minFiles)
+		}
+	}
 	w.comeToRest()
 
 	commands := w.judgeOutcomes(w.judgeCommands())

@@ -50,7 +50,7 @@ func quirkFaults(rng *rand.Rand) (faults []fault) {
 	add(weighted(rng, []string{events.MIOSA, events.E2B}, 1, 1), "provider unplugged", unplug)
 	for _, name := range []string{events.MIOSA, events.E2B} {
 		add(name, "snapshot lost", spoiled.strike)
-		add(name, "home removed", homeless.strike)
+		add(name, homeRemoved, homeless.strike)
 	}
 
 	wakes := []standin.Call{standin.CallCreate, standin.CallResume}
@@ -92,6 +92,8 @@ func when[T any](on bool, value T) (zero T) {
 	}
 	return zero
 }
+
+const homeRemoved = "home removed"
 
 var (
 	spoiled  = mishap{name: "spoiled", from: standin.StatePaused, act: provider.MakeUnrestorable}

@@ -40,6 +40,8 @@ const (
 	background
 	writeAndRead
 	askUsage
+	// checkpoint asks for one after its exec.
+	checkpoint
 )
 
 type step struct {
@@ -63,17 +65,22 @@ const (
 type script struct {
 	text, stdout, stderr string
 	exitCode             int
+	// keepsFile has it write a file into home first.
+	keepsFile bool
 }
 
 // endless outlasts any run, and has a child for a careless kill to miss.
 var endless = script{text: "echo waiting; sleep 3600 & sleep 3600", stdout: "waiting\n", exitCode: -1}
+
+// userPrefix has a character that neither a subject nor E2B's metadata takes as it is.
+const userPrefix = "auth0|"
 
 func planSessions(rng *rand.Rand, size size) (sessions []session) {
 	for i := range size.sessions {
 		// Users come and go, so that to the end some sandboxes are being made, some shared and some resumed.
 		user := i/16 + rng.IntN(size.atOnce*2/3)
 		s := session{
-			Session:  rig.Session{UserID: fmt.Sprintf("auth0|%d", user), ID: fmt.Sprintf("s%04d", i)},
+			Session:  rig.Session{UserID: fmt.Sprint(userPrefix, user), ID: fmt.Sprintf("s%04d", i)},
 			provider: weighted(rng, []string{"", events.MIOSA, events.E2B}, 8, 1, 1),
 			ending:   weighted(rng, []ending{release, releaseBusy, overspend, lapse, terminateOwn, terminateAll}, 70, 7, 5, 10, 4, 4),
 		}
@@ -90,7 +97,7 @@ func planSessions(rng *rand.Rand, size size) (sessions []session) {
 
 func planStep(rng *rand.Rand) step {
 	s := step{
-		action: weighted(rng, []action{execute, cancel, timeOut, background, writeAndRead, askUsage}, 57, 8, 3, 4, 3, 25),
+		action: weighted(rng, []action{execute, cancel, timeOut, background, writeAndRead, askUsage, checkpoint}, 47, 8, 3, 4, 3, 25, 10),
 		resend: weighted(rng, []resend{never, atOnce, afterResult}, 8, 1, 1),
 		delay:  weighted(rng, []time.Duration{0, between(rng, 0, 1500*time.Millisecond)}, 1, 3),
 		script: weighted(rng, []func(*rand.Rand) script{brief, bulky, slow}, 6, 1, 3)(rng),
@@ -98,6 +105,7 @@ func planStep(rng *rand.Rand) step {
 	if s.action == timeOut || s.action == background || s.action == cancel && rng.IntN(3) > 0 {
 		s.script = endless
 	}
+	s.script.keepsFile = s.action == checkpoint || s.action == execute && rng.IntN(3) == 0
 	return s
 }
 
