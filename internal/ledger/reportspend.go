@@ -21,9 +21,11 @@ type Spend struct {
 }
 
 // selectSpend gives the fields of a Spend. A correction with no session corrects idle time.
-var selectSpend = `sum(running_ms)::bigint, sum(amount_micros)::bigint AS amount, ` +
-	sumWhere(`kind = 'idle' OR kind = 'correction' AND session_id IS NULL`) + `, ` +
-	sumWhere(`kind = 'adjustment'`) + `, ` + sumWhere(forEarlierMonth)
+func (s Selection) selectSpend() string {
+	return `sum(running_ms)::bigint, sum(amount_micros)::bigint AS amount, ` +
+		sumWhere(`kind = 'idle' OR kind = 'correction' AND session_id IS NULL`) + `, ` +
+		sumWhere(`kind = 'adjustment'`) + `, ` + s.sumEarlier()
+}
 
 // Usage is the amount without adjustments.
 func (s Spend) Usage() events.Micros { return s.Amount - s.Adjustments }
@@ -44,53 +46,30 @@ type DaySpend struct {
 func (b *Books) DailySpend(ctx context.Context, s Selection) ([]DaySpend, error) {
 	from, args := s.entries()
 	return collect[DaySpend](ctx, b, args,
-		`SELECT `+utc(s.timeColumn())+`::date, coalesce(provider, ''), `+selectSpend+from+`GROUP BY 1, 2 ORDER BY 1, 2`)
+		`SELECT `+utc(s.timeColumn())+`::date, coalesce(provider, ''), `+s.selectSpend()+from+`GROUP BY 1, 2 ORDER BY 1, 2`)
 }
 
-// UserSpend is one user's spend.
-type UserSpend struct {
-	UserID string
+// GroupSpend is the spend of one user, or under one value of a label.
+type GroupSpend struct {
+	// Key is nil for the entries that lack the label.
+	Key *string
 	Spend
 }
 
-// TopUsers lists users, the highest amount first.
-func (b *Books) TopUsers(ctx context.Context, s Selection, w Window) ([]UserSpend, error) {
+// TopGroups lists the values of a grouping's first column, the highest amount first.
+func (b *Books) TopGroups(ctx context.Context, s Selection, g Grouping, w Window) ([]GroupSpend, error) {
 	from, args := s.entries()
-	return collect[UserSpend](ctx, b, args, `SELECT user_id, `+selectSpend+from+`GROUP BY 1 ORDER BY amount DESC, 1`+w.sql())
+	return collect[GroupSpend](ctx, b, args, `SELECT (`+g.keys(s, args)[0].sql+`) COLLATE "C", `+s.selectSpend()+from+`GROUP BY 1 ORDER BY amount DESC, 1`+w.sql())
 }
 
-// SessionSpend is the sum of a session's entries, its adjustments included. With
-// no SessionID it is the sum of the user's entries that have no session.
-type SessionSpend struct {
-	UserID, SessionID string
-	Providers         []string
-	Start             time.Time
-	RunningMS         int64
-	Amount            events.Micros
-	// Adjustments is a part of Amount.
-	Adjustments events.Micros
-}
-
-// TopSessions lists sessions, the highest amount first.
-func (b *Books) TopSessions(ctx context.Context, s Selection, w Window) ([]SessionSpend, error) {
-	return b.sessions(ctx, s, w, `true`)
-}
-
-// SessionsOnSeveralProviders is [Books.TopSessions] for those that ran on more than one provider.
-func (b *Books) SessionsOnSeveralProviders(ctx context.Context, s Selection, w Window) ([]SessionSpend, error) {
-	return b.sessions(ctx, s, w, `session_id IS NOT NULL AND count(*) FILTER (WHERE ran) > 1`)
-}
-
-func (b *Books) sessions(ctx context.Context, s Selection, w Window, having string) ([]SessionSpend, error) {
+// Adjustments lists the selected adjustments: those made by hand and then those of repricing, the latest first.
+func (b *Books) Adjustments(ctx context.Context, s Selection, w Window) (list []Posting, err error) {
 	from, args := s.entries()
-	return collect[SessionSpend](ctx, b, args, `
-		SELECT user_id, coalesce(session_id, ''), array_agg(provider ORDER BY start) FILTER (WHERE ran),
-		       min(start), sum(running_ms)::bigint, sum(micros)::bigint AS amount, sum(adjusted)::bigint
-		FROM (SELECT user_id, session_id, provider, bool_or(kind <> 'adjustment') AS ran,
-		             coalesce(min(period_start) FILTER (WHERE kind <> 'adjustment'), min(booked_at)) AS start,
-		             sum(running_ms) AS running_ms, sum(amount_micros) AS micros,
-		             `+sumWhere(`kind = 'adjustment'`)+` AS adjusted`+from+`GROUP BY 1, 2, 3) AS by_provider
-		GROUP BY user_id, session_id HAVING `+having+` ORDER BY amount DESC, 1, 2`+w.sql())
+	err = b.postings(ctx, from+`AND adjustment_id IS NOT NULL ORDER BY entries.origin = 'reprice', booked_at DESC, entries.adjustment_id`+w.sql(), args, func(p Posting) error {
+		list = append(list, p)
+		return nil
+	})
+	return list, err
 }
 
 // SandboxVariance is a row of ledger.variance.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"os"
 	"time"
 
 	"github.com/alecthomas/kong"
@@ -50,10 +51,14 @@ func previewClose(ctx context.Context, d *desk, books *ledger.Books, month finan
 	if err != nil {
 		return err
 	}
+	statement := finance.Report{Period: month, Statement: true, By: ledger.ByUser(), Format: finance.FormatTable}
+	if _, err := statement.Write(ctx, books, os.Stdout); err != nil {
+		return err
+	}
 	switch {
 	case c.Closed != nil:
 		fmt.Printf("\n%s\n", c.Summary())
-		warnings, err := d.warnings(ctx, books, ledger.Selection{Start: month.Start, End: month.End, Statement: true})
+		warnings, err := d.warnings(ctx, books, statement.Selection())
 		remark("warning", warnings)
 		return err
 	case len(c.Obstacles) > 0:

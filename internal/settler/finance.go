@@ -1,22 +1,15 @@
 package settler
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"os"
-	"os/user"
-	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/alecthomas/kong"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/ledger"
 	"github.com/sandmeter/sandmeter/internal/settler/finance"
 	"github.com/sandmeter/sandmeter/internal/settler/settle"
@@ -26,56 +19,11 @@ import (
 // financeVerbs are the verbs that finance uses. None writes to Postgres.
 type financeVerbs struct {
 	Report  reportVerb  `cmd:"" help:"Total a period's charges, as a table or an export."`
-	Adjust  adjustVerb  `cmd:"" help:"Post a credit or a charge. The same --id again posts nothing."`
+	Adjust  adjustVerb  `cmd:"" help:"Post a credit or a charge, or a spreadsheet of them. The same ID again posts nothing."`
 	Reprice repriceVerb `cmd:"" help:"Show, or post as adjustments, what other rates change."`
 	Accept  acceptVerb  `cmd:"" help:"Record that a warning has been dealt with, so that it no longer blocks a close."`
 	Close   closeVerb   `cmd:"" help:"Show a month's statement, or close the month."`
 	Web     webVerb     `cmd:"" help:"Serve the finance page, on HTTP_ADDR or else 127.0.0.1:9466."`
-}
-
-// verbatim is a flag's value that may begin with a hyphen, as a credit does.
-type verbatim string
-
-func (v *verbatim) Decode(ctx *kong.DecodeContext) error {
-	token := ctx.Scan.Pop()
-	// Another flag here means that the value was forgotten, unless the two were joined by "=".
-	if token.IsEOL() || token.Type == kong.UntypedToken && strings.HasPrefix(token.String(), "--") {
-		return errors.New("expected a value")
-	}
-	*v = verbatim(token.String())
-	if *v == "" {
-		// An unset shell variable must not turn one user's report into everyone's.
-		return errors.New("the value is empty")
-	}
-	return nil
-}
-
-// authorFlag is for the verbs that post something.
-type authorFlag struct {
-	Author verbatim `placeholder:"NAME" help:"Who is recorded as having done it. By default your login name."`
-}
-
-func (f authorFlag) author() string {
-	if name := cmp.Or(string(f.Author), os.Getenv("USER"), os.Getenv("LOGNAME")); name != "" {
-		return name
-	}
-	if login, err := user.Current(); err == nil {
-		return login.Username
-	}
-	return "uid " + strconv.Itoa(os.Getuid())
-}
-
-// Validate is called by kong.
-func (f authorFlag) Validate() error {
-	if name := f.author(); strings.TrimSpace(name) == "" || !events.ValidUserID(name) {
-		return fmt.Errorf("--author must be 1 to %d bytes of text without control characters, got %.40q", events.MaxUserIDBytes, name)
-	}
-	return nil
-}
-
-// given reports whether a setting came from the command line or the environment, and not from its default.
-func given(parsed *kong.Context, flag, variable string) bool {
-	return os.Getenv(variable) != "" || slices.ContainsFunc(parsed.Path, func(p *kong.Path) bool { return p.Flag != nil && p.Flag.Name == flag })
 }
 
 // desk is the connections of one verb.

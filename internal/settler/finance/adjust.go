@@ -21,7 +21,7 @@ func CheckAdjustment(a events.Adjustment) error {
 		return fmt.Errorf("IDs like %s are kept for repricing; choose another", a.ID)
 	}
 	if a.AmountMicros == 0 {
-		return errors.New("--usd is zero, so there is nothing to post")
+		return errors.New("the amount is zero, so there is nothing to post")
 	}
 	return a.Validate()
 }

@@ -1,33 +1,41 @@
 package finance
 
 import (
+	"errors"
 	"fmt"
-	"regexp"
 	"strconv"
 	"strings"
 
 	"github.com/shopspring/decimal"
 
 	"github.com/sandmeter/sandmeter/internal/events"
+	"github.com/sandmeter/sandmeter/internal/sheet"
 )
 
-var usdPattern = regexp.MustCompile(`^[-+]?(\d+\.?\d*|\.\d+)$`)
-
-// ParseUSD reads dollars exactly. It refuses what it would have to round, and
-// commas, which mean thousands to some and decimals to others.
+// ParseUSD reads the value of --usd exactly. It refuses commas, which mean
+// thousands to some and decimals to others, and exponents, which nobody types.
 func ParseUSD(text string) (events.Micros, error) {
-	usd, err := decimal.Zero, strconv.ErrSyntax
-	if text = strings.TrimSpace(text); usdPattern.MatchString(text) {
-		usd, err = decimal.NewFromString(text)
+	amount, err := parseAmount(sheet.Notation{}, text)
+	if strings.ContainsAny(text, ",eE") {
+		err = errors.New("must be dollars as a plain number, such as -1.50 for a credit")
 	}
+	if err != nil {
+		return 0, fmt.Errorf("--usd %w, got %q", err, text)
+	}
+	return amount, nil
+}
+
+// parseAmount refuses what it would have to round.
+func parseAmount(notation sheet.Notation, text string) (events.Micros, error) {
+	usd, err := notation.Dollars(text)
 	micros := usd.Shift(6)
 	switch {
 	case err != nil:
-		return 0, fmt.Errorf("--usd must be dollars as a plain number, such as -1.50 for a credit, got %q", text)
+		return 0, err
 	case !micros.IsInteger():
-		return 0, fmt.Errorf("--usd can have at most six decimals, got %s", text)
+		return 0, errors.New("can have at most six decimals")
 	case usd.Abs().GreaterThanOrEqual(decimal.New(1, 9)):
-		return 0, fmt.Errorf("--usd must be less than a billion dollars, got %s", text)
+		return 0, errors.New("must be less than a billion dollars")
 	}
 	return events.Micros(micros.IntPart()), nil
 }

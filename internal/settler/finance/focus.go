@@ -21,6 +21,8 @@ const DefaultIssuer = "Sandmeter"
 type charge struct {
 	ledger.Posting
 	issuer string
+	// billed is the month that it is invoiced in.
+	billed Period
 }
 
 // focusColumns is FOCUS 1.4's mandatory columns, those conditional ones that we
@@ -33,8 +35,8 @@ var focusColumns = []struct {
 	{"BillingAccountId", charge.account},
 	{"BillingAccountName", charge.account},
 	{"BillingCurrency", func(charge) string { return "USD" }},
-	{"BillingPeriodEnd", func(c charge) string { return focusTime(MonthOf(c.BookedAt).End) }},
-	{"BillingPeriodStart", func(c charge) string { return focusTime(MonthOf(c.BookedAt).Start) }},
+	{"BillingPeriodEnd", func(c charge) string { return focusTime(c.billed.End) }},
+	{"BillingPeriodStart", func(c charge) string { return focusTime(c.billed.Start) }},
 	{"ChargeCategory", charge.category},
 	{"ChargeClass", charge.class},
 	{"ChargeDescription", func(c charge) string { return spreadsheetText(Describe(c.Posting)) }},
@@ -59,29 +61,31 @@ var focusColumns = []struct {
 	{"x_AdjustmentId", func(c charge) string { return spreadsheetText(c.AdjustmentID) }},
 }
 
-func (r Report) writeFOCUS(ctx context.Context, books *ledger.Books, w io.Writer) (Summary, error) {
+func (r Report) writeFOCUS(ctx context.Context, books *ledger.Books, w io.Writer, sum *Summary) error {
 	out, cells := csv.NewWriter(w), make([]string, len(focusColumns))
 	for i, column := range focusColumns {
 		cells[i] = column.name
 	}
 	_ = out.Write(cells) // Error reports it.
-	var sum Summary
-	err := books.Postings(ctx, r.selection(), ledger.Window{}, func(p ledger.Posting) error {
+	err := books.Postings(ctx, r.Selection(), ledger.Window{}, func(p ledger.Posting) error {
 		// ChargeClass and ChargePeriodStart already say what is for an earlier month.
 		if err := sum.add(p.RunningMS, p.Amount, 0); err != nil {
 			return err
 		}
-		c := charge{p, cmp.Or(r.Issuer, DefaultIssuer)}
+		c := charge{Posting: p, issuer: cmp.Or(r.Issuer, DefaultIssuer), billed: MonthOf(p.BookedAt)}
+		if r.Statement {
+			c.billed = r.Period
+		}
 		for i, column := range focusColumns {
 			cells[i] = column.value(c)
 		}
 		return out.Write(cells)
 	})
 	if err != nil {
-		return sum, err
+		return err
 	}
 	out.Flush()
-	return sum, out.Error()
+	return out.Error()
 }
 
 // Describe says in words what an entry charges for.
@@ -122,7 +126,7 @@ func (c charge) category() string {
 }
 
 func (c charge) class() string {
-	if ForEarlierMonth(c.Posting) {
+	if c.Start.Before(c.billed.Start) {
 		return "Correction"
 	}
 	return ""

@@ -3,9 +3,11 @@ package finance
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/sandmeter/sandmeter/internal/ledger"
+	"github.com/sandmeter/sandmeter/internal/sheet"
 )
 
 // MonthLayout is how a month is written in flags, links and file names.
@@ -40,11 +42,7 @@ func ParsePeriod(month, from, to string, now time.Time) (Period, error) {
 	case month != "" && from+to != "":
 		return Period{}, errors.New("give --month, or --from and --to, but not both")
 	case month != "":
-		start, err := time.Parse(MonthLayout, month)
-		if err != nil {
-			return Period{}, fmt.Errorf("--month must be a month such as 2026-12, got %q", month)
-		}
-		return MonthOf(start), nil
+		return ParseMonth("--month", month)
 	case from+to == "":
 		return MonthOf(now), nil
 	}
@@ -69,23 +67,31 @@ func ParsePeriod(month, from, to string, now time.Time) (Period, error) {
 	return period, nil
 }
 
-// ParseMonthOrDay reads the value of a flag that takes either.
-func ParseMonthOrDay(flag, value string) (Period, error) {
-	if start, err := time.Parse(MonthLayout, value); err == nil {
-		return MonthOf(start), nil
-	}
-	if day, err := parseDay(flag, value); err == nil {
-		return day, nil
-	}
-	return Period{}, fmt.Errorf("%s must be a UTC month or day, such as 2026-12 or 2026-12-31, got %q", flag, value)
+// ParseMonth reads a month, spelt 2026-11, Nov 2026 or the like. name says where it was given.
+func ParseMonth(name, value string) (Period, error) {
+	return parseDate(name, value, "a month such as 2026-12", sheet.Month)
 }
 
-func parseDay(flag, value string) (Period, error) {
-	day, err := time.Parse(time.DateOnly, value)
-	if err != nil {
-		return Period{}, fmt.Errorf("%s must be a UTC day such as 2026-12-31, got %q", flag, value)
+// ParseMonthOrDay is [ParseMonth] for a value that may be either.
+func ParseMonthOrDay(name, value string) (Period, error) {
+	return parseDate(name, value, "a UTC month or day, such as 2026-12 or 2026-12-31", sheet.Month, sheet.Day)
+}
+
+func parseDay(name, value string) (Period, error) {
+	return parseDate(name, value, "a UTC day such as 2026-12-31", sheet.Day)
+}
+
+func parseDate(name, value, wanted string, allowed ...sheet.Precision) (Period, error) {
+	date, err := sheet.ParseDate(value)
+	switch {
+	case err != nil && !errors.Is(err, sheet.ErrNoDate):
+		return Period{}, fmt.Errorf("%s is %q, which %w", name, value, err)
+	case err != nil, !slices.Contains(allowed, date.Precision):
+		return Period{}, fmt.Errorf("%s must be %s, got %q", name, wanted, value)
+	case date.Precision == sheet.Month:
+		return MonthOf(date.Start), nil
 	}
-	return DayOf(day), nil
+	return DayOf(date.Start), nil
 }
 
 // String names the period.

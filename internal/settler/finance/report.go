@@ -3,14 +3,15 @@ package finance
 import (
 	"bufio"
 	"context"
-	"encoding/csv"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
-	"strconv"
 	"strings"
+	"time"
+
+	"github.com/xuri/excelize/v2"
 
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/ledger"
@@ -24,6 +25,7 @@ const (
 	FormatTable Format = "table"
 	FormatCSV   Format = "csv"
 	FormatJSON  Format = "json"
+	FormatXLSX  Format = "xlsx"
 	// FormatFOCUS has a row for each entry, and so takes no grouping.
 	FormatFOCUS Format = "focus"
 )
@@ -32,12 +34,23 @@ const (
 type Report struct {
 	Period Period
 	Basis  ledger.Basis
+	// Statement asks for the statement of the month that Period is, or for its draft if the month is open.
+	Statement bool
 	// User, if set, is the only user reported on.
-	User   string
+	User string
+	// Labels, if any, are those that an entry must have. A nil value asks for entries without that label.
+	Labels map[string]*string
 	By     ledger.Grouping
+	// Cents adds each row's amount as it is invoiced.
+	Cents  bool
 	Format Format
 	// Issuer is who sends the invoices. Only FOCUS names one.
 	Issuer string
+	// Warnings are written into a workbook, which travels without the rest of the output.
+	Warnings []string
+
+	// closed is the statement, once Write has found that there is one.
+	closed *ledger.Statement
 }
 
 // Summary is what a report added up to.
@@ -45,8 +58,12 @@ type Summary struct {
 	Rows      int64
 	RunningMS int64
 	Amount    events.Micros
-	// Earlier is the part of Amount that is for a month before the one it was booked in.
+	// Earlier is the part of Amount that is for a month before the one it was booked in, or before the statement's.
 	Earlier events.Micros
+	// Cents is the sum of the rows as they are invoiced.
+	Cents int64
+	// Draft means that a statement was asked for, and the month is not closed.
+	Draft bool
 }
 
 // errOverflow needs amounts in the trillions of dollars, which only a faulty event has.
@@ -63,24 +80,43 @@ func (s *Summary) add(runningMS int64, amount, earlier events.Micros) error {
 	return nil
 }
 
+func (s Summary) invoiced() events.Micros { return events.Micros(s.Cents) * events.Cent }
+
 // Write streams the report to w, in memory that does not grow with it.
-func (r Report) Write(ctx context.Context, books *ledger.Books, w io.Writer) (Summary, error) {
+func (r Report) Write(ctx context.Context, books *ledger.Books, w io.Writer) (sum Summary, err error) {
+	if r.Statement {
+		var inOpening bool
+		if r.closed, inOpening, err = FindStatement(ctx, books, r.Period); err != nil {
+			return sum, err
+		}
+		if inOpening {
+			return sum, fmt.Errorf("%s: %w; --month shows what was booked in it", r.Period, ErrInOpening)
+		}
+		sum.Draft = r.closed == nil
+	}
 	var out subtotalWriter
 	switch r.Format {
 	case FormatFOCUS:
-		return r.writeFOCUS(ctx, books, w)
+		err = r.writeFOCUS(ctx, books, w, &sum)
+		return sum, err
 	case FormatCSV:
-		out = newCSVReport(w, r.By.Columns())
+		out = newCSVReport(w, r)
 	case FormatJSON:
-		out = &jsonReport{out: bufio.NewWriter(w), columns: r.By.Columns()}
+		out = &jsonReport{out: bufio.NewWriter(w), columns: r.By.Columns(), figures: r.figures()}
+	case FormatXLSX:
+		file := excelize.NewFile()
+		defer file.Close() //nolint:errcheck // this only removes its temporary files
+		if out, err = newWorkbookReport(w, r, file); err != nil {
+			return sum, fmt.Errorf("make a workbook: %w", err)
+		}
 	default:
 		out = &tableReport{out: w, report: r}
 	}
-	var sum Summary
-	err := books.Subtotals(ctx, r.selection(), r.By, func(s ledger.Subtotal) error {
+	err = books.Subtotals(ctx, r.Selection(), r.By, func(s ledger.Subtotal) error {
 		if err := sum.add(s.RunningMS, s.Amount, s.Earlier); err != nil {
 			return err
 		}
+		sum.Cents += s.Cents
 		return out.write(s)
 	})
 	if err != nil {
@@ -90,131 +126,69 @@ func (r Report) Write(ctx context.Context, books *ledger.Books, w io.Writer) (Su
 }
 
 // Notes is what the reader should know that the rows themselves do not say.
-func (r Report) Notes(sum Summary) []string {
-	switch {
-	case sum.Rows == 0 && r.Format != FormatTable:
-		return []string{r.empty()}
-	case sum.Earlier != 0 && r.Basis == ledger.BasisBooked && !slices.Contains(r.By.Columns(), "period"):
-		return []string{fmt.Sprintf("%s of the total is for an earlier month than it was booked in. --by period says which.", Dollars(sum.Earlier))}
+func (r Report) Notes(sum Summary) (notes []string) {
+	if sum.Draft {
+		notes = append(notes, fmt.Sprintf("This is a draft: %s is not closed, and may still change.", r.Period))
 	}
-	return nil
+	if sum.Rows == 0 && r.Format != FormatTable {
+		notes = append(notes, r.empty())
+	}
+	if sum.Earlier != 0 && r.Basis == ledger.BasisBooked && !slices.Contains(r.By.Columns(), "period") {
+		than := "it was booked in"
+		if r.Statement {
+			than = "the statement's"
+		}
+		notes = append(notes, fmt.Sprintf("%s of the total is for an earlier month than %s. --by period says which.", Dollars(sum.Earlier), than))
+	}
+	if rounding := sum.invoiced() - sum.Amount; r.Cents && rounding != 0 {
+		notes = append(notes, fmt.Sprintf("In cents the rows come to %s, and exactly to %s: the rounding difference is %s.",
+			Dollars(sum.invoiced()), Dollars(sum.Amount), Dollars(rounding)))
+	}
+	return notes
 }
 
-func (r Report) selection() ledger.Selection {
+// Selection picks the entries that the report is of.
+func (r Report) Selection() ledger.Selection {
 	selection := r.Period.Select(r.Basis)
-	selection.User = r.User
+	selection.Statement, selection.User, selection.Labels = r.Statement, r.User, r.Labels
 	return selection
+}
+
+// title says what the report is of.
+func (r Report) title() string {
+	switch {
+	case r.closed != nil:
+		return fmt.Sprintf("Statement for %s%s (UTC), closed on %s by %s", r.Period, r.filters(), r.closed.ClosedAt.UTC().Format(time.DateOnly), printable(r.closed.ClosedBy))
+	case r.Statement:
+		return fmt.Sprintf("Draft statement for %s%s (UTC)", r.Period, r.filters())
+	}
+	return "Charges " + r.scope()
 }
 
 func (r Report) scope() string {
 	scope := "booked " + r.Period.During()
-	if r.Basis == ledger.BasisUsage {
+	switch {
+	case r.Statement:
+		scope = "in the statement for " + r.Period.String()
+	case r.Basis == ledger.BasisUsage:
 		scope = "for usage " + r.Period.During()
 	}
+	return scope + r.filters() + " (UTC)"
+}
+
+func (r Report) filters() string {
+	var text strings.Builder
 	if r.User != "" {
-		scope += ", for user " + printable(r.User)
+		text.WriteString(", for user " + printable(r.User))
 	}
-	return scope + " (UTC)"
+	for _, key := range slices.Sorted(maps.Keys(r.Labels)) {
+		if value := r.Labels[key]; value != nil {
+			text.WriteString(", with " + printable(key+"="+*value))
+		} else {
+			text.WriteString(", with no " + printable(key))
+		}
+	}
+	return text.String()
 }
 
 func (r Report) empty() string { return "The period is empty: no entries " + r.scope() + "." }
-
-type subtotalWriter interface {
-	write(ledger.Subtotal) error
-	end(Summary) error
-}
-
-// keyCells gives a subtotal's keys as text, with null standing for each that it lacks.
-func keyCells(s ledger.Subtotal, null string, escape func(string) string) []string {
-	cells := make([]string, len(s.Keys))
-	for i, key := range s.Keys {
-		if cells[i] = null; key != nil {
-			cells[i] = escape(*key)
-		}
-	}
-	return cells
-}
-
-type tableReport struct {
-	out    io.Writer
-	report Report
-	// table is nil until there is a row.
-	table *table
-}
-
-func (t *tableReport) write(s ledger.Subtotal) error {
-	if t.table == nil {
-		fmt.Fprintf(t.out, "Charges %s\n\n", t.report.scope())
-		t.table = newTable(t.out, len(s.Keys), slices.Concat(t.report.By.Columns(), []string{"running", "USD"})...)
-	}
-	keys := keyCells(s, "(none)", printable)
-	return t.table.row(append(keys, Duration(s.RunningMS), s.Amount.USD())...)
-}
-
-func (t *tableReport) end(sum Summary) error {
-	if t.table == nil {
-		_, err := fmt.Fprintln(t.out, t.report.empty())
-		return err
-	}
-	blanks := make([]string, len(t.report.By.Columns())-1)
-	return t.table.end(slices.Concat([]string{"Total"}, blanks, []string{Duration(sum.RunningMS), sum.Amount.USD()})...)
-}
-
-// csvReport has no row of totals, so that a column can be summed as it stands.
-type csvReport struct{ out *csv.Writer }
-
-func newCSVReport(w io.Writer, columns []string) csvReport {
-	out := csv.NewWriter(w)
-	_ = out.Write(slices.Concat(columns, []string{"running_ms", "amount_micros", "amount_usd"})) // Error reports it.
-	return csvReport{out}
-}
-
-func (c csvReport) write(s ledger.Subtotal) error {
-	keys := keyCells(s, "", spreadsheetText)
-	return c.out.Write(append(keys, strconv.FormatInt(s.RunningMS, 10), strconv.FormatInt(int64(s.Amount), 10), s.Amount.USD()))
-}
-
-func (c csvReport) end(Summary) error {
-	c.out.Flush()
-	return c.out.Error()
-}
-
-// spreadsheetText keeps a spreadsheet from taking text for a formula. Some
-// spreadsheets trim a cell before they look at it.
-func spreadsheetText(s string) string {
-	if strings.IndexAny(strings.TrimSpace(s), "=+-@") == 0 || strings.IndexAny(s, "\t\r") == 0 {
-		return "'" + s
-	}
-	return s
-}
-
-// jsonReport is an array with the CSV's rows, one a line.
-type jsonReport struct {
-	out     *bufio.Writer
-	columns []string
-	begun   bool
-}
-
-func (j *jsonReport) write(s ledger.Subtotal) error {
-	line := ",\n{"
-	if !j.begun {
-		line, j.begun = "[\n{", true
-	}
-	for i, key := range s.Keys {
-		// Neither a string nor a pointer to one can fail to encode.
-		name, _ := json.Marshal(j.columns[i])
-		value, _ := json.Marshal(key)
-		line += string(name) + ":" + string(value) + ","
-	}
-	_, err := fmt.Fprintf(j.out, `%s"running_ms":%d,"amount_micros":%d,"amount_usd":%q}`, line, s.RunningMS, s.Amount, s.Amount.USD())
-	return err
-}
-
-func (j *jsonReport) end(Summary) error {
-	if j.begun {
-		fmt.Fprintln(j.out, "\n]")
-	} else {
-		fmt.Fprintln(j.out, "[]")
-	}
-	return j.out.Flush()
-}

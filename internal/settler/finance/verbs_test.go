@@ -149,6 +149,8 @@ func TestMistakesAreNamedAndPostNothing(t *testing.T) {
 	a.want(adjust+"--id x --usd 0", failure, "zero")
 	a.want(adjust+"--usd --id x", usage, "--usd: expected a value")
 	a.want(adjust+"--id 'a\tb' --usd=-1", failure, "id must be")
+	a.want(adjust+"--id x --usd -1 --usd -100", usage, "--usd is given twice")
+	a.want(adjust+"--id x", usage, "--usd")
 	a.want(adjust+"--id x --usd -1 --for November", failure, "--for must be")
 	a.want(adjust+"--id x --usd -1 --for 2926-11", failure, "more than a year ahead")
 	a.want(adjust+"--id x --usd -1 --label =x", failure, "--label must be KEY=VALUE")
@@ -159,7 +161,7 @@ func TestMistakesAreNamedAndPostNothing(t *testing.T) {
 	a.want(reprice+"--apply --rates ''", usage, "--rates: the value is empty")
 	a.want(reprice+"--apply --rates none.json", failure, "none.json")
 	a.want("settler report --user ''", usage, "--user: the value is empty")
-	a.want("settler report --month 12/2026 --by colour", failure, "--month must be", "--by must be")
+	a.want("settler report --month 13/2026 --by colour", failure, "--month must be", "--by must be")
 	a.want("settler web --http-addr :0", failure, "WEB_TOKEN")
 	if out := a.want(reprice+"--rates miosa.json --provider MIOSA", 0); !strings.Contains(out, "Add --apply to post 3 adjustments, $57.26476 in all") {
 		t.Errorf("preview: %s", out)

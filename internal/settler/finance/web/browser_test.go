@@ -9,6 +9,8 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -17,6 +19,7 @@ import (
 	"time"
 
 	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
 
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/settler/finance/financetest"
@@ -36,6 +39,8 @@ func newBrowser(t *testing.T) browser {
 	t.Helper()
 	opts := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(findChromium(t)), chromedp.DisableGPU,
 		chromedp.WSURLReadTimeout(testenv.Patience), chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
+		// The test's proxy has a certificate of its own making.
+		chromedp.IgnoreCertErrors,
 		// Nothing but the test's own server can be reached.
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))
 	if os.Geteuid() == 0 {
@@ -82,37 +87,96 @@ func (b browser) want(expression, want string) {
 	}
 }
 
+// behindProxy serves the page as an operator would: with TLS ended by a proxy, under /finance/. It gives that address, signed in.
+func behindProxy(t *testing.T, o *financetest.Office, keepPrefix bool) string {
+	page := httptest.NewServer(web.Handler(o.Ledger, web.Config{Token: "s3cret", Log: testenv.Logger(t)}))
+	t.Cleanup(page.Close)
+	target, err := url.Parse(page.URL)
+	must(t, err)
+	var proxy http.Handler = httputil.NewSingleHostReverseProxy(target)
+	if !keepPrefix {
+		proxy = http.StripPrefix("/finance", proxy)
+	}
+	mux := http.NewServeMux()
+	mux.Handle("/finance/", proxy)
+	front := httptest.NewTLSServer(mux)
+	t.Cleanup(front.Close)
+	return strings.Replace(front.URL, "//", "//analyst:s3cret@", 1) + "/finance/"
+}
+
+// shows checks an element's text, and that the page is styled, fits the window, hides no figure and has run nobody's HTML.
+func (b browser) shows(selector, text string) {
+	b.t.Helper()
+	b.want(fmt.Sprintf("document.querySelector(%q).textContent", selector), text)
+	b.want(`document.querySelectorAll("#x, script").length`, "0")
+	b.want(`document.documentElement.scrollWidth <= innerWidth`, "true")
+	b.want(`getComputedStyle(document.querySelector("main")).display`, "grid")
+	b.want(`[...document.querySelectorAll("td, dd, data")].filter(e => e.textContent.trim() && !e.checkVisibility()).length`, "0")
+}
+
+func (b browser) click(selector string) {
+	b.t.Helper()
+	b.load(chromedp.Click(chromedp.CSS(selector)))
+}
+
 func TestBrowserGoesFromMonthToEntriesAndHTMLStaysText(t *testing.T) {
 	t.Parallel()
 	hostile := `"><img id=x src=x onerror=alert(1)></title><script>alert(2)</script>&a=b#/../` + strings.Repeat("W", 100)
 	o := financetest.November(t)
-	o.Meter(financetest.Use{Provider: "e2b", Sandbox: "e-x", User: hostile, Session: "x1", Org: "<b id=x>", From: "2026-11-12 00:00", Time: 20 * time.Hour})
+	o.Meter(financetest.Use{Provider: "e2b", Sandbox: "e-x", User: hostile, Session: "x1", Org: "<b id=x>", From: "2026-11-12 00:00", Time: 30 * time.Hour})
 	o.Settle()
-	server := httptest.NewServer(http.StripPrefix("/finance", web.Handler(o.Ledger, web.Config{Token: "s3cret", Log: testenv.Logger(t)})))
-	t.Cleanup(server.Close)
 	b := newBrowser(t)
 	for _, width := range []int64{1280, 360} {
-		check := func(selector, text string) {
-			t.Helper()
-			b.want(fmt.Sprintf("document.querySelector(%q).textContent", selector), text)
-			b.want(`document.querySelectorAll("#x, script").length`, "0")
-			b.want(`document.documentElement.scrollWidth <= innerWidth`, "true")
-			b.want(`getComputedStyle(document.querySelector("main")).display`, "grid")
-		}
 		b.resize(width)
-		b.load(chromedp.Navigate(strings.Replace(server.URL, "//", "//analyst:s3cret@", 1) + "/finance/?month=2026-12"))
-		b.load(chromedp.Click(chromedp.CSS("[rel=prev]")))
-		check("#users a", hostile)
+		b.load(chromedp.Navigate(behindProxy(t, o, width == 360) + "?month=2026-12"))
+		b.click("[rel=prev]")
+		b.shows("#users a", hostile)
 		b.want(`[...document.querySelectorAll(".chart rect")].filter(r => r.getBoundingClientRect().height > 10).length`, "5")
-		b.load(chromedp.Click(chromedp.CSS("#users a")))
-		check("h1", hostile)
-		b.load(chromedp.Click(chromedp.CSS("#sessions a")))
-		check("#entries .amount", "3.312000")
-		b.load(chromedp.Click(chromedp.CSS(".months button")))
-		check("#entries .label", "org: <b id=x>")
+		b.click("#customers a")
+		b.shows("h1", "<b id=x>")
+		b.click("#users a")
+		b.shows("h1", hostile)
+		b.click("#sessions a")
+		b.shows("#entries .amount", "$4.968000")
+		b.click(".months button")
+		b.shows("#entries .label", "org: <b id=x>")
+		b.shows("#entries code", "e-x")
+		b.click(`.tabs [href^="adjustments"]`)
+		b.shows("#adjustments td", "ticket-17")
+		b.click(`.tabs [href^="statements"]`)
+		b.click(`#statements a`)
+		b.shows("h1 .badge", "Draft")
 	}
 	if *screenshots != "" {
 		saveScreenshots(t, b)
+	}
+}
+
+// tabTo presses Tab until the focus, which must show, is on the element.
+func (b browser) tabTo(selector string) {
+	b.t.Helper()
+	for range 60 {
+		must(b.t, chromedp.Do(b.ctx, chromedp.KeyEvent(kb.Tab)))
+		there, err := chromedp.Run(b.ctx, chromedp.Evaluate[bool](fmt.Sprintf("document.activeElement.matches(%q)", selector)))
+		must(b.t, err)
+		if there {
+			b.want(`getComputedStyle(document.activeElement).outlineStyle`, "solid")
+			return
+		}
+	}
+	b.t.Fatalf("the keyboard does not reach %s", selector)
+}
+
+func TestBrowserIsUsedByKeyboardAlone(t *testing.T) {
+	t.Parallel()
+	b := newBrowser(t)
+	b.load(chromedp.Navigate(behindProxy(t, financetest.November(t), false) + "?month=2026-11"))
+	b.tabTo("[type=search]")
+	b.load(chromedp.KeyEvent(" GloBex " + kb.Enter))
+	for _, step := range []struct{ link, heading string }{{"#labels a", "globex"}, {"#users a", "bo"}, {"#sessions a", "b1"}} {
+		b.tabTo(step.link)
+		b.load(chromedp.KeyEvent(kb.Enter))
+		b.shows("h1", step.heading)
 	}
 }
 
@@ -129,27 +193,30 @@ func saveScreenshots(t *testing.T, b browser) {
 		}
 		b.load(chromedp.Navigate(server.URL + "/?month=2026-11"))
 		save("overview")
-		b.load(chromedp.Click(chromedp.CSS("#fallbacks a")))
-		save("session")
-		b.load(chromedp.Click(chromedp.CSS(".trail .name")))
-		save("user")
+		for _, next := range [][2]string{{"#fallbacks a", "session"}, {".trail .name", "user"}, {`.tabs [href^="adjustments"]`, "adjustments"},
+			{`.tabs [href^="statements"]`, "statements"}, {"#statements tr:last-child a", "statement"}, {"#customers a", "customer"}} {
+			b.click(next[0])
+			save(next[1])
+		}
 	}
 }
 
-// sampleMonth is a month in which MIOSA is rolled out.
+// sampleMonth is a November in which MIOSA is rolled out, after an October on E2B.
 func sampleMonth(t *testing.T) *financetest.Office {
 	o, random := financetest.New(t), rand.New(rand.NewPCG(1, 2))
 	teams := []string{"research", "support", "code-review", "data-import", "qa", "docs", "triage", "release"}
-	for day := 1; day <= 30; day++ {
-		sessions := 26 + day/2 + random.IntN(8)
-		if day%7 <= 1 {
+	customers := []string{"Acme", "Globex", "Initech, Inc.", "Umbrella", "Hooli"}
+	for day := -30; day <= 30; day++ {
+		sessions := 26 + day/3 + random.IntN(8)
+		if (day+35)%7 <= 1 {
 			sessions /= 2
 		}
 		for range sessions {
-			team := teams[min(random.IntN(len(teams)), random.IntN(len(teams)))]
+			n := min(random.IntN(len(teams)), random.IntN(len(teams)))
+			team, from := teams[n], time.Date(2026, time.November, day, 6, 0, 0, 0, time.UTC)
 			u := financetest.Use{
 				Provider: events.E2B, Sandbox: fmt.Sprintf("%012x", random.Uint64()>>16), User: team + "-agent", Session: fmt.Sprintf("run-%06x", random.Uint32()>>8),
-				Org: team, From: fmt.Sprintf("2026-11-%02d 06:00", day), Time: time.Duration(60+random.IntN(600)) * time.Minute,
+				Org: customers[n%len(customers)], From: from.Format("2006-01-02 15:04"), Time: time.Duration(60+random.IntN(600)) * time.Minute,
 			}
 			if random.IntN(30) < day-5 {
 				u.Provider = events.MIOSA
@@ -166,7 +233,7 @@ func sampleMonth(t *testing.T) *financetest.Office {
 			o.Meter(u)
 		}
 	}
-	o.Adjust(events.Adjustment{ID: "outage", UserID: "support-agent", AmountMicros: -12_500_000, Reason: "Outage"}, "2026-11-20 12:00")
+	o.Adjust(events.Adjustment{ID: "INC-1001", UserID: "support-agent", AmountMicros: -12_500_000, Reason: "Outage of 18 November", Author: "finance", Labels: events.Labels{"org": "Globex"}}, "2026-11-20 12:00")
 	o.Settle()
 	return o
 }

@@ -37,10 +37,10 @@ func TestBarsStackAwayFromZeroAndLeaveAdjustmentsOut(t *testing.T) {
 	}
 }
 
-func TestMoneyIsRoundedToCentsButNeverToZero(t *testing.T) {
+func TestMoneyIsExact(t *testing.T) {
 	t.Parallel()
 	for m, want := range map[events.Micros]string{
-		0: "$0.00", 1: "$0.000001", -4_900: "−$0.0049", 14_999: "$0.01", 999_995_000: "$1,000.00", -1_234_567_890_000: "−$1,234,567.89", 123e6: "$123.00",
+		0: "$0.00", 1: "$0.000001", -4_900: "−$0.0049", 14_999: "$0.014999", 1_999_995_000: "$1,999.995", -1_234_567_890_000: "−$1,234,567.89", 123e6: "$123.00",
 	} {
 		if got := money(m); got != want {
 			t.Errorf("%d micros: got %s, want %s", m, got, want)

@@ -2,10 +2,13 @@ package web
 
 import (
 	"context"
-	"errors"
+	"net/http"
+	"slices"
+	"time"
 
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/ledger"
+	"github.com/sandmeter/sandmeter/internal/settler/finance"
 )
 
 const (
@@ -24,38 +27,58 @@ type list[T any] struct {
 // loadList asks for one row more than it shows, to learn whether there is another page.
 func loadList[T any](ctx context.Context, q query, size int, load func(context.Context, ledger.Selection, ledger.Window) ([]T, error)) (list[T], error) {
 	rows, err := load(ctx, q.selection(), ledger.Window{Offset: (q.Page - 1) * size, Limit: size + 1})
-	return list[T]{q, rows[:min(len(rows), size)], len(rows) > size}, err
+	return list[T]{query: q, Rows: rows[:min(len(rows), size)], More: len(rows) > size}, err
 }
 
-// spending is a month's figures, for everyone or for one user.
+// spending is a month's figures, for everyone or for one customer or user.
 type spending struct {
+	query
 	ledger.Spend
-	Empty bool
-	Chart chart
+	// Before is the amount of the month before. A statement has neither that nor a chart, since its entries can be of any month.
+	Before events.Micros
+	Chart  chart
+	Empty  bool
 }
 
 func loadSpending(ctx context.Context, books *ledger.Books, q query) (spending, error) {
 	days, err := books.DailySpend(ctx, q.selection())
-	s := spending{Empty: len(days) == 0, Chart: newChart(q.Month, days)}
+	s := spending{query: q, Empty: len(days) == 0}
 	for _, day := range days {
 		s.Spend = s.Plus(day.Spend)
+	}
+	if err != nil || q.Statement {
+		return s, err
+	}
+	s.Chart = newChart(q.Month, days)
+	days, err = books.DailySpend(ctx, q.MonthsOn(-1).selection())
+	for _, day := range days {
+		s.Before += day.Amount
 	}
 	return s, err
 }
 
 type overview struct {
-	Spending  spending
-	Users     list[ledger.UserSpend]
-	Fallbacks list[ledger.SessionSpend]
-	Variance  list[ledger.SandboxVariance]
+	Spending    spending
+	Customers   customers
+	Users       list[group]
+	Adjustments list[ledger.Posting]
+	Fallbacks   list[ledger.SessionSpend]
+	Variance    list[ledger.SandboxVariance]
 }
 
-func loadOverview(ctx context.Context, books *ledger.Books, q query) (o overview, err error) {
-	q = query{Month: q.Month, Page: 1}
+func loadOverview(ctx context.Context, books *ledger.Books, asked query) (o overview, err error) {
+	q := asked.Booked()
+	q.Label = asked.Label
 	if o.Spending, err = loadSpending(ctx, books, q); err != nil {
 		return o, err
 	}
-	if o.Users, err = loadList(ctx, q, overviewRows, books.TopUsers); err != nil {
+	if o.Customers, err = loadTopCustomers(ctx, books, q, overviewRows); err != nil {
+		return o, err
+	}
+	if o.Users, err = loadGroups(ctx, books, q, ledger.ByUser(), overviewRows); err != nil {
+		return o, err
+	}
+	if o.Adjustments, err = loadList(ctx, q, overviewRows, books.Adjustments); err != nil {
 		return o, err
 	}
 	if o.Fallbacks, err = loadList(ctx, q, overviewRows, books.SessionsOnSeveralProviders); err != nil {
@@ -65,8 +88,8 @@ func loadOverview(ctx context.Context, books *ledger.Books, q query) (o overview
 	return o, err
 }
 
-func loadUsers(ctx context.Context, books *ledger.Books, q query) (list[ledger.UserSpend], error) {
-	return loadList(ctx, q, pageRows, books.TopUsers)
+func loadAdjustments(ctx context.Context, books *ledger.Books, q query) (list[ledger.Posting], error) {
+	return loadList(ctx, q, pageRows, books.Adjustments)
 }
 
 func loadFallbacks(ctx context.Context, books *ledger.Books, q query) (list[ledger.SessionSpend], error) {
@@ -77,7 +100,39 @@ func loadVariance(ctx context.Context, books *ledger.Books, q query) (list[ledge
 	return loadList(ctx, q, pageRows, books.Variances)
 }
 
-var errNoUser = badRequest{errors.New("this page needs a user; choose one from the month's page")}
+// statements is the months that are open and then those that are closed, each with the latest first.
+type statements struct {
+	Open   []time.Time
+	Closed []ledger.Statement
+}
+
+func loadStatements(ctx context.Context, books *ledger.Books, _ query) (s statements, err error) {
+	if s.Closed, err = books.Statements(ctx); err != nil {
+		return s, err
+	}
+	slices.Reverse(s.Closed)
+	current := finance.MonthOf(time.Now()).Start
+	first := current.AddDate(0, -1, 0)
+	if len(s.Closed) > 0 {
+		first = s.Closed[0].Month.AddDate(0, 1, 0)
+	}
+	for month := current; !month.Before(first); month = month.AddDate(0, -1, 0) {
+		s.Open = append(s.Open, month)
+	}
+	return s, nil
+}
+
+// checkUser turns the page of a user whom the ledger does not know into a search for them.
+func checkUser(ctx context.Context, books *ledger.Books, q query) error {
+	if q.User == "" {
+		return badRequest("This page needs a user; choose one from the month's page.")
+	}
+	known, err := books.HasUser(ctx, q.User)
+	if err == nil && !known {
+		return refusal{status: http.StatusNotFound, text: "There is no such user.", instead: q.User}
+	}
+	return err
+}
 
 type user struct {
 	Spending spending
@@ -85,8 +140,8 @@ type user struct {
 }
 
 func loadUser(ctx context.Context, books *ledger.Books, q query) (u user, err error) {
-	if q.User == "" {
-		return u, errNoUser
+	if err := checkUser(ctx, books, q); err != nil {
+		return u, err
 	}
 	if u.Spending, err = loadSpending(ctx, books, q); err != nil {
 		return u, err
@@ -96,25 +151,23 @@ func loadUser(ctx context.Context, books *ledger.Books, q query) (u user, err er
 }
 
 type session struct {
-	RunningMS int64
-	Amount    events.Micros
+	Total ledger.SessionSpend
 	list[ledger.Posting]
 }
 
 // loadSession gives a session's entries or, if the link names none, those of the user that have no session.
 func loadSession(ctx context.Context, books *ledger.Books, q query) (s session, err error) {
-	if q.User == "" {
-		return s, errNoUser
+	if err := checkUser(ctx, books, q); err != nil {
+		return s, err
 	}
 	selection := q.selection()
 	selection.Session = &q.Session
-	days, err := books.DailySpend(ctx, selection)
+	totals, err := books.TopSessions(ctx, selection, ledger.Window{})
 	if err != nil {
 		return s, err
 	}
-	for _, day := range days {
-		s.RunningMS += day.RunningMS
-		s.Amount += day.Amount
+	if len(totals) > 0 {
+		s.Total = totals[0]
 	}
 	s.list, err = loadList(ctx, q, pageRows, func(ctx context.Context, _ ledger.Selection, w ledger.Window) (rows []ledger.Posting, err error) {
 		err = books.Postings(ctx, selection, w, func(p ledger.Posting) error {

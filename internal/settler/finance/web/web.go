@@ -1,9 +1,10 @@
-// Package web is the finance page: one month of the ledger, from its totals down
-// to its entries.
+// Package web is the finance page: one month of the ledger or its statement,
+// from the totals down to the entries.
 //
 // Each page is rendered from one read-only snapshot, so its figures agree with
 // each other. It runs no script and loads nothing from elsewhere. Its links are
-// relative, so it can be mounted under any prefix that ends in a slash.
+// relative, and only the last part of a path chooses the page, so it works under
+// any prefix that ends in a slash, whether or not a proxy takes that off.
 package web
 
 import (
@@ -12,24 +13,17 @@ import (
 	"context"
 	"embed"
 	"errors"
-	"fmt"
 	"html/template"
 	"log/slog"
-	"mime"
 	"net/http"
-	"strconv"
-	"strings"
+	"path"
 	"time"
-	"unicode/utf8"
 
 	"github.com/sandmeter/sandmeter/internal/ledger"
 	"github.com/sandmeter/sandmeter/internal/settler/finance"
 )
 
-const (
-	pageTimeout     = time.Minute
-	downloadTimeout = 30 * time.Minute
-)
+const pageTimeout = time.Minute
 
 //go:embed templates style.css icon.svg
 var files embed.FS
@@ -51,53 +45,52 @@ type site struct {
 // Handler serves the finance page from a ledger. A read-only role is enough.
 // A slow download holds a connection, so l should not be one that a settler uses.
 func Handler(l *ledger.Ledger, cfg Config) http.Handler {
-	s := &site{l, cmp.Or(cfg.Log, slog.Default()), template.Must(template.New("").Funcs(formats).ParseFS(files, "templates/*.html"))}
+	s := &site{ledger: l, log: cmp.Or(cfg.Log, slog.Default()), pages: template.Must(template.New("").Funcs(formats).ParseFS(files, "templates/*.html"))}
+	routes := map[string]http.HandlerFunc{
+		"":            page(s, "overview.html", loadOverview),
+		"customers":   page(s, "customers.html", loadCustomers),
+		"users":       page(s, "users.html", loadUsers),
+		"user":        page(s, "user.html", loadUser),
+		"session":     page(s, "session.html", loadSession),
+		"adjustments": page(s, "adjustments.html", loadAdjustments),
+		"statements":  page(s, "statements.html", loadStatements),
+		"fallbacks":   page(s, "fallbacks.html", loadFallbacks),
+		"variance":    page(s, "variance.html", loadVariance),
+		"search":      page(s, "search.html", loadSearch),
+		"report.csv":  s.download,
+		"report.xlsx": s.download,
+		"style.css":   serveFile,
+		"icon.svg":    serveFile,
+	}
 	mux := http.NewServeMux()
-	mux.Handle("GET /{$}", page(s, "overview.html", loadOverview))
-	mux.Handle("GET /users", page(s, "users.html", loadUsers))
-	mux.Handle("GET /user", page(s, "user.html", loadUser))
-	mux.Handle("GET /session", page(s, "session.html", loadSession))
-	mux.Handle("GET /fallbacks", page(s, "fallbacks.html", loadFallbacks))
-	mux.Handle("GET /variance", page(s, "variance.html", loadVariance))
-	mux.HandleFunc("GET /report.csv", s.download)
-	mux.Handle("GET /style.css", http.FileServerFS(files))
-	mux.Handle("GET /icon.svg", http.FileServerFS(files))
+	mux.HandleFunc("GET /", func(w http.ResponseWriter, r *http.Request) {
+		if serve := routes[pageName(r)]; serve != nil {
+			serve(w, r)
+			return
+		}
+		s.fail(w, r, refusal{status: http.StatusNotFound, text: "There is no such page."})
+	})
 	return guard(cfg.Token, mux)
 }
 
-// badRequest is a fault in a link. Unlike other errors, it is shown to the visitor.
-type badRequest struct{ error }
-
-// query is what a link asks for.
-type query struct {
-	Month   finance.Period
-	User    string
-	Session string
-	// Page counts from 1.
-	Page int
+func pageName(r *http.Request) string {
+	_, name := path.Split(r.URL.Path)
+	return name
 }
 
-func parseQuery(r *http.Request) (query, error) {
-	values := r.URL.Query()
-	q := query{User: values.Get("user"), Session: values.Get("session")}
-	var err error
-	if q.Month, err = finance.ParsePeriod(values.Get("month"), "", "", time.Now()); err != nil {
-		return q, badRequest{errors.New("month must be a month such as 2026-12")}
-	}
-	if q.Page, err = strconv.Atoi(cmp.Or(values.Get("page"), "1")); err != nil || q.Page < 1 || q.Page > 1e6 {
-		return q, badRequest{errors.New("page must be 1 to 1000000")}
-	}
-	if text := q.User + " " + q.Session + " " + values.Get("by"); !utf8.ValidString(text) || strings.ContainsRune(text, 0) {
-		return q, badRequest{errors.New("user, session and by must be UTF-8 text")}
-	}
-	return q, nil
+func serveFile(w http.ResponseWriter, r *http.Request) { http.ServeFileFS(w, r, files, pageName(r)) }
+
+// refusal is a fault in a link. Unlike other errors, it is shown to the visitor.
+type refusal struct {
+	status int
+	text   string
+	// instead, if set, is a search whose results are shown in place of the page.
+	instead string
 }
 
-func (q query) selection() ledger.Selection {
-	selection := q.Month.Select(ledger.BasisBooked)
-	selection.User = q.User
-	return selection
-}
+func (r refusal) Error() string { return r.text }
+
+func badRequest(text string) error { return refusal{status: http.StatusBadRequest, text: text} }
 
 // view is what a template is given.
 type view[T any] struct {
@@ -106,104 +99,72 @@ type view[T any] struct {
 	Path     string
 	Standing ledger.Standing
 	Warnings []string
-	Data     T
+	// Closed is the month's statement, or nil. InOpening means that the month came before the first close, and has none.
+	Closed    *ledger.Statement
+	InOpening bool
+	Data      T
 }
 
-func page[T any](s *site, name string, load func(context.Context, *ledger.Books, query) (T, error)) http.HandlerFunc {
+type loader[T any] func(context.Context, *ledger.Books, query) (T, error)
+
+func page[T any](s *site, name string, load loader[T]) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		ctx, cancel := context.WithTimeout(r.Context(), pageTimeout)
-		defer cancel()
 		q, err := parseQuery(r)
-		v := view[T]{query: q, Path: "." + r.URL.Path}
 		if err == nil {
-			err = s.ledger.Read(ctx, func(books *ledger.Books) (err error) {
-				v.Standing = books.Standing
-				if v.Warnings, err = finance.Warnings(ctx, books, q.selection(), nil, time.Now()); err != nil {
-					return err
-				}
-				v.Data, err = load(ctx, books, q)
-				return err
-			})
+			err = render(s, w, r, http.StatusOK, name, q, load)
 		}
-		var body bytes.Buffer
-		if err == nil {
-			err = s.pages.ExecuteTemplate(&body, name, v)
+		if refused, ok := errors.AsType[refusal](err); ok && refused.instead != "" {
+			err = render(s, w, r, refused.status, "search.html", query{Month: q.Month, Search: refused.instead, Page: 1}, loadSearch)
 		}
 		if err != nil {
 			s.fail(w, r, err)
-			return
 		}
-		w.Header().Set("Content-Type", "text/html; charset=utf-8")
-		_, _ = body.WriteTo(w) // The visitor may have left.
 	}
 }
 
-func (s *site) fail(w http.ResponseWriter, r *http.Request, err error) {
-	if _, ok := errors.AsType[badRequest](err); ok {
-		http.Error(w, err.Error(), http.StatusBadRequest)
-		return
-	}
-	if r.Context().Err() == nil {
-		s.log.Error("could not serve the finance page", "path", r.URL.Path, "error", err)
-	}
-	http.Error(w, "The ledger could not be read. The server's log says why.", http.StatusServiceUnavailable)
-}
-
-func (s *site) download(w http.ResponseWriter, r *http.Request) {
-	report, name, err := parseDownload(r)
-	if err != nil {
-		s.fail(w, r, err)
-		return
-	}
-	ctx, cancel := context.WithTimeout(r.Context(), downloadTimeout)
+func render[T any](s *site, w http.ResponseWriter, r *http.Request, status int, name string, q query, load loader[T]) error {
+	ctx, cancel := context.WithTimeout(r.Context(), pageTimeout)
 	defer cancel()
-	// A visitor who stops reading would otherwise hold a snapshot open for ever.
-	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(downloadTimeout))
-	file := &attachment{w: w, name: name}
-	err = s.ledger.Read(ctx, func(books *ledger.Books) error {
-		_, err := report.Write(ctx, books, file)
+	v := view[T]{query: q, Path: "./" + pageName(r)}
+	err := s.ledger.Read(ctx, func(books *ledger.Books) (err error) {
+		v.Standing = books.Standing
+		if v.Closed, v.InOpening, err = finance.FindStatement(ctx, books, q.Month); err != nil {
+			return err
+		}
+		if v.Warnings, err = finance.Warnings(ctx, books, q.selection(), nil, time.Now()); err != nil {
+			return err
+		}
+		v.Data, err = load(ctx, books, q)
 		return err
 	})
-	if err != nil && file.begun {
-		s.log.Warn("a download of the ledger was cut short", "error", err)
-		// Only a broken connection keeps a browser from saving half a file as if it were whole.
-		panic(http.ErrAbortHandler)
-	}
 	if err != nil {
-		s.fail(w, r, err)
+		return err
 	}
+	return s.write(w, status, name, v)
 }
 
-func parseDownload(r *http.Request) (report finance.Report, name string, err error) {
-	q, err := parseQuery(r)
-	if err != nil {
-		return report, "", err
+func (s *site) write(w http.ResponseWriter, status int, name string, data any) error {
+	var body bytes.Buffer
+	if err := s.pages.ExecuteTemplate(&body, name, data); err != nil {
+		return err
 	}
-	report = finance.Report{Period: q.Month, Basis: ledger.BasisBooked, User: q.User, Format: finance.FormatFOCUS}
-	name = "focus"
-	if r.URL.Query().Get("format") != string(finance.FormatFOCUS) {
-		by := cmp.Or(r.URL.Query().Get("by"), "user")
-		if report.By, err = ledger.ParseGrouping(by); err != nil {
-			return report, "", badRequest{err}
+	w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	w.WriteHeader(status)
+	_, _ = body.WriteTo(w) // The visitor may have left.
+	return nil
+}
+
+// fail shows a page that says what went wrong, and leads back to the current month.
+func (s *site) fail(w http.ResponseWriter, r *http.Request, err error) {
+	refused, shown := errors.AsType[refusal](err)
+	if !shown {
+		refused = refusal{status: http.StatusServiceUnavailable, text: "The ledger could not be read. The server's log says why."}
+		if r.Context().Err() == nil {
+			s.log.Error("could not serve the finance page", "path", r.URL.Path, "error", err)
 		}
-		report.Format = finance.FormatCSV
-		name, _, _ = strings.Cut("by-"+by, ":")
 	}
-	return report, fmt.Sprintf("sandmeter-%s-%s.csv", q.Month.Start.Format(finance.MonthLayout), name), nil
-}
-
-// attachment turns a response into a download at its first byte, so that a failure before then is still a page.
-type attachment struct {
-	w     http.ResponseWriter
-	name  string
-	begun bool
-}
-
-func (a *attachment) Write(p []byte) (int, error) {
-	if !a.begun {
-		a.begun = true
-		a.w.Header().Set("Content-Type", "text/csv; charset=utf-8")
-		a.w.Header().Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": a.name}))
+	v := view[string]{query: query{Month: finance.MonthOf(time.Now())}, Path: "./", Data: refused.text}
+	if err := s.write(w, refused.status, "error.html", v); err != nil {
+		http.Error(w, refused.text, refused.status)
 	}
-	return a.w.Write(p)
 }

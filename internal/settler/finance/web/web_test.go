@@ -36,12 +36,13 @@ func get(h http.Handler, target string, changes ...func(*http.Request)) *httptes
 	return w
 }
 
+// markup is what stands between two pieces of text. An amount's fractions of a cent are in a tag of their own.
 var markup = regexp.MustCompile(`(<[^>]*>|\s)+`)
 
 func wantText(t *testing.T, h http.Handler, target string, status int, phrases ...string) {
 	t.Helper()
 	w := get(h, target)
-	text := markup.ReplaceAllString(w.Body.String(), " ")
+	text := markup.ReplaceAllString(strings.ReplaceAll(w.Body.String(), `<span class="fine">`, ""), " ")
 	if w.Code != status {
 		t.Errorf("%s: status %d, want %d: %s", target, w.Code, status, text)
 	}
@@ -57,19 +58,21 @@ func TestPagesShowTheMonth(t *testing.T) {
 	o := financetest.November(t)
 	h := web.Handler(o.Ledger, web.Config{Log: testenv.Logger(t)})
 	wantText(t, h, "/?month=2026-11", http.StatusOK,
-		"Total $5.05", "Usage $5.30 45h 30m", "Idle share 1.6% $0.08", "Adjustments −$0.25", "E2B $2.57 MIOSA $2.74",
-		"3 November, MIOSA: $0.95", "Total ada 15h 30m 4.4% $1.86 bo", "Total a1 ada $1.78 Variance", "m-cy $1.79 $1.50 $0.29", "In order")
-	wantText(t, h, "/?month=2026-12", http.StatusOK, "Total $0.17 −$0.17 is for earlier months", "No sandbox differs", "No session used more")
+		"Total $5.052040", "Usage $5.302040 45h 30m", "Idle share 1.6% $0.082800", "Adjustments −$0.25", "E2B $2.566800 MIOSA $2.735240",
+		"3 November, MIOSA: $0.95", "Total ada 15h 30m 4.4% $0.00 new $1.860800 bo", "a1 ada MIOSA $0.95 E2B $0.828000 $1.778000 Variance",
+		"m-cy MIOSA, cy $1.785240 $1.50 $0.285240", "In order")
+	wantText(t, h, "/?month=2026-12", http.StatusOK,
+		"Total $0.165600 −96.7% on last month's $5.052040 −$0.165600 is for earlier months", "No sandbox differs", "No session used more")
 	wantText(t, h, "/?month=2026-10", http.StatusOK, "This month is empty", "Ledger health")
-	wantText(t, h, "/user?month=2026-11&user=ada", http.StatusOK, "a1 3 Nov 2026, 08:00:00 MIOSA E2B 15h 00m $1.78 Idle time and adjustments E2B 30m 00s $0.08")
-	wantText(t, h, "/session?month=2026-11&user=cy", http.StatusOK, "Slow sandbox -0.250000")
+	wantText(t, h, "/user?month=2026-11&user=ada", http.StatusOK, "a1 3 Nov 2026, 08:00:00 MIOSA E2B 15h 00m $1.778000 Idle time and adjustments 30m 00s $0.082800")
+	wantText(t, h, "/session?month=2026-11&user=cy", http.StatusOK, "Slow sandbox −$0.25")
 	wantText(t, h, "/session?month=2026-12&user=bo&session=b1", http.StatusOK, "30 Nov 2026, 22:00:00 Booked 1 Dec 2026, 00:10:00 correction")
-	wantText(t, h, "/fallbacks?month=2026-11", http.StatusOK, "a1 ada $1.78")
+	wantText(t, h, "/fallbacks?month=2026-11", http.StatusOK, "a1 ada MIOSA $0.95 E2B $0.828000 $1.778000")
 	wantText(t, h, "/variance?month=2026-11", http.StatusOK, "m-cy")
 	wantText(t, h, "/report.csv?month=2026-11&format=focus&user=cy", http.StatusOK, "BilledCost,", "-0.250000,cy")
 	csv := get(h, "/report.csv?month=2026-11&by=session&user=bo")
 	if csv.Body.String() != "user_id,session_id,running_ms,amount_micros,amount_usd\nbo,b1,36000000,1656000,1.656000\n" ||
-		csv.Header().Get("Content-Disposition") != "attachment; filename=sandmeter-2026-11-by-session.csv" {
+		csv.Header().Get("Content-Disposition") != "attachment; filename=sandmeter-2026-11-user-bo-by-session.csv" {
 		t.Errorf("download: %v\n%s", csv.Header(), csv.Body)
 	}
 	for _, bad := range []string{"/?month=soon", "/users?page=0", "/user", "/user?user=%00", "/session?user=%ff", "/report.csv?by=colour"} {
@@ -82,8 +85,8 @@ func TestPagesShowTheMonth(t *testing.T) {
 	o.Garble("sandbox.usage.e2b.x")
 	o.Adjust(events.Adjustment{ID: "t1", UserID: "ada", SessionID: "a1", AmountMicros: -500_000, Reason: "Slow"}, "2026-11-30 23:40")
 	o.Settle()
-	wantText(t, h, "/user?month=2026-11&user=ada", http.StatusOK, "15h 00m $1.28 with −$0.50 of adjustments")
-	wantText(t, h, "/?month=2026-11", http.StatusOK, "dee 0.022s 0.0% $0.000001", "gaps in the readings of 1 sandbox", "rejected 1 event", "Needs attention")
+	wantText(t, h, "/user?month=2026-11&user=ada", http.StatusOK, "15h 00m $1.278000 with −$0.50 of adjustments")
+	wantText(t, h, "/?month=2026-11", http.StatusOK, "dee 0.022s 0.0% $0.00 new $0.000001", "gaps in the readings of 1 sandbox", "rejected 1 event", "Needs attention")
 }
 
 func TestLongListsArePaged(t *testing.T) {

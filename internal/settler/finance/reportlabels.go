@@ -1,0 +1,66 @@
+package finance
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/sandmeter/sandmeter/internal/ledger"
+)
+
+// CheckLabels looks for keys that no entry has ever had, under which a report would show nothing, or all as "(none)".
+// One that is near a known key is a slip, and an error. Another may be yet to come, and is a warning.
+func (r Report) CheckLabels(ctx context.Context, books *ledger.Books) (warnings []string, err error) {
+	asked := slices.Concat(r.By.Labels(), slices.Sorted(maps.Keys(r.Labels)))
+	if len(asked) == 0 {
+		return nil, nil
+	}
+	known, err := labelKeys(ctx, books)
+	if err != nil {
+		return nil, err
+	}
+	for _, key := range asked {
+		if slices.Contains(known, key) {
+			warning, err := checkLabelValue(ctx, books, key, r.Labels[key])
+			if err != nil {
+				return nil, err
+			}
+			warnings = append(warnings, warning...)
+			continue
+		}
+		if before, after, found := strings.Cut(key, ","); found && slices.Contains(known, before) {
+			return nil, fmt.Errorf("--by has %q, which is not a grouping", after)
+		}
+		if near := closest(key, known); near != "" {
+			return nil, fmt.Errorf("no entry has the label %q; did you mean %q?", key, near) //nolint:staticcheck // it is a question
+		}
+		warning := fmt.Sprintf("No entry has the label %q.", key)
+		if len(known) > 0 {
+			warning += " The ledger has " + listed(known) + "."
+		}
+		warnings = append(warnings, warning)
+	}
+	return warnings, nil
+}
+
+// checkLabelValue warns of a filter that nothing has ever met.
+func checkLabelValue(ctx context.Context, books *ledger.Books, key string, value *string) ([]string, error) {
+	if value == nil {
+		return nil, nil
+	}
+	known, err := books.LabelValues(ctx, key)
+	if err != nil || slices.Contains(known, *value) {
+		return nil, err
+	}
+	return []string{fmt.Sprintf("No entry has the label %s=%q.%s", printable(key), *value, didYouMean(closest(*value, known)))}, nil
+}
+
+func labelKeys(ctx context.Context, books *ledger.Books) (keys []string, err error) {
+	all, err := books.AllLabelKeys(ctx)
+	for _, k := range all {
+		keys = append(keys, k.Key)
+	}
+	return keys, err
+}
