@@ -52,6 +52,7 @@ nap() {
 
 # locate PATH sets path.
 locate() {
+	# shellcheck disable=SC2088 # The tilde is matched, not expanded.
 	case $1 in
 	/*) path=$1 ;;
 	'' | '~') path=$HOME ;;

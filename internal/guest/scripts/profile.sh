@@ -1,5 +1,4 @@
 # These are programs for other shells to run.
-# shellcheck disable=SC2016
 
 read_profile='[ -r /etc/profile ] && . /etc/profile
 if [ -r ~/.bash_profile ]; then . ~/.bash_profile; elif [ -r ~/.bash_login ]; then . ~/.bash_login
