@@ -1,8 +1,10 @@
 package commands
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -32,6 +34,13 @@ type lane struct {
 	decoding      *semaphore.Weighted
 	memory        *share
 	trouble       atomic.Pointer[error]
+	skipped       atomic.Pointer[skipped]
+}
+
+// skipped is what a lane passed over while it had an older release's filters. The queue never goes back for it.
+type skipped struct {
+	subjects []string
+	upTo     uint64
 }
 
 func newLane(name, durable string, urgent bool, memory int64) *lane {
@@ -79,7 +88,7 @@ func (r *Runner) pullOnce(ctx context.Context, life lifetimes, l *lane) error {
 		}
 	}
 	reconnects := r.JetStream.Conn().Stats().Reconnects
-	consumer, err := r.JetStream.CreateOrUpdateConsumer(ctx, events.StreamCommands, cfg)
+	consumer, err := r.attach(ctx, l, cfg)
 	if err != nil {
 		return streams.ExplainAttach(ctx, r.JetStream, err)
 	}
@@ -106,6 +115,27 @@ func (r *Runner) pullOnce(ctx context.Context, life lifetimes, l *lane) error {
 	}
 }
 
+// attach makes a lane's durable consumer, or gives it our filters and notes what it has skipped for want of them.
+func (r *Runner) attach(ctx context.Context, l *lane, cfg jetstream.ConsumerConfig) (jetstream.Consumer, error) {
+	before, err := r.JetStream.Consumer(ctx, events.StreamCommands, l.durable)
+	if err != nil && !errors.Is(err, jetstream.ErrConsumerNotFound) {
+		return nil, err
+	}
+	consumer, err := r.JetStream.CreateOrUpdateConsumer(ctx, events.StreamCommands, cfg)
+	if err != nil || before == nil {
+		return consumer, err
+	}
+	if subjects := filteredOut(cfg.FilterSubjects, before.CachedInfo()); len(subjects) > 0 {
+		l.skipped.Store(&skipped{subjects: subjects, upTo: consumer.CachedInfo().Delivered.Stream})
+	}
+	return consumer, nil
+}
+
+// filteredOut gives those of the subjects that a durable consumer does not take.
+func filteredOut(subjects []string, durable *jetstream.ConsumerInfo) []string {
+	return slices.DeleteFunc(slices.Clone(subjects), func(s string) bool { return slices.Contains(durable.Config.FilterSubjects, s) })
+}
+
 // giveBack ends a pull, and returns what it had fetched so that nobody waits out ACK_WAIT for it.
 func giveBack(messages jetstream.MessagesContext) {
 	messages.Drain()
@@ -121,6 +151,7 @@ func giveBack(messages jetstream.MessagesContext) {
 // watchLane measures the lane's backlog, and returns once its pull can no longer be trusted.
 func (r *Runner) watchLane(ctx context.Context, l *lane, consumer jetstream.Consumer, reconnects uint64) error {
 	var created time.Time
+	ours := consumer.CachedInfo().Config.FilterSubjects
 	for wait.For(ctx, time.Second) {
 		if err := streams.Connected(r.JetStream.Conn()); err != nil {
 			return err
@@ -133,6 +164,8 @@ func (r *Runner) watchLane(ctx context.Context, l *lane, consumer jetstream.Cons
 			return errors.New("the connection to NATS broke")
 		case !created.IsZero() && !info.Created.Equal(created):
 			return errors.New("the durable consumer was made again")
+		case len(filteredOut(ours, info)) > 0:
+			return errors.New("its filters were narrowed, as a consumer of an older release does")
 		}
 		created = info.Created
 		r.metrics.queued.WithLabelValues(l.name).Set(float64(info.NumPending))
@@ -195,7 +228,7 @@ func (r *Runner) pickUp(d *delivery) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if held := r.inHand[d.origin]; held != nil {
-		held.msg = d.msg
+		held.msg = cmp.Or(d.msg, held.msg)
 		return false
 	}
 	r.inHand[d.origin] = d

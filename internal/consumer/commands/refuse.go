@@ -64,9 +64,9 @@ func (r *Runner) deadLetterRoom() int64 {
 	return max(short, min(r.JetStream.Conn().MaxPayload()-headerRoom, space.Dead.Limit/2))
 }
 
-// refuseUnknownOps answers commands whose subject no lane takes. A work queue
-// allows no catch-all beside the lanes' filters, so these are looked for.
-func (r *Runner) refuseUnknownOps(ctx context.Context) {
+// answerUndelivered answers commands that no lane will deliver: those of an unknown op, and those that a lane
+// has skipped. A work queue allows no catch-all beside the lanes' filters, so these are looked for.
+func (r *Runner) answerUndelivered(ctx context.Context) {
 	for wait.For(ctx, 500*time.Millisecond) {
 		stream, err := r.JetStream.Stream(ctx, events.StreamCommands)
 		if err != nil || stream.CachedInfo().State.Msgs == 0 {
@@ -77,22 +77,33 @@ func (r *Runner) refuseUnknownOps(ctx context.Context) {
 			continue
 		}
 		for subject := range info.State.Subjects {
-			if !opOf(subject).Known() {
-				r.refuseAll(ctx, subject)
+			if r.undelivered(subject, 0) {
+				r.answerAll(ctx, subject)
 			}
 		}
 	}
 }
 
-func (r *Runner) refuseAll(ctx context.Context, subject string) {
+// undelivered reports whether no lane will deliver the message with this subject and sequence.
+func (r *Runner) undelivered(subject string, seq uint64) bool {
+	for _, l := range r.lanes {
+		if s := l.skipped.Load(); s != nil && seq <= s.upTo && slices.Contains(s.subjects, subject) {
+			return true
+		}
+	}
+	return !opOf(subject).Known()
+}
+
+func (r *Runner) answerAll(ctx context.Context, subject string) {
 	for after := uint64(0); ; {
 		msg, _ := r.queue.Next(ctx, subject, after)
-		if msg == nil {
+		if msg == nil || !r.undelivered(subject, msg.Sequence) {
 			return
 		}
+		after = msg.Sequence
+		d := &delivery{origin: origin{msg.Sequence, msg.Time.UnixNano()}, op: opOf(msg.Subject), body: msg.Data, count: 1}
 		// A subject can hold a literal *, which then matches real commands too.
-		if after = msg.Sequence; !opOf(msg.Subject).Known() {
-			d := &delivery{origin: origin{msg.Sequence, msg.Time.UnixNano()}, op: opOf(msg.Subject), body: msg.Data, count: 1}
+		if r.undelivered(msg.Subject, msg.Sequence) && r.pickUp(d) {
 			h, invalid := r.newHandler(lifetimes{following: ctx, finishing: ctx}, d)
 			r.ackOrNak(ctx, d, h.handle(invalid))
 		}

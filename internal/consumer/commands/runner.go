@@ -127,7 +127,7 @@ func (r *Runner) Run(ctx context.Context) {
 	for _, l := range r.lanes {
 		loops.Go(func() { r.pull(ctx, life, l) })
 	}
-	loops.Go(func() { r.refuseUnknownOps(ctx) })
+	loops.Go(func() { r.answerUndelivered(ctx) })
 	loops.Go(func() { r.watchSpace(ctx) })
 	loops.Go(func() {
 		for wait.For(ctx, listAfter/4) {
