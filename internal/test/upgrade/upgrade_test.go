@@ -20,7 +20,10 @@ import (
 	"github.com/sandmeter/sandmeter/internal/test/testenv/rig"
 )
 
-func TestMain(m *testing.M) { testenv.Main(m) }
+func TestMain(m *testing.M) {
+	testenv.SetNATSPasswords()
+	testenv.Main(m)
+}
 
 // lease is well under the time between the last older consumer and the first newer one.
 const lease = 6 * time.Second
@@ -29,6 +32,8 @@ const lease = 6 * time.Second
 type deployment struct {
 	*rig.Rig
 	t *testing.T
+	// natsURL gives the URL of one of NATS's users.
+	natsURL func(user string) string
 	// sent has every command that is to run once and print its whole output.
 	sent []command
 }
@@ -56,15 +61,6 @@ func (d *deployment) cloud(u user) cloud {
 		return d.MIOSA
 	}
 	return d.E2B
-}
-
-func (d *deployment) released(program string, env []string) *rig.Service {
-	d.t.Helper()
-	folder := os.Getenv("SANDMETER_RELEASE")
-	if folder == "" {
-		d.t.Fatal("SANDMETER_RELEASE must name the folder of the released programs; run .ci/steps/upgrade")
-	}
-	return d.StartProgram(filepath.Join(folder, program), env).WaitReady()
 }
 
 func (d *deployment) stop(service *rig.Service) {
@@ -143,11 +139,13 @@ func (d *deployment) background(u user) {
 }
 
 func TestUpgradeLosesNothing(t *testing.T) {
-	testenv.Build(t, "consumer")
-	testenv.Build(t, "settler")
-	d := &deployment{t: t, Rig: rig.New(t, rig.Options{Env: []string{"SESSION_LEASE=" + lease.String()}})}
-	settlerEnv := []string{"NATS_URL=" + d.NATSURL(), "DATABASE_URL=" + d.DatabaseURL()}
-	oldConsumer, oldSettler := d.released("consumer", d.Env()), d.released("settler", settlerEnv)
+	// No lease should run while a program is built.
+	for _, program := range []string{"consumer", "settler", "sandmeter"} {
+		testenv.Build(t, program)
+	}
+	d := deployRelease(t)
+	oldConsumer, oldSettler := d.releasedConsumer().WaitReady(), d.releasedSettler().WaitReady()
+	limits := d.streamLimits()
 
 	t.Log("the release opens sessions and starts commands")
 	var users []user
@@ -169,11 +167,18 @@ func TestUpgradeLosesNothing(t *testing.T) {
 		t.Fatalf("%d consumers are present, and the newer one says:\n%s", present, metrics)
 	}
 
+	t.Log("today's settler takes over from one that is still running")
+	testenv.Eventually(t, "the release to have settled something", func() bool {
+		var entries int
+		return d.DB().QueryRow(t.Context(), `SELECT count(*) FROM ledger.entries`).Scan(&entries) == nil && entries > 0
+	})
+	d.Settler(d.settlerEnv()...)
+	d.givesWay(oldSettler)
+	d.givesWay(d.releasedSettler())
+
 	t.Log("the release stops, and for a while nobody works")
 	idle := d.acquire("idle", events.E2B)
 	d.stop(oldConsumer)
-	d.stop(oldSettler)
-	d.Settler()
 	for _, u := range users {
 		d.open(u, "in-the-gap")
 		d.send(u, ".")
@@ -205,14 +210,27 @@ func TestUpgradeLosesNothing(t *testing.T) {
 	for _, c := range d.sent {
 		d.ranOnce(c)
 	}
+	d.newOpsWork(users[0])
 	d.checkLedger(users)
+	d.releasedExampleRuns()
+	d.doctorNamesWhatIsLacking()
+	if now := d.streamLimits(); now != limits {
+		t.Errorf("the streams' limits went from\n%s to\n%s", limits, now)
+	}
+}
+
+// newOpsWork checks that the release has not left its own filters on the queue.
+func (d *deployment) newOpsWork(u user) {
+	if listed := d.OK(&events.List{Header: u.In().Header}).List; len(listed.Sandboxes) != 1 {
+		d.t.Errorf("%s has the sandboxes %+v", u.UserID, listed.Sandboxes)
+	}
 }
 
 // releaseComesBack gives a released consumer every chance, by freezing today's.
 func (d *deployment) releaseComesBack(consumer *rig.Service, users []user) {
 	d.t.Log("a released consumer comes back")
 	consumer.Signal(syscall.SIGSTOP)
-	returned := d.released("consumer", d.Env())
+	returned := d.releasedConsumer().WaitReady()
 	testenv.Eventually(d.t, "the release to refuse a running command", func() bool {
 		return strings.Contains(returned.Output(), "it stays in the queue") && strings.Contains(returned.Output(), "has format 2")
 	})
