@@ -111,8 +111,8 @@ func (o *Office) At(text string) time.Time {
 	return at
 }
 
-// Meter publishes readings.
-func (o *Office) Meter(uses ...Use) {
+// Meter publishes readings, and gives what they charge.
+func (o *Office) Meter(uses ...Use) (charged events.Micros) {
 	o.t.Helper()
 	for _, u := range uses {
 		r := o.reading(u)
@@ -123,7 +123,9 @@ func (o *Office) Meter(uses ...Use) {
 		body, err := events.Marshal(events.NewUsageEvent(r, booked))
 		o.must(err)
 		o.publish(events.UsageSubject(r.Provider, r.SandboxID), body, booked)
+		charged += r.Entries[0].AmountMicros
 	}
+	return charged
 }
 
 func (o *Office) reading(u Use) events.Reading {
