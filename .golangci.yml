@@ -43,5 +43,7 @@ run:
     - backup
     - browser
     - examples
+    - pgbouncer
+    - slow
     - upgrade
   allow-serial-runners: true

@@ -60,7 +60,7 @@ func TestAClosedMonthOutlastsAnImportAReplayAndItsServers(t *testing.T) {
 	d.startSettler()
 	totals := d.writeQuarter()
 	d.post("settler import quarter.jsonl", "Changed the past month 2026-11 by $38.526849.\n", "(100%)", "!warning")
-	d.run("settler close --month 2026-11", 0, "Nothing was posted", "$38.526849")
+	d.run("settler close --month 2026-11", 0, "José Müller", "Nothing was posted", "$38.526849")
 	d.post("settler close --month 2026-11 --apply", "Closed November 2026", "$38.526849")
 	d.wantStatement("2026-11", totals["2026-11"])
 	d.Want(t, `SELECT sum(amount_micros) FROM ledger.entries WHERE in_opening`, fmt.Sprint(totals["2026-10"]["all"]))
@@ -70,6 +70,8 @@ func TestAClosedMonthOutlastsAnImportAReplayAndItsServers(t *testing.T) {
 
 	d.post("settler import testdata/backdated-credit.jsonl", "Changed the past month 2026-11 by -$20.00. It is closed")
 	d.wantStatement("2026-11", totals["2026-11"])
+	d.run("settler report --statement 2026-11 --strict", 0, "38.526849", "!warning", "!draft")
+	d.run("settler report --statement 2026-12 --by period --user user-000", 0, "-20.000000", "draft")
 	d.run("settler close --month 2026-12", 0, finance.Dollars(events.Micros(totals["2026-12"]["all"]-20_000_000)))
 	whole := d.Rows(t, ledgertest.Everything)
 	d.run("settler replay", 0, "differences mended: 0")
@@ -138,7 +140,7 @@ func TestAForcedChangeToAClosedMonthIsNamed(t *testing.T) {
 		}
 		d.Tamper(t, force)
 		d.run("settler replay --check", 1, "the statement for 2026-05 has changed", "!2026-06")
-		d.run("settler close --month 2026-05", 0, "The statement for 2026-05 has changed")
+		d.run("settler report --statement 2026-05 --strict", 1, "The statement for 2026-05 has changed")
 		d.run("settler replay", 0)
 		d.Want(t, ledgertest.Everything, whole...)
 	}
@@ -239,6 +241,8 @@ func TestReplayFindsNothingToMendInASoundLedgerThatIsInUse(t *testing.T) {
 	// A ledger that is only behind is sound too.
 	d.settler.Signal(syscall.SIGTERM)
 	d.settler.Wait()
+	d.run("settler report --statement 2026-11 --strict", 0, "38.526849", "!warning", "!draft")
+	d.run("settler report --statement 2026-12 --by period --user user-000", 0, "-20.000000", "draft")
 	d.run("settler close --month 2026-12", 0, "The ledger is behind")
 	d.run("settler replay", 0, "differences mended: 0")
 }

@@ -106,7 +106,7 @@ func (h *history) trueUp() {
 
 func (h *history) newCredit() events.Adjustment {
 	day := finance.DayOf(h.someHour())
-	a := events.Adjustment{ID: fmt.Sprint("CN/", h.hours), UserID: "u1", AmountMicros: -events.Micros(1 + h.rng.IntN(90_000)), Reason: "Sorry"}
+	a := events.Adjustment{ID: fmt.Sprint("CN/", h.hours), UserID: "u1", AmountMicros: -events.Micros(1 + h.rng.IntN(90_000)), Reason: "Sorry", Author: "maria"}
 	if h.posted += a.AmountMicros; h.rng.IntN(3) > 0 {
 		a.From, a.To = day.Start, day.End
 	}

@@ -19,48 +19,46 @@ type ledgerRuns struct {
 
 const ledgerRounds = 3
 
-// BenchmarkLedger times the settler binary, from its start to its last commit, on
-// a Postgres with the durable settings of docker-compose.yaml.
+// BenchmarkLedger times the settler binary, from its start to its last commit, on a Postgres with its default settings.
 func BenchmarkLedger(b *testing.B) {
-	pg := testenv.Postgres(b, testenv.Setting("shared_buffers", "512MB"), testenv.Setting("max_wal_size", "4GB"))
+	pg := testenv.Postgres(b)
 	load := usageLoad{sandboxes: scaled(10_000), months: 1}
-	srv := load.publish(b)
+	srv, _ := load.fill(b)
 	js, scratch := srv.JetStream(b), newBenchLedger(b, pg)
 
 	// The sides take turns, so that a change in the machine's speed falls on all of them.
 	var base ledgerRuns
-	var copied, copiedBare, perEvent []float64
+	var copied, perEvent []float64
 	for range ledgerRounds {
-		copied = append(copied, copyRate(b, scratch, load, likeEntries))
-		copiedBare = append(copiedBare, copyRate(b, scratch, load, likeEntriesBare))
-		perEvent = append(perEvent, perEventRate(b, scratch, js, load.events()/10))
+		copied = append(copied, copyRate(b, scratch, load))
+		perEvent = append(perEvent, perEventRate(b, scratch, js, max(load.events()/40, 1)))
 		base.settleAndReplay(b, pg, srv, load)
 		fresh := newBenchLedger(b, pg)
 		rate, _ := replayRate(b, fresh, srv, load)
 		base.replayNew = append(base.replayNew, rate)
 	}
 	settling := fmt.Sprintf("Settle %d events over %d sandboxes", load.events(), load.sandboxes)
-	const plainCopy = "COPY into a table like the entries', with its indexes"
+	const plainCopy = "COPY into a plain 16-column table with a primary key and two indexes"
 	record(b, comparison{settling, plainCopy, "/s", base.settle, copied, atLeast(0.35)})
-	record(b, comparison{"The same", "COPY into that table with only a primary key", "/s", base.settle, copiedBare, target{}})
-	record(b, comparison{"The same", "A transaction per event, 8 workers, on a tenth of them", "/s", base.settle, perEvent, atLeast(5)})
+	record(b, comparison{"The same", "A transaction per event, 8 workers, on a fortieth of them", "/s", base.settle, perEvent, atLeast(5)})
 	record(b, comparison{"Replay them over the full ledger", plainCopy, "/s", base.replay, copied, atLeast(0.4)})
 	record(b, comparison{"Replay them into a new database", plainCopy, "/s", base.replayNew, copied, atLeast(0.4)})
-
-	b.Run("TenTimes", func(b *testing.B) { tenTimes(b, pg, srv, load) })
 }
 
-// tenTimes gives the same sandboxes ten months of history.
-func tenTimes(b *testing.B, pg *testenv.PostgresServer, srv *testenv.NATSServer, load usageLoad) {
-	large := usageLoad{sandboxes: load.sandboxes, months: 10}
-	largeSrv := large.publish(b)
+// BenchmarkLedgerTenTimes gives the same sandboxes ten months of history, on a Postgres with the settings of docker-compose.yaml.
+func BenchmarkLedgerTenTimes(b *testing.B) {
+	pg := testenv.Postgres(b, testenv.Setting("shared_buffers", "512MB"), testenv.Setting("max_wal_size", "4GB"))
+	load, large := usageLoad{sandboxes: scaled(10_000), months: 1}, usageLoad{sandboxes: scaled(10_000), months: 10}
+	smaller, at := fmt.Sprintf("The same at %d", load.events()), fmt.Sprintf(" at %d events", large.events())
+	srv, importMemory := load.fill(b)
+	largeSrv, largeImportMemory := large.fill(b)
+	record(b, comparison{"Import's peak memory" + at, smaller, "MB", []float64{largeImportMemory}, []float64{importMemory}, atMost(1.25)})
+
+	// The large load takes minutes, so it runs once, between two runs of the small.
 	var base, ten ledgerRuns
-	for range ledgerRounds {
-		base.settleAndReplay(b, pg, srv, load)
-		ten.settleAndReplay(b, pg, largeSrv, large)
-	}
-	smaller := fmt.Sprintf("The same at %d", load.events())
-	at := fmt.Sprintf(" at %d events", large.events())
+	base.settleAndReplay(b, pg, srv, load)
+	ten.settleAndReplay(b, pg, largeSrv, large)
+	base.settleAndReplay(b, pg, srv, load)
 	record(b, comparison{"Settling" + at, smaller, "/s", ten.settle, base.settle, atLeast(0.75)})
 	record(b, comparison{"Replay" + at, smaller, "/s", ten.replay, base.replay, atLeast(0.75)})
 	record(b, comparison{"The settler's peak memory" + at, smaller, "MB", ten.settleMemory, base.settleMemory, atMost(1.25)})
@@ -74,6 +72,7 @@ func tenTimes(b *testing.B, pg *testenv.PostgresServer, srv *testenv.NATSServer,
 		}
 		record(b, comparison{q.name + at, smaller, "ms", many, few, atMost(2)})
 	}
+	monthEnd(b, newOffice(b, base.db, srv, load), newOffice(b, ten.db, largeSrv, large))
 }
 
 var ledgerQueries = []struct {
@@ -149,18 +148,24 @@ func settleRate(b *testing.B, db benchLedger, srv *testenv.NATSServer, load usag
 
 func replayRate(b *testing.B, db benchLedger, srv *testenv.NATSServer, load usageLoad) (rate, memoryMB float64) {
 	replay, began := startSettler(b, db, srv, "replay")
-	for rate == 0 {
-		select {
-		case <-replay.Done():
-			rate = perSecond(load.events(), began)
-		case <-time.After(20 * time.Millisecond):
-			memoryMB = max(memoryMB, peakMemoryMB(replay.PID()))
-		}
-	}
-	if replay.Wait() != 0 {
-		b.Fatalf("the replay failed: %s", replay.Output())
-	}
+	memoryMB = awaitVerb(b, replay)
+	rate = perSecond(load.events(), began)
 	db.verify(b, load)
 	db.rest(b)
 	return rate, memoryMB
+}
+
+// awaitVerb waits for one of the settler's verbs to succeed, and gives its peak memory.
+func awaitVerb(b *testing.B, verb *testenv.Process) (memoryMB float64) {
+	for {
+		select {
+		case <-verb.Done():
+			if verb.Wait() != 0 {
+				b.Fatalf("the settler failed: %s", verb.Output())
+			}
+			return memoryMB
+		case <-time.After(20 * time.Millisecond):
+			memoryMB = max(memoryMB, peakMemoryMB(verb.PID()))
+		}
+	}
 }

@@ -13,13 +13,17 @@ import (
 	"github.com/sandmeter/sandmeter/internal/events"
 )
 
-const (
-	likeEntries     = `(LIKE ledger.entry_rows INCLUDING ALL)`
-	likeEntriesBare = `(LIKE ledger.entry_rows, PRIMARY KEY (provider, sandbox_id, seq, line))`
-)
+// createPlain is the table that anybody would make for the entries.
+const createPlain = `
+	CREATE TABLE copied (
+		provider text, sandbox_id text, seq bigint, line integer, kind text, user_id text, session_id text, labels jsonb,
+		period_start timestamptz, period_end timestamptz, booked_at timestamptz, running_ms bigint, amount_micros bigint,
+		vcpus integer, memory_mb integer, usd_per_hour text, PRIMARY KEY (provider, sandbox_id, seq, line));
+	CREATE INDEX ON copied (user_id, booked_at);
+	CREATE INDEX ON copied (session_id)`
 
 // copyRate is rows a second for one COPY of the load's entries, made beforehand, into a new table.
-func copyRate(b *testing.B, db benchLedger, u usageLoad, definition string) float64 {
+func copyRate(b *testing.B, db benchLedger, u usageLoad) float64 {
 	rows := make([][]any, u.events())
 	for i := range rows {
 		r := u.reading(i)
@@ -29,7 +33,7 @@ func copyRate(b *testing.B, db benchLedger, u usageLoad, definition string) floa
 			r.From, r.To, r.To, e.RunningMS, int64(e.AmountMicros), r.VCPUs, r.MemoryMB, r.USDPerHour,
 		}
 	}
-	db.exec(b, `CREATE TABLE copied `+definition)
+	db.exec(b, createPlain)
 	defer db.rest(b)
 	defer db.exec(b, `DROP TABLE copied`)
 	began := time.Now()
@@ -46,7 +50,7 @@ const perEventWorkers = 8
 // perEventRate is events a second for the usual consumer on the stream's first n
 // events: each gets a transaction that stores it once and updates one total, then an ack.
 func perEventRate(b *testing.B, db benchLedger, js jetstream.JetStream, n int) float64 {
-	db.exec(b, `CREATE TABLE each_entry `+likeEntries+`;
+	db.exec(b, `CREATE TABLE each_entry (LIKE ledger.entry_rows INCLUDING ALL);
 		CREATE TABLE each_total (provider text, sandbox_id text, running_ms bigint, amount_micros bigint, PRIMARY KEY (provider, sandbox_id))`)
 	defer db.rest(b)
 	defer db.exec(b, `DROP TABLE each_entry, each_total`)

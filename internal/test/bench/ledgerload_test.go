@@ -1,20 +1,22 @@
 package bench_test
 
 import (
+	"bufio"
 	"context"
+	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/nats-io/nats-server/v2/server"
-	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/ledger"
-	"github.com/sandmeter/sandmeter/internal/streams"
 	"github.com/sandmeter/sandmeter/internal/test/testenv"
 )
 
@@ -26,6 +28,8 @@ type usageLoad struct{ sandboxes, months int }
 const readingsPerMonth = 20
 
 func (u usageLoad) events() int { return u.sandboxes * u.months * readingsPerMonth }
+
+func loadProvider(n int) string { return []string{events.E2B, events.MIOSA}[n%2] }
 
 // Providers' IDs are random, so ours must not come in index order.
 func loadSandbox(n int) string { return fmt.Sprintf("i%020x", uint64(n+1)*0x9e3779b97f4a7c15) }
@@ -41,7 +45,7 @@ func (u usageLoad) reading(i int) events.Reading {
 	from := loadBegins.AddDate(0, round/readingsPerMonth, 0).Add(time.Duration(round%readingsPerMonth) * time.Minute)
 	seq := int64(round + 1)
 	return events.Reading{
-		Provider: []string{events.E2B, events.MIOSA}[n%2], SandboxID: loadSandbox(n), Seq: seq, UserID: loadUser(n), State: events.StateRunning,
+		Provider: loadProvider(n), SandboxID: loadSandbox(n), Seq: seq, UserID: loadUser(n), State: events.StateRunning,
 		From: from, To: from.Add(time.Minute), VCPUs: 2, MemoryMB: 512, USDPerHour: "0.1089",
 		Entries: []events.Entry{{
 			Kind: events.KindCompute, SessionID: loadSession(n, round), RunningMS: 60_000, AmountMicros: 1815, Labels: events.Labels{"org": "acme"},
@@ -50,29 +54,38 @@ func (u usageLoad) reading(i int) events.Reading {
 	}
 }
 
-// publish gives a NATS server that holds the load and syncs every write. The
-// filling is not measured, and is done before syncing is turned on.
-func (u usageLoad) publish(b *testing.B) *testenv.NATSServer {
+// write writes the load as an archive, which books each reading in its own month.
+func (u usageLoad) write(path string) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	out := bufio.NewWriterSize(file, 64<<10)
+	for i := 0; i < u.events() && err == nil; i++ {
+		r := u.reading(i)
+		var body []byte
+		if body, err = events.Marshal(events.NewUsageEvent(r, r.To)); err == nil {
+			_, err = fmt.Fprintf(out, "%s,\"bookedat\":%q}\n", body[:len(body)-1], r.To.Format(time.RFC3339))
+		}
+	}
+	return errors.Join(err, out.Flush(), file.Close())
+}
+
+// fill gives a NATS server that holds the load and syncs every write, and the peak memory of
+// the import that filled it. That is done through a pipe, and before syncing is turned on.
+func (u usageLoad) fill(b *testing.B) (_ *testenv.NATSServer, importMB float64) {
 	var filled atomic.Bool
 	srv := testenv.NATS(b, testenv.Tune(func(o *server.Options) { o.SyncAlways = filled.Load() }))
-	nc := srv.Conn(b)
-	defer nc.Close()
-	js, err := jetstream.New(nc, jetstream.WithPublishAsyncErrHandler(func(_ jetstream.JetStream, _ *nats.Msg, err error) { b.Error(err) }))
-	must(b, err)
-	must(b, streams.Ensure(b.Context(), js, 1, streams.Usage()))
-	for i := range u.events() {
-		r := u.reading(i)
-		body, err := events.Marshal(events.NewUsageEvent(r, r.To))
-		must(b, err)
-		// The header books each reading in its own month, as if it had been published then.
-		header := nats.Header{events.HeaderBookedAt: {r.To.Format(time.RFC3339)}}
-		_, err = js.PublishMsgAsync(&nats.Msg{Subject: events.UsageSubject(r.Provider, r.SandboxID), Header: header, Data: body}, jetstream.WithStallWait(time.Minute))
-		must(b, err)
-	}
-	<-js.PublishAsyncComplete()
+	pipe := filepath.Join(b.TempDir(), "events.jsonl")
+	must(b, syscall.Mkfifo(pipe, 0o600))
+	written := make(chan error, 1)
+	go func() { written <- u.write(pipe) }()
+	verb, _ := startSettler(b, benchLedger{}, srv, "import", pipe)
+	importMB = awaitVerb(b, verb)
+	must(b, <-written)
 	filled.Store(true)
 	srv.Restart()
-	return srv
+	return srv, importMB
 }
 
 // benchLedger is a migrated, empty database.
