@@ -24,8 +24,13 @@ type Clock struct {
 	offset  Offset
 }
 
-// New makes a Clock that runs on machine, which is time.Now outside tests.
-func New(machine func() time.Time) *Clock { return &Clock{machine: machine, started: machine()} }
+// New makes a Clock that runs on machine, or on time.Now if that is nil.
+func New(machine func() time.Time) *Clock {
+	if machine == nil {
+		machine = time.Now
+	}
+	return &Clock{machine: machine, started: machine()}
+}
 
 // steady is the machine's time by its monotonic clock, which does not jump when somebody sets the date.
 func (c *Clock) steady() time.Time { return c.started.UTC().Add(c.machine().Sub(c.started)) }

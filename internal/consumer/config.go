@@ -44,6 +44,9 @@ type Config struct {
 	SessionLease   time.Duration `name:"session-lease" env:"SESSION_LEASE" default:"7m" group:"Timing" help:"How long a session stays open without a command."`
 	AcquireTimeout time.Duration `name:"acquire-timeout" env:"ACQUIRE_TIMEOUT" default:"60s" group:"Timing" help:"How long each provider has to deliver a working sandbox."`
 	AckWait        time.Duration `name:"ack-wait" env:"ACK_WAIT" default:"15s" group:"Timing" help:"How long a dead consumer keeps its commands before another takes over."`
+
+	// MachineTime is time.Now if it is nil. A test sets it to be a machine whose clock is off.
+	MachineTime func() time.Time `kong:"-" json:"-"`
 }
 
 // Rates gives those of RATES_FILE, or else the published ones.

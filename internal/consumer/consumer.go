@@ -36,7 +36,7 @@ func Run(ctx context.Context, cfg Config, log *slog.Logger) error {
 	transport := NewTransport()
 	defer transport.CloseIdleConnections()
 	policy, policyErr := cfg.Policy()
-	now := clock.New(time.Now)
+	now := clock.New(cfg.MachineTime)
 	backends, backendErr := cfg.Backends(clock.Transport{Next: transport, Clock: now})
 	rules, rulesErr := cfg.Placement()
 	flags, rolloutErr := rollout.New(cfg.Rollout, log)

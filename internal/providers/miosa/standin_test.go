@@ -152,6 +152,23 @@ func TestRateLimitSaysHowLongToWait(t *testing.T) {
 	}
 }
 
+// Both are a 429 with Retry-After. Holding requests back at a cap would hold back the pauses that make room.
+func TestRateLimitSlowsRequestsAndACapDoesNot(t *testing.T) {
+	t.Parallel()
+	ctx, _, cloud := setupStandIn(t, switches{})
+	pacer := providers.NewPacer(&http.Transport{}, 600)
+	client, err := miosa.New(miosa.Config{APIKey: cloud.Key(), BaseURL: cloud.URL(), Size: "quad"}, &http.Client{Transport: pacer})
+	must(t, err)
+	for _, code := range []string{"SANDBOX_LIMIT_REACHED", "RATE_LIMIT_EXCEEDED"} {
+		cloud.SetFault(func(standin.Request) standin.Fault {
+			return standin.Fault{Status: 429, Code: code, RetryAfter: time.Minute}
+		})
+		if _, err := client.Create(ctx, spec); err == nil || pacer.Throttled() != (code == "RATE_LIMIT_EXCEEDED") {
+			t.Errorf("after %v, requests are held back: %t", err, pacer.Throttled())
+		}
+	}
+}
+
 func TestUsageUnderEachMode(t *testing.T) {
 	t.Parallel()
 	ctx, client, cloud := setupStandIn(t, switches{UsageRoundsDown: true, NoUsageAfterDestroy: true})

@@ -178,3 +178,11 @@ func (w *world) verb(args ...string) string {
 	equal(w.t, "the exit code of "+args[0], p.Wait(), 0)
 	return p.Stdout()
 }
+
+func TestNATSThatIsTooOldIsNamed(t *testing.T) {
+	t.Parallel()
+	server := testenv.NATS(t)
+	w := &world{Rig: rig.New(t, rig.Options{NATSURL: server.AsVersion(t, "2.9.25"), JetStream: server.JetStream(t)}), t: t}
+	w.consumer = w.StartConsumer()
+	w.reported("NATS 2.9.25 is too old")
+}

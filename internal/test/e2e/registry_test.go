@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"net/http"
 	"os/exec"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -91,27 +92,38 @@ func (a *acme) Exec(_ context.Context, _ string, command providers.Command) (int
 	return 0, err
 }
 
+// consumerInProcess runs a consumer with the rig's settings, after edit has changed what no flag can.
+func (w *world) consumerInProcess(edit func(*consumer.Config)) (stop func()) {
+	flags := []string{"--http-addr=", "--idle-pause-after=1s"}
+	for _, setting := range w.Env() {
+		name, value, _ := strings.Cut(setting, "=")
+		flags = append(flags, "--"+strings.ReplaceAll(strings.ToLower(name), "_", "-")+"="+value)
+	}
+	var cfg consumer.Config
+	_, err := kong.Must(&cfg).Parse(flags)
+	w.must(err)
+	edit(&cfg)
+	ctx, cancel := context.WithCancel(w.t.Context())
+	var running sync.WaitGroup
+	running.Go(func() {
+		if err := consumer.Run(ctx, cfg, slog.New(slog.NewTextHandler(w.t.Output(), nil))); err != nil {
+			w.t.Error(err)
+		}
+	})
+	return func() {
+		cancel()
+		running.Wait()
+	}
+}
+
 func TestAProviderThatOnlyATestKnows(t *testing.T) {
 	t.Parallel()
 	w := &world{Rig: rig.New(t, rig.Options{}), t: t}
 	third := &acme{home: t.TempDir(), spool: t.TempDir()}
-	var cfg consumer.Config
-	_, err := kong.Must(&cfg).Parse([]string{
-		"--nats-url", w.NATSURL(), "--http-addr=", "--meter-interval=1s", "--idle-pause-after=1s",
-		"--miosa-api-key=", "--miosa-base-url", w.MIOSA.URL(), "--e2b-api-key=", "--e2b-api-url", w.E2B.URL(),
-		"--posthog-api-key=", "--posthog-host", w.PostHog.URL(),
-	})
-	w.must(err)
-	cfg.Extra = []providers.Settings{third}
-	ctx, stop := context.WithCancel(t.Context())
-	var running sync.WaitGroup
-	defer running.Wait()
-	defer stop()
-	running.Go(func() {
-		if err := consumer.Run(ctx, cfg, slog.New(slog.NewTextHandler(t.Output(), nil))); err != nil {
-			t.Error(err)
-		}
-	})
+	defer w.consumerInProcess(func(cfg *consumer.Config) {
+		cfg.MIOSA.APIKey, cfg.E2B.APIKey, cfg.Rollout.APIKey = "", "", ""
+		cfg.Extra = []providers.Settings{third}
+	})()
 	w.Settler()
 
 	misspelt := w.Do(s2.Acquire("acne"))
@@ -125,7 +137,7 @@ func TestAProviderThatOnlyATestKnows(t *testing.T) {
 	equal(t, "the output", w.ended(w.Do(s1.Exec("echo $((6 * 7))")), events.StatusExited).Stdout, "42\n")
 	w.OK(s1.Release())
 	testenv.Eventually(t, "its true running time to be in the ledger, at its own price", func() bool {
-		truth, _ := third.Get(ctx, box.ID)
+		truth, _ := third.Get(t.Context(), box.ID)
 		off := int64(w.ledgerTotal(box)) - truth.RunEnded.Sub(truth.RunStarted).Milliseconds()
 		return truth.State == providers.Paused && w.last(box).State == events.StatePaused && max(off, -off) <= 100
 	})

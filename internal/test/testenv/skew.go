@@ -18,6 +18,27 @@ import (
 // It leads to a proxy that moves the times in JetStream's replies, headers and acknowledgement subjects.
 func (s *NATSServer) Skewed(t testing.TB, skew time.Duration) string {
 	t.Helper()
+	return s.proxied(t, func(to io.Writer, from *bufio.Reader) { copySkewed(to, from, skew) })
+}
+
+var serverVersion = regexp.MustCompile(`"version":"[^"]*"`)
+
+// AsVersion gives a URL through which the server says that it is another version.
+func (s *NATSServer) AsVersion(t testing.TB, version string) string {
+	t.Helper()
+	return s.proxied(t, func(to io.Writer, from *bufio.Reader) {
+		for line, err := from.ReadString('\n'); err == nil; line, err = from.ReadString('\n') {
+			if strings.HasPrefix(line, "INFO ") {
+				line = serverVersion.ReplaceAllString(line, `"version":"`+version+`"`)
+			}
+			_, _ = io.WriteString(to, line) // a client that hangs up ends the read too
+		}
+	})
+}
+
+// proxied gives the URL of a proxy in which rewrite copies the server's side of each connection.
+func (s *NATSServer) proxied(t testing.TB, rewrite func(to io.Writer, from *bufio.Reader)) string {
+	t.Helper()
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
@@ -43,7 +64,7 @@ func (s *NATSServer) Skewed(t testing.TB, skew time.Duration) string {
 			})
 			wg.Go(func() {
 				defer func() { _ = client.Close() }()
-				copySkewed(client, bufio.NewReader(server), skew)
+				rewrite(client, bufio.NewReader(server))
 			})
 		}
 	})
