@@ -46,4 +46,5 @@ run:
     - pgbouncer
     - slow
     - upgrade
+    - s3
   allow-serial-runners: true

@@ -61,6 +61,11 @@ groups:
         for: 20m
         labels: {severity: ticket}
         annotations: {summary: "{{ $labels.work }} keeps failing at {{ $labels.provider }}."}
+      - alert: SandmeterCheckpointsFailing
+        expr: sum(rate(sandmeter_checkpoints_total{outcome=~"store_full|failed"}[10m])) > 0
+        for: 20m
+        labels: {severity: ticket}
+        annotations: {summary: "Checkpoints keep failing, so a fallback would restore old files. Run sandmeter doctor."}
       - alert: SandmeterStraySandboxes
         expr: max by (provider) (sandmeter_stray_sandboxes) > 0
         for: 10m

@@ -17,7 +17,7 @@ import (
 func TestDoctorReportsWhatIsNotConfigured(t *testing.T) {
 	d := setup(t)
 	d.shows(d.do(1, "doctor", "--live").Stdout(),
-		"^FAIL +settings +set E2B_API_KEY", "^skip +NATS", "^skip +Postgres", "^skip +PostHog", "^skip +MIOSA", "^skip +E2B", "^FAIL +live")
+		"^FAIL +settings +set E2B_API_KEY", "^skip +NATS", "^skip +files", "^skip +Postgres", "^skip +PostHog", "^skip +MIOSA", "^skip +E2B", "^FAIL +live")
 }
 
 func TestDoctorOnADeployment(t *testing.T) {
@@ -28,7 +28,7 @@ func TestDoctorOnADeployment(t *testing.T) {
 
 	r.Consumer()
 	r.Settler()
-	testenv.Eventually(t, "a clean bill of health", func() bool { return strings.HasSuffix(d.do(0, "doctor").Stdout(), "\n11 passed, 0 failed.\n") })
+	testenv.Eventually(t, "a clean bill of health", func() bool { return strings.HasSuffix(d.do(0, "doctor").Stdout(), "\n11 passed, 0 failed, 1 skipped.\n") })
 	if n := r.MIOSA.Count(standin.CallCreate) + r.E2B.Count(standin.CallCreate) + len(r.PostHog.Events()); n > 0 {
 		t.Errorf("without --live, %d sandboxes or events were made", n)
 	}
@@ -39,10 +39,11 @@ func TestDoctorOnADeployment(t *testing.T) {
 
 	wrongPassword := strings.Replace(r.DatabaseURL(), "sandmeter:", "sandmeter:hunter2", 1)
 	sick := d.with("NATS_URL=nats://ada:hunter2@"+testenv.FreeAddr(t), "DATABASE_URL="+wrongPassword, "ROLLOUT_FLAG=misspelt",
-		"MIOSA_API_KEY=msk_hunter2", "E2B_API_URL=http://"+testenv.FreeAddr(t), "SESSION_LEASE=0s").do(1, "doctor")
+		"MIOSA_API_KEY=msk_hunter2", "E2B_API_URL=http://"+testenv.FreeAddr(t), "SESSION_LEASE=0s",
+		"WORKSPACE_STORE=s3://bucket/prefix", "AWS_ENDPOINT_URL=http://"+testenv.FreeAddr(t), "AWS_ACCESS_KEY_ID=ada", "AWS_SECRET_ACCESS_KEY=hunter2").do(1, "doctor")
 	const mend = `(?:.*\n)+? +To mend: .*`
 	d.shows(sick.Stdout(), "^FAIL +settings +SESSION_LEASE", "^FAIL +NATS"+mend+"NATS_URL", "^FAIL +Postgres"+mend+"password in DATABASE_URL",
-		"^FAIL +PostHog"+mend+"ROLLOUT_FLAG", "^FAIL +MIOSA"+mend+"MIOSA_API_KEY", "^FAIL +E2B"+mend+"E2B_API_URL")
+		"^FAIL +PostHog"+mend+"ROLLOUT_FLAG", "^FAIL +MIOSA"+mend+"MIOSA_API_KEY", "^FAIL +E2B"+mend+"E2B_API_URL", "^FAIL +files"+mend+"AWS_ENDPOINT_URL")
 	d.hides(sick.Output(), "hunter2", r.E2B.Key(), r.PostHog.Key())
 }
 

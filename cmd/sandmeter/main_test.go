@@ -209,7 +209,7 @@ func TestDemoUsesStandInsWhateverIsSet(t *testing.T) {
 	if len(tables) != 2 {
 		t.Fatalf("want both charges before the replay and after it:\n%s", demo.Stdout())
 	}
-	d.shows(demo.Stdout(), "are stand-ins", "Ran on miosa:", "Ran on e2b:", "The totals are the same")
+	d.shows(demo.Stdout(), "are stand-ins", "Ran on miosa:", `step 3 of 5\n +\| step 4 of 5`, "Ran on e2b:", `as they were [\d.]+ s before the crash`, "The totals are the same")
 	d.equal("stderr", demo.Stderr(), "")
 	left, _ := filepath.Glob(scratch + "/*")
 	if _, err := os.Stat(d.home); err == nil || len(left) > 0 {

@@ -45,7 +45,7 @@ func TestUpOnStandIns(t *testing.T) {
 		return strings.Contains(d.do(0, "run", "true").Stderr(), "miosa could not deliver")
 	})
 	doctor := d.do(0, "doctor").Stdout()
-	d.shows(doctor, "running `sandmeter up`", "^ok +NATS", "^ok +consumers", "^ok +Postgres", "^ok +PostHog", "^ok +MIOSA", "^ok +E2B", "^warn +switches +miosa")
+	d.shows(doctor, "running `sandmeter up`", "^ok +NATS", "^ok +files", "^ok +consumers", "^ok +Postgres", "^ok +PostHog", "^ok +MIOSA", "^ok +E2B", "^warn +switches +miosa")
 	d.hides(doctor, d.shows(up.Stdout(), `nats://(\w+)@`), d.shows(up.Stdout(), `sandmeter:(\w+)@`))
 	sourced := d.with(d.shows(up.Stdout(), `(NATS_URL=\S+)`), d.shows(up.Stdout(), `(DATABASE_URL=\S+)`))
 	d.shows(sourced.do(0, "doctor").Stdout(), "running `sandmeter up`", "^ok +MIOSA")

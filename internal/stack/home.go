@@ -74,6 +74,8 @@ type Running struct {
 	MetricsURL  string `json:"metrics_url,omitempty"`
 	// StandIns is nil on real providers.
 	StandIns *StandInSettings `json:"stand_ins,omitempty"`
+
+	WorkspaceStore string `json:"workspace_store,omitempty"`
 }
 
 // StandInSettings reach a stack's stand-ins.

@@ -24,6 +24,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sandmeter/sandmeter/internal/consumer"
+	"github.com/sandmeter/sandmeter/internal/consumer/workspace"
 	"github.com/sandmeter/sandmeter/internal/ops"
 	"github.com/sandmeter/sandmeter/internal/stack/embedded/natsd"
 	"github.com/sandmeter/sandmeter/internal/stack/embedded/reserve"
@@ -35,7 +36,7 @@ import (
 type Config struct {
 	Home Home
 	// Consumer's NATS settings are ignored. An empty Deployment or HTTPAddr is
-	// generated. Without a provider's key, the stack runs on stand-ins.
+	// generated, and an empty WORKSPACE_STORE is nats. Without a provider's key, the stack runs on stand-ins.
 	Consumer consumer.Config
 	Ports    Ports
 	WebToken string
@@ -143,6 +144,8 @@ func (s *Stack) configure(context.Context) error {
 		}
 	}
 	s.consumer.Deployment = cmp.Or(s.consumer.Deployment, s.identity.Deployment)
+	s.consumer.Workspaces.Store = cmp.Or(s.consumer.Workspaces.Store, workspace.StoreNATS)
+	s.WorkspaceStore = s.consumer.Workspaces.Store
 	s.Providers, s.Deployment = s.consumer.Providers(), s.consumer.Deployment
 	return Check(s.consumer)
 }

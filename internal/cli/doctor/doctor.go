@@ -1,7 +1,8 @@
 // Package doctor checks a deployment's settings and everything that they name.
 //
 // It calls only what is configured, prints no secret, and gives a remedy with
-// every failure. It changes nothing, unless it is asked to try a live sandbox.
+// every failure. It writes one object to the workspace store and deletes it, and
+// otherwise changes nothing, unless it is asked to try a live sandbox.
 package doctor
 
 import (
@@ -49,7 +50,7 @@ func Run(ctx context.Context, cfg Config, w io.Writer) (healthy bool) {
 
 	transport := consumer.NewTransport()
 	defer transport.CloseIdleConnections()
-	checks := []func(context.Context) []line{d.checkNATS, d.checkPostgres, d.checkFlag}
+	checks := []func(context.Context) []line{d.checkNATS, d.checkWorkspaces, d.checkPostgres, d.checkFlag}
 	var sites []*site
 	for _, settings := range d.Consumer.All() {
 		s := d.newSite(settings, transport)
@@ -82,6 +83,7 @@ func (d *doctor) takeFromUp() string {
 		return ""
 	}
 	c.NATS, d.DatabaseURL = d.Up.NATS(), d.Up.DatabaseURL
+	c.Workspaces.Store = cmp.Or(c.Workspaces.Store, d.Up.WorkspaceStore)
 	preface := fmt.Sprintf("Checking the running `sandmeter up` (process %d)", d.Up.PID)
 	switch s := d.Up.StandIns; {
 	case len(c.Providers()) > 0:

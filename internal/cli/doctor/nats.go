@@ -51,6 +51,7 @@ func (d *doctor) checkNATS(ctx context.Context) []line {
 		return lines
 	}
 	lines = append(lines, checkSpace(ctx, js, d.Consumer)...)
+	lines = append(lines, d.checkWorkspacesInNATS(ctx, js)...)
 	return append(append(lines, checkConsumers(ctx, js, found)), checkSwitches(ctx, js)...)
 }
 

@@ -11,11 +11,14 @@ import (
 	"time"
 
 	"github.com/sandmeter/sandmeter/client"
+	"github.com/sandmeter/sandmeter/internal/consumer/state"
+	"github.com/sandmeter/sandmeter/internal/consumer/store"
 	"github.com/sandmeter/sandmeter/internal/ledger"
 	"github.com/sandmeter/sandmeter/internal/settler/finance"
 	"github.com/sandmeter/sandmeter/internal/settler/settle"
 	"github.com/sandmeter/sandmeter/internal/stack/standin"
 	"github.com/sandmeter/sandmeter/internal/stack/standin/miosa"
+	"github.com/sandmeter/sandmeter/internal/wait"
 )
 
 const (
@@ -26,12 +29,14 @@ const (
 
 // story holds what one scene leaves to the next.
 type story struct {
-	w     io.Writer
-	miosa *miosa.Server
-	agent *client.Client
-	books *settle.Conn
+	w       io.Writer
+	miosa   *miosa.Server
+	agent   *client.Client
+	records *store.Records
+	books   *settle.Conn
 
 	session *client.Session
+	crashed time.Time
 	cost    client.Cost
 	table   string
 	// settled is how far the ledger had read the stream at the last look.
@@ -79,8 +84,22 @@ func (t *story) workOnMIOSA(ctx context.Context) (err error) {
 	if t.session, err = t.agent.Acquire(ctx, userID, client.SessionOptions{ID: sessionID}); err != nil {
 		return err
 	}
-	_, err = t.exec(ctx, `for n in 1 2 3; do echo "step $n of 5"; sleep 1; done`, client.MIOSA)
-	return err
+	result, err := t.exec(ctx, `for n in 1 2 3; do echo "step $n of 5"; sleep 1; done | tee work.txt`, client.MIOSA)
+	if err != nil {
+		return err
+	}
+	box, written := state.Ref{Provider: result.Sandbox.Provider, ID: result.Sandbox.ID}, time.Now()
+	for poll := wait.Poll.Backoff(); poll.Wait(ctx); {
+		rec, err := t.records.Read(ctx, userID)
+		if err != nil {
+			return err
+		}
+		if rec.CheckpointsOf(state.DefaultWorkspace).CopyIn(box).Saved.UTC().After(written) {
+			t.say("Unasked, Sandmeter copies what changed out of the sandbox: every second here, every 30 by default.")
+			return nil
+		}
+	}
+	return fmt.Errorf("wait for a checkpoint: %w", ctx.Err())
 }
 
 func (t *story) breakMIOSA(context.Context) error {
@@ -92,15 +111,21 @@ func (t *story) breakMIOSA(context.Context) error {
 		return standin.Fault{}
 	})
 	t.say("The sandbox crashes, new ones are refused, and MIOSA can no longer say what was used.")
+	t.crashed = time.Now()
 	return t.miosa.Break(t.session.Sandbox().ID)
 }
 
 func (t *story) workOnE2B(ctx context.Context) error {
-	result, err := t.exec(ctx, `for n in 4 5; do echo "step $n of 5"; sleep 1; done`, client.E2B)
+	result, err := t.exec(ctx, `for n in 4 5; do echo "step $n of 5"; sleep 1; done >>work.txt; cat work.txt`, client.E2B)
 	if err != nil {
 		return err
 	}
-	t.say("The result says that it fell back from %s, and that the files stayed behind on\n%s.", result.Sandbox.FallbackFrom, result.Sandbox.LeftBehind)
+	restored := result.Sandbox.Restored
+	if restored == nil || strings.Count(result.Exec.Stdout, "step") != 5 {
+		return fmt.Errorf("the first steps should have been restored on E2B: %s", result.Sandbox.CheckpointError)
+	}
+	t.say("The result says that it fell back from %s, with the files as they were %.1f s before the crash.",
+		result.Sandbox.FallbackFrom, max(t.crashed.Sub(restored.CheckpointAt), 0).Seconds())
 	return nil
 }
 
