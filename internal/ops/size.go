@@ -38,6 +38,9 @@ func (s *Size) UnmarshalText(text []byte) error {
 	return fmt.Errorf("%q is not a size; write a whole number of bytes, or one with a unit, such as 64MiB", text)
 }
 
+// MarshalText implements encoding.TextMarshaler, so that settings can be passed on as JSON.
+func (s Size) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
+
 // String gives the exact size, in a form that UnmarshalText reads.
 func (s Size) String() string {
 	for _, unit := range units {
