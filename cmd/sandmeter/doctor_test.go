@@ -28,7 +28,9 @@ func TestDoctorOnADeployment(t *testing.T) {
 
 	r.Consumer()
 	r.Settler()
-	testenv.Eventually(t, "a clean bill of health", func() bool { return strings.HasSuffix(d.do(0, "doctor").Stdout(), "\n11 passed, 0 failed, 1 skipped.\n") })
+	testenv.Eventually(t, "a clean bill of health", func() bool {
+		return strings.HasSuffix(d.do(0, "doctor").Stdout(), "\n11 passed, 0 failed, 1 skipped.\n")
+	})
 	if n := r.MIOSA.Count(standin.CallCreate) + r.E2B.Count(standin.CallCreate) + len(r.PostHog.Events()); n > 0 {
 		t.Errorf("without --live, %d sandboxes or events were made", n)
 	}
