@@ -42,6 +42,7 @@ run:
   build-tags:
     - backup
     - browser
+    - busybox
     - examples
     - pgbouncer
     - slow

@@ -27,12 +27,12 @@ var (
 	}
 	sources = []string{
 		"echo one two", `printf 'a\0b\377\n'`, "seq 3000", `echo "${A-none} ${B-none} $# $0 $-"`, "cat", "head -c 5", "yes | head -2", "umask", "trap",
-		"cat <<E\n$((6 * 7)) 'q'\nE\n:", "cat <<<'here'", "cat <(echo in) <(echo side)", "ls -A /proc/self/fd", "echo $LINENO", "absent-program",
+		"cat <<E\n$((6 * 7)) 'q'\nE\n:", "cat <<<'here'", "(cat <(echo in) <(echo side))", "ls -A /proc/self/fd", "echo $LINENO", "absent-program",
 		"(echo sub; exit 3)", "sh -c 'echo child; exit 9'", "cat /dev/stdin", "env | cut -d= -f1 | grep -v 'SANDMETER_TAG\\|OLDPWD' | sort", "echo $PWD",
 	}
 	plumbing = []string{
 		"%s", "%s", "{ %s; } | rev 2>&1 | wc -c", "{ %s; } >&2", "{ %s; } 2>&1", "{ %s; } >/dev/null", "{ %s; } >>/dev/stderr", "{ %s; } >|/dev/stdout",
-		"{ %s; } >|f; wc -c <f", "{ %s; } > >(cksum); wait $!", "{ %s; } & wait $!", "x=$(%s | tr -d '\\0'); echo \"${#x}\"", "{ %s; } </dev/null",
+		"{ %s; } >|f; wc -c <f", "{ %s; } > >(cksum); wait $!", "{ { %s; } & wait $!; }", "x=$(%s | tr -d '\\0'); echo \"${#x}\"", "{ %s; } </dev/null",
 		"! { %s; }", "f() { %s; }; f", "for i in 1 2; do %s; done", "{ %s; } 3>&1 1>&2 2>&3",
 	}
 	joints  = []string{"; ", " && ", " || ", "\n"}

@@ -31,6 +31,22 @@ func (s *sandbox) install(tool string) {
 	must(s.t, os.Symlink(path, s.home+"/bin/"+tool))
 }
 
+// eachOperation tries a command and the file operations, and tells check whether each had its effect.
+func (s *sandbox) eachOperation(id string, check func(what string, err error, worked bool)) {
+	got := &recorder{}
+	_, err := s.Start(s.ctx, s.job(id, "echo hi"), got)
+	check("exec", err, strings.Contains(got.text.String(), "hi\n"))
+	s.write("d/f", "old")
+	content, _, err := s.ReadFile(s.ctx, "d/f", 0, 9)
+	check("read", err, string(content) == "old")
+	files, _, err := s.ListFiles(s.ctx, "d")
+	check("list", err, len(files) == 1)
+	_, err = s.WriteFile(s.ctx, "d/f", []byte("new"), nil)
+	check("write", err, s.read("d/f") == "new")
+	err = s.RemoveFile(s.ctx, "d")
+	check("remove", err, !s.exists("d"))
+}
+
 func TestNoOperationSucceedsForWantOfATool(t *testing.T) {
 	s := setupImage(t)
 	s.probe()
@@ -40,26 +56,13 @@ func TestNoOperationSucceedsForWantOfATool(t *testing.T) {
 		is(t, err, guest.ErrUnfit)
 		equal(t, fmt.Sprint(err, " names ", tool), strings.Contains(fmt.Sprint(err), "has no "+tool+";"), true)
 
-		// Each either works, or names the tool.
-		check := func(what string, err error, worked bool) {
+		s.eachOperation(fmt.Sprint("c", i), func(what string, err error, worked bool) {
 			if err != nil {
 				invalid(t, err, "has no "+tool+",")
 			} else if !worked {
 				t.Errorf("%s did nothing without %s, and gave no error", what, tool)
 			}
-		}
-		got := &recorder{}
-		_, err = s.Start(s.ctx, s.job(fmt.Sprint("c", i), "echo hi"), got)
-		check("exec", err, strings.Contains(got.text.String(), "hi\n"))
-		s.write("d/f", "old")
-		content, _, err := s.ReadFile(s.ctx, "d/f", 0, 9)
-		check("read", err, string(content) == "old")
-		files, _, err := s.ListFiles(s.ctx, "d")
-		check("list", err, len(files) == 1)
-		_, err = s.WriteFile(s.ctx, "d/f", []byte("new"), nil)
-		check("write", err, s.read("d/f") == "new")
-		err = s.RemoveFile(s.ctx, "d")
-		check("remove", err, !s.exists("d"))
+		})
 		s.install(tool)
 	}
 }

@@ -12,7 +12,7 @@ func setup(env events.Env) string {
 	return `[[ ! ${SMGUEST_TOKEN-} ]] || builtin read -r _ <"$SMGUEST_TOKEN" || builtin exit 126; ` +
 		`[[ ! ${SMGUEST_INPUT-} ]] || command exec <"$SMGUEST_INPUT" || builtin exit 126; ` +
 		`builtin cd -- "$SMGUEST_CWD" || builtin exit 126; ` +
-		`[[ ! ${SMGUEST_TOKEN-} ]] || BASH_EXECUTION_STRING=${SMGUEST_COMMAND-}; ` +
+		`[[ ! ${SMGUEST_TOKEN-} ]] || { BASH_EXECUTION_STRING=${SMGUEST_COMMAND-}; builtin export -n BASH_EXECUTION_STRING; }; ` +
 		`builtin unset "${!SMGUEST_@}"; ` + exports(env)
 }
 

@@ -55,6 +55,13 @@ func TestCommandFindsNothingOfOurs(t *testing.T) {
 	equal(t, "output", got.text.String(), "./f:TODO\nf\n")
 }
 
+func TestProfileThatExportsEverythingDoesNotExportTheCommand(t *testing.T) {
+	s := setup(t)
+	s.write(".bash_profile", "set -a\n")
+	_, got := s.run(s.job("c", "env | grep -c 'needle\\|SMGUEST'"))
+	equal(t, "variables of ours", got.text.String(), "0\n")
+}
+
 func TestPIDOfOneProgramIsItsOwn(t *testing.T) {
 	s := setup(t)
 	pid := s.detach(s.job("c", `sh -c 'echo $$ >pid; touch up; sleep 300'`))

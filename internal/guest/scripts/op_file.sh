@@ -142,8 +142,8 @@ file_remove() {
 	while [[ $path == ?*/ ]]; do path=${path%/}; done
 	if [[ ! -L $path || $HOME/ == "$path"/* ]]; then
 		must_exist
-		IFS= read -r -d '' real < <(realpath -z -- "$path") || exit 1
-		IFS= read -r -d '' home < <(realpath -z -- "$HOME") || exit 1
+		IFS= read -r -d '' real < <(realpath -z -- "$path") || answer r failed
+		IFS= read -r -d '' home < <(realpath -z -- "$HOME") || answer r failed
 		[[ $home/ == "${real%/}"/* ]] && answer r protected
 		[[ $path == */. || $path == */.. ]] && answer r dots
 		path=$real

@@ -16,15 +16,11 @@ check_installed() {
 
 # check_kinds asks the tools what they are, unless none has changed since it last did.
 check_kinds() {
-	local tool path key='' known missing=()
+	local tool key known paths=() missing=()
 	read -r known <"$state/image"
-	for tool in "${full_kind[@]}"; do
-		path=${BASH_CMDS[$tool]}
-		key+=$path:
-		[[ -L $path ]] && key+=link:
-		[[ $path -nt $state/image ]] && known=''
-	done
-	[[ $key == "$known" ]] && return
+	for tool in "${full_kind[@]}"; do paths+=("${BASH_CMDS[$tool]}"); done
+	# Alpine swaps coreutils for BusyBox by pointing the same links at another file.
+	key=$(stat -L -c %i.%Z -- "${paths[@]}") && key=${key//$'\n'/:} && [[ $key && $key == "$known" ]] && return
 	for tool in "${full_kind[@]}"; do
 		[[ $("$tool" --version) =~ coreutils|util-linux ]] || missing+=("partial_$tool")
 	done
