@@ -53,10 +53,16 @@ func TestTheDocumentedMonthPrintsWhatTheDocsShow(t *testing.T) {
 		return regexp.MustCompile("(?s)```"+language+"\n(.*?)```").FindAllStringSubmatch(string(doc), -1)
 	}
 	o := financetest.November(t)
+	use := financetest.Use{Provider: "e2b", Sandbox: "e-dee", User: "dee", Session: "d1", Org: "globex", From: "2026-11-04 10:00", Time: time.Hour}
+	o.Lose(use)
+	use.From = "2026-11-04 11:00"
+	o.Meter(use)
+	o.Settle()
 	nats := "NATS_URL=" + o.NATS.URL()
 	testenv.Start(t, testenv.Build(t, "settler"), []string{nats, "DATABASE_URL=" + o.OwnerURL, "HTTP_ADDR=" + testenv.FreeAddr(t)})
 	a := newAnalyst(t, o, nats)
 	must(t, os.WriteFile(filepath.Join(a.dir, "rates.json"), []byte(blocks("json")[0][1]), 0o600))
+	must(t, os.WriteFile(filepath.Join(a.dir, "credits.csv"), []byte(blocks("csv")[0][1]), 0o600))
 	for _, block := range blocks("console") {
 		for _, step := range strings.Split("\n"+block[1], "\n$ ")[1:] {
 			line, want, _ := strings.Cut(step, "\n")
@@ -75,11 +81,11 @@ func TestTheDocumentedMonthPrintsWhatTheDocsShow(t *testing.T) {
 	}
 	export, err := os.ReadFile(filepath.Join(a.dir, "november.csv"))
 	must(t, err)
-	if rows := records(t, string(export)); len(rows) != 7 {
-		t.Errorf("the export has %d rows, want November's 7 entries", len(rows))
+	if rows := records(t, string(export)); len(rows) != 16 {
+		t.Errorf("the export has %d rows, want the statement's 16 entries", len(rows))
 	}
-	// The credit, and 30 hours on MIOSA at $0.10.
-	wantNovember(t, o, 2_401_200+3_000_000-250_000-1_500_000)
+	// 16.5 hours on E2B, 30 on MIOSA at $0.10, and five credits.
+	wantNovember(t, o, 2_732_400+3_000_000-250_000-1_500_000-250_000-100_000-200_000)
 }
 
 func TestReportWarnsOnStandardErrorAndNeedsNoNATS(t *testing.T) {
