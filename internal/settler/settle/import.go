@@ -3,12 +3,12 @@ package settle
 import (
 	"context"
 	"crypto/sha256"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"maps"
+	"strconv"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -144,18 +144,15 @@ func (imp *importer) progress(stage ImportStage, done, total int) {
 func (imp *importer) readArchive(ctx context.Context, archive io.Reader) error {
 	var faults []error
 	bad, limit := 0, int(imp.js.Conn().MaxPayload())-headerRoom
-	err := eachLine(ctx, archive, func(a archived, err error) error {
-		switch {
-		case err != nil:
-		case len(a.body) > limit:
-			err = fmt.Errorf("the event has %d bytes, and NATS takes %d; raise its max_payload", len(a.body), limit)
-		case time.Until(a.bookedAt) > 24*time.Hour:
-			err = fmt.Errorf("%s is in the future: %s", bookedAtAttribute, formatBookedAt(a.bookedAt))
-		default:
+	err := eachArchived(ctx, archive, func(a *archived) error {
+		if size := len(a.message.Body); a.problem == nil && size > limit {
+			a.problem = fmt.Errorf("the event has %d bytes, and NATS takes %d; raise its max_payload", size, limit)
+		}
+		if a.problem == nil {
 			return imp.add(a)
 		}
 		if bad++; bad <= namedBadLines {
-			faults = append(faults, fmt.Errorf("line %d: %w", a.line, err))
+			faults = append(faults, fmt.Errorf("line %d: %w", a.line, a.problem))
 		}
 		return nil
 	})
@@ -175,29 +172,28 @@ func (imp *importer) readArchive(ctx context.Context, archive io.Reader) error {
 	return err
 }
 
-func (imp *importer) add(a archived) error {
-	f := factOf(a.event)
+func (imp *importer) add(a *archived) error {
 	imp.events++
-	if f.Ordinal, f.Line, f.Booked = imp.events, a.line, unbooked; !a.bookedAt.IsZero() {
-		f.Booked = a.bookedAt.UnixMicro()
-	}
+	f := a.fact
+	f.Ordinal, f.Line = imp.events, a.line
 	// What an archive has announced is known by its first line.
 	if a.announces > 0 || imp.events > imp.announced {
-		imp.identity = sha256.Sum256(fmt.Appendf(imp.identity[:], "%d %d", f.Fingerprint, a.announces))
+		imp.identity = sha256.Sum256(append(imp.identity[:], f.Fingerprint...))
 	}
 	if a.announces > 0 {
+		imp.identity = sha256.Sum256(strconv.AppendInt(imp.identity[:], int64(a.announces), 10))
 		imp.announced, imp.begun = imp.announced+a.announces, imp.begun+1
 	}
 	if a.ends {
 		imp.ended++
 	}
 	imp.progress(StageChecking, imp.events, imp.announced)
-	return errors.Join(imp.plan.add(f), imp.messages.add(importMessage{Subject: a.event.NATSSubject(), Body: a.body, Booked: f.Booked}, len(a.body)))
+	return errors.Join(imp.plan.add(f), imp.messages.add(a.message, len(a.message.Body)))
 }
 
-func factOf(e events.Billable) fact {
+func factOf(e events.Billable, booked int64) fact {
 	digest := e.Digest()
-	f := fact{Key: e.Key(), Fingerprint: [2]uint64{binary.BigEndian.Uint64(digest[:]), binary.BigEndian.Uint64(digest[8:])}}
+	f := fact{Key: e.Key(), Booked: booked, Fingerprint: string(digest[:16])}
 	from, to := e.Period()
 	f.From, f.To = from.UnixMicro(), to.UnixMicro()
 	switch {
@@ -229,9 +225,7 @@ func (imp *importer) readStream(ctx context.Context) error {
 			if part := r.Event.Close; part != nil {
 				imp.closedThrough = max(imp.closedThrough, part.Month)
 			}
-			known := factOf(r.Event)
-			known.Booked = r.BookedAt().UnixMicro()
-			if err := imp.plan.add(known); err != nil {
+			if err := imp.plan.add(factOf(r.Event, r.BookedAt().UnixMicro())); err != nil {
 				return err
 			}
 		}

@@ -27,7 +27,7 @@ const (
 type fact struct {
 	Key events.Key
 	// Fingerprint is as much of the event's digest as tells it from all others.
-	Fingerprint [2]uint64
+	Fingerprint string
 	// Ordinal counts the archive's events from 1. It is 0 for one in the stream.
 	Ordinal, Line int
 	// Booked, From and To are in Unix microseconds.
@@ -144,7 +144,7 @@ func (p *importPlan) addGap(gap ImportedGap) {
 // decideKey takes the events under one key, of which the ledger settles the first. It gives the archive's line that has that one, or 0.
 func (p *importPlan) decideKey(copies []fact) (line int) {
 	first := copies[0]
-	booked := map[[2]uint64]int64{}
+	booked := map[string]int64{}
 	for _, f := range copies {
 		settled := f.Fingerprint == first.Fingerprint
 		if settled && line == 0 {
