@@ -54,7 +54,8 @@ type writer struct {
 	gaps       pendingGaps
 	statements pendingStatements
 
-	entryRows copyBuffer
+	// entries are those of the batch in hand.
+	entries []entry
 }
 
 func newWriter(tx pgx.Tx, schema string) writer {
@@ -231,25 +232,25 @@ func (w *writer) insert(ctx context.Context, fresh []*booking) error {
 	// The entries are worked out while Postgres takes the events.
 	var entries sync.WaitGroup
 	entries.Go(func() { w.prepareEntries(fresh) })
-	err := copyRows(ctx, w.tx, w.schema+eventColumns, &eventReader{rest: fresh})
+	err := w.copyRows(ctx, "settled_events", eventColumns, len(fresh), func(i int, values []any) []any { return fresh[i].appendValues(values) })
 	entries.Wait()
 	if err != nil {
 		return err
 	}
-	if err := copyRows(ctx, w.tx, w.schema+entryColumns, bytes.NewReader(w.entryRows.data)); err != nil {
+	err = w.copyRows(ctx, "entry_rows", entryColumns, len(w.entries), func(i int, values []any) []any { return w.entries[i].appendValues(values) })
+	if err != nil {
 		return err
 	}
 	return w.insertAcceptances(ctx, fresh)
 }
 
 func (w *writer) prepareEntries(fresh []*booking) {
-	var rows []entry
-	w.entryRows.data = slices.Grow(w.entryRows.data[:0], typicalEntryBytes*len(fresh))
+	w.entries = slices.Grow(w.entries[:0], len(fresh))
 	for _, b := range fresh {
-		rows = appendEntries(rows[:0], b.event, b.at)
-		for i := range rows {
-			w.entryRows.entry(&rows[i])
-			w.sums.addEntry(&rows[i], 1)
+		first := len(w.entries)
+		w.entries = appendEntries(w.entries, b.event, b.at)
+		for i := first; i < len(w.entries); i++ {
+			w.sums.addEntry(&w.entries[i], 1)
 			w.statements.noteBooking(b.at)
 		}
 		switch key := b.key.sandboxKey; {
