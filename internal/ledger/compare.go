@@ -82,7 +82,7 @@ func (r *Rebuild) Compare(ctx context.Context) (Comparison, error) {
 
 // changedStatements holds every statement of the live ledger against its entries.
 func (r *Rebuild) changedStatements(ctx context.Context) ([]ChangedStatement, error) {
-	live := &Books{tx: r.tx}
+	live := &Snapshot{tx: r.tx}
 	closed, err := live.Statements(ctx)
 	if err != nil {
 		return nil, err

@@ -19,7 +19,7 @@ var entryColumns = []string{
 	"provider", "sandbox_id", "session_id", "usd_per_hour", "adjustment_id", "origin", "reason", "author", "seq", "vcpus", "memory_mb",
 }
 
-func (e *entry) appendValues(values []any) []any {
+func (e *entryRow) appendValues(values []any) []any {
 	values = append(values, int32(e.line), e.start, e.end, e.booked, e.runningMS, e.micros, string(e.kind), e.user, []byte(e.labels))
 	for _, text := range [...]string{e.provider, e.sandbox, e.sessionID, e.usdPerHour, e.adjustmentID, e.origin, e.reason, e.author} {
 		if text == "" {

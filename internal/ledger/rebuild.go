@@ -176,8 +176,8 @@ func (r *Rebuild) Add(ctx context.Context, records []Record) (Outcome, error) {
 // Inherits reports whether the rebuild began with rows from an earlier stream.
 func (r *Rebuild) Inherits() bool { return !r.inheritedThrough.IsZero() }
 
-// Witness settles nothing, but notes which inherited events the records show the stream to have.
-func (r *Rebuild) Witness(ctx context.Context, records []Record) error {
+// ConfirmInherited settles nothing, but notes which inherited events the records show the stream to have.
+func (r *Rebuild) ConfirmInherited(ctx context.Context, records []Record) error {
 	held, err := r.findSettled(ctx, records)
 	if err != nil {
 		return fmt.Errorf("look for repeats: %w", err)

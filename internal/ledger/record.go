@@ -89,9 +89,9 @@ func (c *keyColumns) add(k eventKey) {
 	c.names, c.providers, c.seqs = append(c.names, k.name), append(c.providers, k.provider), append(c.seqs, k.seq)
 }
 
-// entry is a row of entry_rows. Empty text is stored as null.
-type entry struct {
-	grain
+// entryRow is a row of entry_rows. Empty text is stored as null.
+type entryRow struct {
+	sumKey
 	seq                          int64
 	line                         int
 	start, end, booked           time.Time
@@ -101,8 +101,8 @@ type entry struct {
 	author                       string
 }
 
-// grain is a row's identity in entry_sums. Its dates are days since 1970.
-type grain struct {
+// sumKey is a row's identity in entry_sums. Its dates are days since 1970.
+type sumKey struct {
 	bookedMonth, day                   int32
 	vcpus, memoryMB                    int32
 	user, provider, sandbox, sessionID string
@@ -111,8 +111,8 @@ type grain struct {
 }
 
 // appendEntries appends the entries that an event makes when booked at the given time.
-func appendEntries(rows []entry, e events.Billable, booked time.Time) []entry {
-	row := entry{booked: booked, line: 1}
+func appendEntries(rows []entryRow, e events.Billable, booked time.Time) []entryRow {
+	row := entryRow{booked: booked, line: 1}
 	row.bookedMonth = dayOf(booked) - int32(booked.UTC().Day()-1)
 	if a := e.Adjustment; a != nil {
 		row.start, row.end = e.Period()

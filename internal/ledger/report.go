@@ -15,16 +15,16 @@ import (
 	"github.com/sandmeter/sandmeter/internal/events"
 )
 
-// Books is the ledger as it stood at one moment, for reading. It reads only the
+// Snapshot is the ledger as it stood at one moment, for reading. It reads only the
 // views, so a role that may select from those is enough. It runs one query at a time.
-type Books struct {
+type Snapshot struct {
 	tx pgx.Tx
-	// Standing is how complete these books are.
-	Standing Standing
+	// State is how complete this snapshot is.
+	State State
 }
 
-// Standing is how far the ledger has read, and what it knows to be wrong.
-type Standing struct {
+// State is how far the ledger has read, and what it knows to be wrong.
+type State struct {
 	Health
 	StreamSeq uint64
 	// StoredAt is when the stream stored the message at StreamSeq, to the microsecond.
@@ -35,7 +35,7 @@ type Standing struct {
 
 // Read gives read one snapshot, in a transaction that cannot write. It fails
 // with [ErrNotMigrated] if the database has no ledger, and with [ErrOutdated] if it has an older one.
-func (l *Ledger) Read(ctx context.Context, read func(*Books) error) error {
+func (l *Ledger) Read(ctx context.Context, read func(*Snapshot) error) error {
 	tx, err := l.pool.BeginTx(ctx, pgx.TxOptions{
 		BeginQuery: `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL plan_cache_mode = force_custom_plan; SET LOCAL jit = off`,
 	})
@@ -43,8 +43,8 @@ func (l *Ledger) Read(ctx context.Context, read func(*Books) error) error {
 		return fmt.Errorf("connect to Postgres: %w", err)
 	}
 	defer rollback(ctx, tx)
-	b := &Books{tx: tx}
-	s := &b.Standing
+	snap := &Snapshot{tx: tx}
+	s := &snap.State
 	var current bool
 	err = tx.QueryRow(ctx, `
 		SELECT coalesce(max(stream_seq), 0), max(stored_at), max(settled_through), to_regclass('ledger.statements') IS NOT NULL
@@ -61,7 +61,7 @@ func (l *Ledger) Read(ctx context.Context, read func(*Books) error) error {
 	if s.Health, err = scanHealth(tx.QueryRow(ctx, selectHealth)); err != nil {
 		return err
 	}
-	return read(b)
+	return read(snap)
 }
 
 // Basis is which of an entry's two times places it in a period.
@@ -129,8 +129,8 @@ func (w Window) sql() string {
 	return fmt.Sprintf(" LIMIT %d OFFSET %d", w.Limit, w.Offset)
 }
 
-// Posting is a row of ledger.entries. A null is its field's zero value.
-type Posting struct {
+// Entry is a row of ledger.entries. A null is its field's zero value.
+type Entry struct {
 	Provider, SandboxID  string
 	Seq                  int64
 	Kind                 events.Kind
@@ -146,38 +146,38 @@ type Posting struct {
 	Author               string
 }
 
-// fields are where the columns of selectPostings go.
-func (p *Posting) fields() []any {
+// fields are where the columns of selectEntries go.
+func (p *Entry) fields() []any {
 	return []any{
 		&p.Provider, &p.SandboxID, &p.Seq, &p.Kind, &p.UserID, &p.SessionID, &p.Labels, &p.Start, &p.End, &p.BookedAt, &p.RunningMS, &p.Amount,
 		&p.VCPUs, &p.MemoryMB, &p.USDPerHour, &p.AdjustmentID, &p.Reason, &p.Origin, &p.Author,
 	}
 }
 
-const selectPostings = `
+const selectEntries = `
 	SELECT coalesce(provider, ''), coalesce(sandbox_id, ''), coalesce(seq, 0), kind, user_id, coalesce(session_id, ''), labels,
 	       period_start, period_end, booked_at, running_ms, amount_micros,
 	       coalesce(vcpus, 0), coalesce(memory_mb, 0), coalesce(usd_per_hour, 0)::text,
 	       coalesce(adjustment_id, ''), coalesce(reason, ''), coalesce(origin, ''), coalesce(author, '') `
 
-// Postings passes each selected entry to each, in order of time, and keeps none.
-func (b *Books) Postings(ctx context.Context, s Selection, w Window, each func(Posting) error) error {
+// Entries passes each selected entry to each, in order of time, and keeps none.
+func (snap *Snapshot) Entries(ctx context.Context, s Selection, w Window, each func(Entry) error) error {
 	from, args := s.entries()
 	order := `ORDER BY ` + s.timeColumn() + `, provider, sandbox_id, seq, line, adjustment_id`
-	return b.postings(ctx, from+order+w.sql(), args, each)
+	return snap.streamEntries(ctx, from+order+w.sql(), args, each)
 }
 
 // HasUser reports whether a user has any entry.
-func (b *Books) HasUser(ctx context.Context, user string) (found bool, err error) {
-	if err := b.tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM ledger.entries WHERE user_id = $1)`, user).Scan(&found); err != nil {
+func (snap *Snapshot) HasUser(ctx context.Context, user string) (found bool, err error) {
+	if err := snap.tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM ledger.entries WHERE user_id = $1)`, user).Scan(&found); err != nil {
 		return false, fmt.Errorf("read the ledger: %w", err)
 	}
 	return found, nil
 }
 
-func (b *Books) postings(ctx context.Context, from string, args pgx.NamedArgs, each func(Posting) error) error {
-	return b.stream(ctx, selectPostings+from, args, func(row pgx.Rows) error {
-		var p Posting
+func (snap *Snapshot) streamEntries(ctx context.Context, from string, args pgx.NamedArgs, each func(Entry) error) error {
+	return snap.stream(ctx, selectEntries+from, args, func(row pgx.Rows) error {
+		var p Entry
 		if err := row.Scan(p.fields()...); err != nil {
 			return fmt.Errorf("read an entry: %w", err)
 		}
@@ -186,10 +186,10 @@ func (b *Books) postings(ctx context.Context, from string, args pgx.NamedArgs, e
 }
 
 // stream holds one row at a time; Postgres does any sorting, on its disk if need be.
-func (b *Books) stream(ctx context.Context, sql string, args pgx.NamedArgs, each func(pgx.Rows) error) error {
+func (snap *Snapshot) stream(ctx context.Context, sql string, args pgx.NamedArgs, each func(pgx.Rows) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	rows, _ := b.tx.Query(ctx, sql, args) // Err reports it.
+	rows, _ := snap.tx.Query(ctx, sql, args) // Err reports it.
 	defer rows.Close()
 	for rows.Next() {
 		if err := each(rows); err != nil {

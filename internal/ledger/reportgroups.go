@@ -132,7 +132,7 @@ const invoicedCents = `floor(cents) + (
 	row_number() OVER (invoice ORDER BY cents - floor(cents) DESC, %s) <= round(sum(cents) OVER invoice) - sum(floor(cents)) OVER invoice)::int`
 
 // Subtotals passes each group of the selected entries to each, in order of their keys, and keeps none.
-func (b *Books) Subtotals(ctx context.Context, s Selection, g Grouping, each func(Subtotal) error) error {
+func (snap *Snapshot) Subtotals(ctx context.Context, s Selection, g Grouping, each func(Subtotal) error) error {
 	from, args := s.entries()
 	var columns, names []string
 	for i, key := range g.keys(s, args) {
@@ -147,7 +147,7 @@ func (b *Books) Subtotals(ctx context.Context, s Selection, g Grouping, each fun
 		             sum(amount_micros) * 0.0001 AS cents, ` + s.sumEarlier() + ` AS earlier ` + from + ` GROUP BY ` + keys + `) AS groups
 		WINDOW invoice AS (PARTITION BY ` + invoice + `)
 		ORDER BY ` + keys
-	return b.stream(ctx, sql, args, func(row pgx.Rows) error {
+	return snap.stream(ctx, sql, args, func(row pgx.Rows) error {
 		total := Subtotal{Keys: make([]*string, len(columns))}
 		var fields []any
 		for i := range total.Keys {

@@ -11,8 +11,8 @@ import (
 
 // EachUser passes on the ID of every user who has an entry, in order. It skips
 // from one to the next in the index, so its time does not grow with their entries.
-func (b *Books) EachUser(ctx context.Context, each func(id string)) error {
-	return b.stream(ctx, `
+func (snap *Snapshot) EachUser(ctx context.Context, each func(id string)) error {
+	return snap.stream(ctx, `
 		WITH RECURSIVE users AS (
 			SELECT min(user_id) AS id FROM ledger.entries
 			UNION ALL
@@ -35,8 +35,8 @@ type UserLabels struct {
 }
 
 // LabelsOf lists the labels that the given users' sessions have had. Those of adjustments do not count, since they were typed by hand.
-func (b *Books) LabelsOf(ctx context.Context, users []string) ([]UserLabels, error) {
-	return collect[UserLabels](ctx, b, pgx.NamedArgs{"users": users},
+func (snap *Snapshot) LabelsOf(ctx context.Context, users []string) ([]UserLabels, error) {
+	return collect[UserLabels](ctx, snap, pgx.NamedArgs{"users": users},
 		`SELECT DISTINCT user_id, labels FROM ledger.invoice_lines WHERE user_id = ANY (@users) AND kind <> 'adjustment'`)
 }
 
@@ -49,19 +49,19 @@ type LabelKey struct {
 const selectLabelKeys = `SELECT key, count(DISTINCT value) FROM (SELECT DISTINCT labels %s) AS sets, jsonb_each_text(labels) GROUP BY 1 ORDER BY 2, key COLLATE "C"`
 
 // LabelKeys lists the keys that the selected entries have, those with the fewest values first.
-func (b *Books) LabelKeys(ctx context.Context, s Selection) ([]LabelKey, error) {
+func (snap *Snapshot) LabelKeys(ctx context.Context, s Selection) ([]LabelKey, error) {
 	from, args := s.entries()
-	return collect[LabelKey](ctx, b, args, fmt.Sprintf(selectLabelKeys, from))
+	return collect[LabelKey](ctx, snap, args, fmt.Sprintf(selectLabelKeys, from))
 }
 
-// AllLabelKeys is [Books.LabelKeys] for the whole ledger.
-func (b *Books) AllLabelKeys(ctx context.Context) ([]LabelKey, error) {
-	return collect[LabelKey](ctx, b, nil, fmt.Sprintf(selectLabelKeys, "FROM ledger.invoice_lines"))
+// AllLabelKeys is [Snapshot.LabelKeys] for the whole ledger.
+func (snap *Snapshot) AllLabelKeys(ctx context.Context) ([]LabelKey, error) {
+	return collect[LabelKey](ctx, snap, nil, fmt.Sprintf(selectLabelKeys, "FROM ledger.invoice_lines"))
 }
 
 // LabelValues lists the values that a label has ever had.
-func (b *Books) LabelValues(ctx context.Context, key string) ([]string, error) {
-	rows, _ := b.tx.Query(ctx, `SELECT DISTINCT labels ->> $1::text FROM ledger.invoice_lines WHERE labels ? $1::text`, key) // CollectRows reports it.
+func (snap *Snapshot) LabelValues(ctx context.Context, key string) ([]string, error) {
+	rows, _ := snap.tx.Query(ctx, `SELECT DISTINCT labels ->> $1::text FROM ledger.invoice_lines WHERE labels ? $1::text`, key) // CollectRows reports it.
 	values, err := pgx.CollectRows(rows, pgx.RowTo[string])
 	if err != nil {
 		return nil, fmt.Errorf("read the values of a label: %w", err)
@@ -70,9 +70,9 @@ func (b *Books) LabelValues(ctx context.Context, key string) ([]string, error) {
 }
 
 // EachLabel passes on each key and value that the selected entries have, in order.
-func (b *Books) EachLabel(ctx context.Context, s Selection, each func(key, value string)) error {
+func (snap *Snapshot) EachLabel(ctx context.Context, s Selection, each func(key, value string)) error {
 	from, args := s.entries()
-	return b.stream(ctx, `SELECT DISTINCT key, value FROM (SELECT DISTINCT labels `+from+`) AS sets, jsonb_each_text(labels) ORDER BY 1, 2`, args, func(row pgx.Rows) error {
+	return snap.stream(ctx, `SELECT DISTINCT key, value FROM (SELECT DISTINCT labels `+from+`) AS sets, jsonb_each_text(labels) ORDER BY 1, 2`, args, func(row pgx.Rows) error {
 		var key, value string
 		if err := row.Scan(&key, &value); err != nil {
 			return fmt.Errorf("read a label: %w", err)
@@ -83,8 +83,8 @@ func (b *Books) EachLabel(ctx context.Context, s Selection, each func(key, value
 }
 
 // HasSession reports whether a user's session has been charged for a sandbox.
-func (b *Books) HasSession(ctx context.Context, user, session string) (found bool, err error) {
-	err = b.tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM ledger.session_totals WHERE user_id = $1 AND session_id = $2)`, user, session).Scan(&found)
+func (snap *Snapshot) HasSession(ctx context.Context, user, session string) (found bool, err error) {
+	err = snap.tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM ledger.session_totals WHERE user_id = $1 AND session_id = $2)`, user, session).Scan(&found)
 	if err != nil {
 		return false, fmt.Errorf("read the ledger: %w", err)
 	}

@@ -30,14 +30,14 @@ type ProviderSpend struct {
 }
 
 // TopSessions lists sessions, the highest amount first.
-func (b *Books) TopSessions(ctx context.Context, s Selection, w Window) ([]SessionSpend, error) {
-	return b.sessions(ctx, s, w, `GROUP BY user_id, session_id`)
+func (snap *Snapshot) TopSessions(ctx context.Context, s Selection, w Window) ([]SessionSpend, error) {
+	return snap.sessions(ctx, s, w, `GROUP BY user_id, session_id`)
 }
 
-// SessionsOnSeveralProviders is [Books.TopSessions] for those that have run on more than one provider, in any month.
-func (b *Books) SessionsOnSeveralProviders(ctx context.Context, s Selection, w Window) ([]SessionSpend, error) {
+// SessionsOnSeveralProviders is [Snapshot.TopSessions] for those that have run on more than one provider, in any month.
+func (snap *Snapshot) SessionsOnSeveralProviders(ctx context.Context, s Selection, w Window) ([]SessionSpend, error) {
 	// The first condition only saves looking up the sessions of users who have never moved.
-	return b.sessions(ctx, s, w, `
+	return snap.sessions(ctx, s, w, `
 		AND user_id IN (SELECT user_id FROM ledger.sandbox_totals GROUP BY 1 HAVING min(provider) <> max(provider))
 		GROUP BY user_id, session_id
 		HAVING bool_or(kind <> 'adjustment') AND (
@@ -45,18 +45,18 @@ func (b *Books) SessionsOnSeveralProviders(ctx context.Context, s Selection, w W
 			WHERE life.user_id = entries.user_id AND life.session_id = entries.session_id)`)
 }
 
-func (b *Books) sessions(ctx context.Context, s Selection, w Window, grouped string) ([]SessionSpend, error) {
+func (snap *Snapshot) sessions(ctx context.Context, s Selection, w Window, grouped string) ([]SessionSpend, error) {
 	from, args := s.entries()
-	list, err := collect[SessionSpend](ctx, b, args, `
+	list, err := collect[SessionSpend](ctx, snap, args, `
 		SELECT user_id, coalesce(session_id, ''), sum(running_ms)::bigint, sum(amount_micros)::bigint AS amount, `+sumWhere(`kind = 'adjustment'`)+
 		from+grouped+` ORDER BY amount DESC, 1, 2`+w.sql())
 	if err != nil {
 		return nil, err
 	}
-	return list, b.addProviders(ctx, list)
+	return list, snap.addProviders(ctx, list)
 }
 
-func (b *Books) addProviders(ctx context.Context, list []SessionSpend) error {
+func (snap *Snapshot) addProviders(ctx context.Context, list []SessionSpend) error {
 	var users, sessions []string
 	for _, s := range list {
 		users, sessions = append(users, s.UserID), append(sessions, s.SessionID)
@@ -65,7 +65,7 @@ func (b *Books) addProviders(ctx context.Context, list []SessionSpend) error {
 		Number int
 		ProviderSpend
 	}
-	rows, err := collect[row](ctx, b, pgx.NamedArgs{"users": users, "sessions": sessions}, `
+	rows, err := collect[row](ctx, snap, pgx.NamedArgs{"users": users, "sessions": sessions}, `
 		SELECT number, life.* FROM unnest(@users::text[], @sessions::text[]) WITH ORDINALITY AS asked (user_id, session_id, number),
 		LATERAL (SELECT provider, min(period_start) AS start, sum(running_ms)::bigint, sum(amount_micros)::bigint FROM ledger.entries
 		         WHERE entries.user_id = asked.user_id AND entries.session_id = asked.session_id AND kind <> 'adjustment' GROUP BY 1) AS life

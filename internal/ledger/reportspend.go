@@ -43,9 +43,9 @@ type DaySpend struct {
 }
 
 // DailySpend lists the days and providers that have selected entries, in order.
-func (b *Books) DailySpend(ctx context.Context, s Selection) ([]DaySpend, error) {
+func (snap *Snapshot) DailySpend(ctx context.Context, s Selection) ([]DaySpend, error) {
 	from, args := s.entries()
-	return collect[DaySpend](ctx, b, args,
+	return collect[DaySpend](ctx, snap, args,
 		`SELECT `+utc(s.timeColumn())+`::date, coalesce(provider, ''), `+s.selectSpend()+from+`GROUP BY 1, 2 ORDER BY 1, 2`)
 }
 
@@ -57,15 +57,15 @@ type GroupSpend struct {
 }
 
 // TopGroups lists the values of a grouping's first column, the highest amount first.
-func (b *Books) TopGroups(ctx context.Context, s Selection, g Grouping, w Window) ([]GroupSpend, error) {
+func (snap *Snapshot) TopGroups(ctx context.Context, s Selection, g Grouping, w Window) ([]GroupSpend, error) {
 	from, args := s.entries()
-	return collect[GroupSpend](ctx, b, args, `SELECT (`+g.keys(s, args)[0].sql+`) COLLATE "C", `+s.selectSpend()+from+`GROUP BY 1 ORDER BY amount DESC, 1`+w.sql())
+	return collect[GroupSpend](ctx, snap, args, `SELECT (`+g.keys(s, args)[0].sql+`) COLLATE "C", `+s.selectSpend()+from+`GROUP BY 1 ORDER BY amount DESC, 1`+w.sql())
 }
 
 // Adjustments lists the selected adjustments: those made by hand and then those of repricing, the latest first.
-func (b *Books) Adjustments(ctx context.Context, s Selection, w Window) (list []Posting, err error) {
+func (snap *Snapshot) Adjustments(ctx context.Context, s Selection, w Window) (list []Entry, err error) {
 	from, args := s.entries()
-	err = b.postings(ctx, from+`AND adjustment_id IS NOT NULL ORDER BY entries.origin = 'reprice', booked_at DESC, entries.adjustment_id`+w.sql(), args, func(p Posting) error {
+	err = snap.streamEntries(ctx, from+`AND adjustment_id IS NOT NULL ORDER BY entries.origin = 'reprice', booked_at DESC, entries.adjustment_id`+w.sql(), args, func(p Entry) error {
 		list = append(list, p)
 		return nil
 	})
@@ -79,9 +79,9 @@ type SandboxVariance struct {
 }
 
 // Variances lists the variance of the sandboxes that have a selected entry, the largest first.
-func (b *Books) Variances(ctx context.Context, s Selection, w Window) ([]SandboxVariance, error) {
+func (snap *Snapshot) Variances(ctx context.Context, s Selection, w Window) ([]SandboxVariance, error) {
 	from, args := s.entries()
-	return collect[SandboxVariance](ctx, b, args, `
+	return collect[SandboxVariance](ctx, snap, args, `
 		SELECT provider, sandbox_id, user_id, amount_micros::bigint, reported_micros, difference_micros::bigint
 		FROM ledger.variance v
 		WHERE EXISTS (SELECT `+from+`AND provider = v.provider AND sandbox_id = v.sandbox_id)
@@ -89,8 +89,8 @@ func (b *Books) Variances(ctx context.Context, s Selection, w Window) ([]Sandbox
 }
 
 // collect scans columns into T's fields in order.
-func collect[T any](ctx context.Context, b *Books, args pgx.NamedArgs, sql string) ([]T, error) {
-	rows, _ := b.tx.Query(ctx, sql, args) // CollectRows reports it.
+func collect[T any](ctx context.Context, snap *Snapshot, args pgx.NamedArgs, sql string) ([]T, error) {
+	rows, _ := snap.tx.Query(ctx, sql, args) // CollectRows reports it.
 	list, err := pgx.CollectRows(rows, pgx.RowToStructByPos[T])
 	if err != nil {
 		return nil, fmt.Errorf("read the ledger: %w", err)

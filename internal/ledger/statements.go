@@ -24,11 +24,11 @@ type Statement struct {
 }
 
 // Statements lists the closed months, oldest first.
-func (b *Books) Statements(ctx context.Context) ([]Statement, error) {
-	return collect[Statement](ctx, b, nil, `SELECT month, closed_at, closed_by, entries, amount_micros, digest FROM ledger.statements ORDER BY month`)
+func (snap *Snapshot) Statements(ctx context.Context) ([]Statement, error) {
+	return collect[Statement](ctx, snap, nil, `SELECT month, closed_at, closed_by, entries, amount_micros, digest FROM ledger.statements ORDER BY month`)
 }
 
-const postingColumns = `provider, sandbox_id, seq, line, kind, user_id, session_id, labels, period_start, period_end, booked_at,
+const statementColumns = `provider, sandbox_id, seq, line, kind, user_id, session_id, labels, period_start, period_end, booked_at,
 	running_ms, amount_micros, vcpus, memory_mb, usd_per_hour, adjustment_id, origin, reason, author`
 
 // statementEntries is the entries of the statement of the month from @start to @end.
@@ -37,14 +37,14 @@ const postingColumns = `provider, sandbox_id, seq, line, kind, user_id, session_
 // open entries that are booked in, or are for, that month or an earlier one; but less
 // what an earlier open month will take, and before the first close, less the opening.
 const statementEntries = `(
-	SELECT ` + postingColumns + ` FROM ledger.statement_entries WHERE month = ` + statementMonth + `
+	SELECT ` + statementColumns + ` FROM ledger.statement_entries WHERE month = ` + statementMonth + `
 	UNION ALL
-	SELECT ` + postingColumns + ` FROM ledger.open_entries
+	SELECT ` + statementColumns + ` FROM ledger.open_entries
 	WHERE booked_at >= @start AND (booked_at < @end OR period_start < @end)
 	  AND NOT EXISTS (SELECT FROM ledger.statements WHERE month >= ` + statementMonth + `)
 	  AND (period_start >= @start OR (` + isNextToClose + `))
 	UNION ALL
-	SELECT ` + postingColumns + ` FROM ledger.late_entries WHERE (` + isNextToClose + `)
+	SELECT ` + statementColumns + ` FROM ledger.late_entries WHERE (` + isNextToClose + `)
 ) AS entries`
 
 const (
@@ -74,11 +74,11 @@ const digestLine = `concat_ws(chr(31), coalesce(seq, 0), line, kind, user_id, co
 
 // Contents reads every entry of the statement of the month that begins at the given time.
 // The digest is a SHA-256 of one for each sandbox and adjustment, in order.
-func (b *Books) Contents(ctx context.Context, month time.Time) (Contents, error) {
+func (snap *Snapshot) Contents(ctx context.Context, month time.Time) (Contents, error) {
 	from, args := Selection{Start: month, End: month.AddDate(0, 1, 0), Statement: true}.entries()
 	var c Contents
 	digest := sha256.New()
-	err := b.stream(ctx, `
+	err := snap.stream(ctx, `
 		SELECT CASE WHEN seq IS NULL THEN '' ELSE provider END AS owner, coalesce(adjustment_id, sandbox_id, '') AS name,
 		       array_agg(coalesce(seq, 0) ORDER BY seq, line), sum(amount_micros)::bigint,
 		       sha256(convert_to(string_agg(`+digestLine+`, chr(30) ORDER BY seq, line), 'UTF8'))
@@ -113,9 +113,9 @@ func appendRuns(members []events.Member, provider, name string, seqs []int64) []
 
 // Opening lists what is booked before a month, and sums it. It takes each sandbox's
 // readings less those that are missing or were booked later, and so reads no earlier reading.
-func (b *Books) Opening(ctx context.Context, month time.Time) (members []events.Member, amount events.Micros, err error) {
+func (snap *Snapshot) Opening(ctx context.Context, month time.Time) (members []events.Member, amount events.Micros, err error) {
 	args := pgx.NamedArgs{"start": month}
-	members, err = collect[events.Member](ctx, b, args, `
+	members, err = collect[events.Member](ctx, snap, args, `
 		SELECT provider, sandbox_id, lower(run)::bigint, (upper(run) - 1)::bigint
 		FROM ledger.sandbox_totals LEFT JOIN (
 			SELECT provider, sandbox_id, range_agg(seqs) AS seqs FROM (
@@ -130,7 +130,7 @@ func (b *Books) Opening(ctx context.Context, month time.Time) (members []events.
 	if err != nil {
 		return nil, 0, err
 	}
-	err = b.tx.QueryRow(ctx, `SELECT (
+	err = snap.tx.QueryRow(ctx, `SELECT (
 		(SELECT coalesce(sum(amount_micros), 0) FROM ledger.sandbox_totals)
 		- (SELECT coalesce(sum(amount_micros), 0) FROM ledger.entries WHERE booked_at >= @start AND seq IS NOT NULL)
 		+ (SELECT coalesce(sum(amount_micros), 0) FROM ledger.entries WHERE booked_at < @start AND adjustment_id IS NOT NULL))::bigint`, args).Scan(&amount)
@@ -155,9 +155,9 @@ func (c ChangedStatement) String() string {
 }
 
 // ChangedStatements holds each of the given statements against its entries.
-func (b *Books) ChangedStatements(ctx context.Context, closed []Statement) (changed []ChangedStatement, err error) {
+func (snap *Snapshot) ChangedStatements(ctx context.Context, closed []Statement) (changed []ChangedStatement, err error) {
 	for _, s := range closed {
-		now, err := b.Contents(ctx, s.Month)
+		now, err := snap.Contents(ctx, s.Month)
 		if err != nil {
 			return nil, err
 		}

@@ -29,12 +29,12 @@ const (
 // is updated once for many events. The result depends on no order or batching.
 type pendingSums struct {
 	sandboxes  map[sandboxKey]*sandboxSum
-	grains     map[grain]*sum
+	entrySums  map[sumKey]*sum
 	repricings map[sandboxKey]*repricingSum
 }
 
 func newPendingSums() pendingSums {
-	return pendingSums{sandboxes: map[sandboxKey]*sandboxSum{}, grains: map[grain]*sum{}, repricings: map[sandboxKey]*repricingSum{}}
+	return pendingSums{sandboxes: map[sandboxKey]*sandboxSum{}, entrySums: map[sumKey]*sum{}, repricings: map[sandboxKey]*repricingSum{}}
 }
 
 type sum struct {
@@ -103,11 +103,11 @@ func (p *pendingSums) addAdjustment(a *events.Adjustment) {
 }
 
 // addEntry counts a row in, or with a sign of -1 out.
-func (p *pendingSums) addEntry(e *entry, sign int64) {
-	s := p.grains[e.grain]
+func (p *pendingSums) addEntry(e *entryRow, sign int64) {
+	s := p.entrySums[e.sumKey]
 	if s == nil {
 		s = new(sum)
-		p.grains[e.grain] = s
+		p.entrySums[e.sumKey] = s
 	}
 	s.count += sign
 	s.runningMS.add(sign * e.runningMS)
@@ -152,7 +152,7 @@ func link(seq, runningMS, micros int64) int64 {
 }
 
 // id is stored, so it must never change.
-func (g *grain) id() [16]byte {
+func (g *sumKey) id() [16]byte {
 	data := make([]byte, 0, 256)
 	for _, n := range [...]int32{g.bookedMonth, g.day, g.vcpus, g.memoryMB} {
 		data = binary.BigEndian.AppendUint32(data, uint32(n))
@@ -172,16 +172,16 @@ func (p *pendingSums) write(ctx context.Context, tx pgx.Tx, schema string) error
 			return err
 		}
 	}
-	byUser := slices.AppendSeq(make([]grain, 0, len(p.grains)), maps.Keys(p.grains))
-	slices.SortFunc(byUser, func(a, b grain) int { return strings.Compare(a.user, b.user) })
-	for grains := range slices.Chunk(byUser, sumsPerStatement) {
-		if err := p.writeGrains(ctx, tx, schema, grains); err != nil {
+	byUser := slices.AppendSeq(make([]sumKey, 0, len(p.entrySums)), maps.Keys(p.entrySums))
+	slices.SortFunc(byUser, func(a, b sumKey) int { return strings.Compare(a.user, b.user) })
+	for entrySums := range slices.Chunk(byUser, sumsPerStatement) {
+		if err := p.writeEntrySums(ctx, tx, schema, entrySums); err != nil {
 			return err
 		}
 	}
 	err := p.writeRepricings(ctx, tx, schema)
 	clear(p.sandboxes)
-	clear(p.grains)
+	clear(p.entrySums)
 	clear(p.repricings)
 	return err
 }
@@ -251,7 +251,7 @@ func (p *pendingSums) writeSandboxes(ctx context.Context, tx pgx.Tx, schema stri
 	return err
 }
 
-func (p *pendingSums) writeGrains(ctx context.Context, tx pgx.Tx, schema string, grains []grain) error {
+func (p *pendingSums) writeEntrySums(ctx context.Context, tx pgx.Tx, schema string, entrySums []sumKey) error {
 	var (
 		ids                                                              [][16]byte
 		months, days, vcpus, memory                                      []int32
@@ -259,8 +259,8 @@ func (p *pendingSums) writeGrains(ctx context.Context, tx pgx.Tx, schema string,
 		counts                                                           []int64
 		shrunkUsers                                                      []string
 	)
-	for _, g := range grains {
-		s := p.grains[g]
+	for _, g := range entrySums {
+		s := p.entrySums[g]
 		ids, months, days = append(ids, g.id()), append(months, g.bookedMonth), append(days, g.day)
 		vcpus, memory = append(vcpus, g.vcpus), append(memory, g.memoryMB)
 		users, providers, sandboxes = append(users, g.user), append(providers, g.provider), append(sandboxes, g.sandbox)

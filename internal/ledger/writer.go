@@ -55,7 +55,7 @@ type writer struct {
 	statements pendingStatements
 
 	// entries are those of the batch in hand.
-	entries []entry
+	entries []entryRow
 }
 
 func newWriter(tx pgx.Tx, schema string) writer {
@@ -102,7 +102,7 @@ func (w *writer) Add(ctx context.Context, records []Record) (Outcome, error) {
 		clear(w.tails) // They are read again from the sums, which are therefore written now.
 		return outcome, w.flush(ctx)
 	}
-	if len(w.sums.sandboxes)+len(w.sums.grains) > maxPendingSums {
+	if len(w.sums.sandboxes)+len(w.sums.entrySums) > maxPendingSums {
 		return outcome, w.flush(ctx)
 	}
 	return outcome, nil
@@ -156,18 +156,18 @@ func (w *writer) findSettled(ctx context.Context, records []Record) (map[eventKe
 	if err := w.loadTails(ctx, records); err != nil {
 		return nil, err
 	}
-	var doubtful keyColumns
+	var maybeSettled keyColumns
 	for i := range records {
 		if !records[i].settles() {
 			continue
 		}
 		key := keyOf(records[i].Event)
 		if t := w.tails[key.sandboxKey]; t == nil || key.seq <= t.seq {
-			doubtful.add(key)
+			maybeSettled.add(key)
 		}
 	}
 	held := make(map[eventKey]*booking, len(records))
-	if len(doubtful.seqs) == 0 {
+	if len(maybeSettled.seqs) == 0 {
 		return held, nil
 	}
 	// LIMIT keeps the planner to one index probe per key, however stale its statistics.
@@ -175,7 +175,7 @@ func (w *writer) findSettled(ctx context.Context, records []Record) (map[eventKe
 		SELECT k.name, k.provider, k.seq, e.booked_at, e.body
 		FROM unnest($1::text[], $2::text[], $3::bigint[]) AS k (name, provider, seq),
 		LATERAL (SELECT * FROM `+w.schema+`settled_events WHERE (name, provider, seq) = (k.name, k.provider, k.seq) LIMIT 1) e`,
-		doubtful.names, doubtful.providers, doubtful.seqs)
+		maybeSettled.names, maybeSettled.providers, maybeSettled.seqs)
 	var b booking
 	_, err := pgx.ForEachRow(rows, []any{&b.key.name, &b.key.provider, &b.key.seq, &b.at, &b.body}, func() error {
 		held[b.key] = &booking{key: b.key, body: b.body, at: b.at, storedAt: b.at}

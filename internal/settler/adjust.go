@@ -90,8 +90,8 @@ func (v adjustVerb) runOne(ctx context.Context, cfg settle.Config, log *slog.Log
 	}
 	defer d.close()
 	var doubts []string
-	err = d.ledger.Read(ctx, func(books *ledger.Books) (err error) {
-		doubts, err = finance.Doubts(ctx, books, a)
+	err = d.ledger.Read(ctx, func(snapshot *ledger.Snapshot) (err error) {
+		doubts, err = finance.Doubts(ctx, snapshot, a)
 		return err
 	})
 	// The stream takes an adjustment before any settler has made the ledger.
@@ -131,8 +131,8 @@ func (v adjustVerb) runFile(ctx context.Context, parsed *kong.Context, cfg settl
 	}
 	defer d.close()
 	var file *finance.AdjustmentFile
-	err = d.ledger.Read(ctx, func(books *ledger.Books) (err error) {
-		file, err = finance.ReadAdjustments(ctx, books, d.stream, content, v.author())
+	err = d.ledger.Read(ctx, func(snapshot *ledger.Snapshot) (err error) {
+		file, err = finance.ReadAdjustments(ctx, snapshot, d.stream, content, v.author())
 		return err
 	})
 	if err != nil {

@@ -22,8 +22,8 @@ func (archiveVerb) Run(ctx context.Context, cfg settle.Config) error {
 	defer l.Close()
 	// Asked first, so that a warning errs on the side of caution.
 	var warnings []string
-	err = l.Read(ctx, func(books *ledger.Books) (err error) {
-		warnings, err = finance.Warnings(ctx, books, finance.AllTime(), nil, time.Now())
+	err = l.Read(ctx, func(snapshot *ledger.Snapshot) (err error) {
+		warnings, err = finance.Warnings(ctx, snapshot, finance.AllTime(), nil, time.Now())
 		return err
 	})
 	if err != nil {

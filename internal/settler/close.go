@@ -31,7 +31,7 @@ func (v closeVerb) Run(ctx context.Context, parsed *kong.Context, cfg settle.Con
 	}
 	defer d.close()
 	if !v.Apply {
-		return d.ledger.Read(ctx, func(books *ledger.Books) error { return previewClose(ctx, d, books, month) })
+		return d.ledger.Read(ctx, func(snapshot *ledger.Snapshot) error { return previewClose(ctx, d, snapshot, month) })
 	}
 	c, err := finance.Close(ctx, d.ledger, d.stream, month, v.author())
 	if err != nil {
@@ -46,19 +46,19 @@ func (v closeVerb) Run(ctx context.Context, parsed *kong.Context, cfg settle.Con
 	return nil
 }
 
-func previewClose(ctx context.Context, d *desk, books *ledger.Books, month finance.Period) error {
-	c, err := finance.PlanClose(ctx, books, d.stream, month)
+func previewClose(ctx context.Context, d *desk, snapshot *ledger.Snapshot, month finance.Period) error {
+	c, err := finance.PlanClose(ctx, snapshot, d.stream, month)
 	if err != nil {
 		return err
 	}
 	statement := finance.Report{Period: month, Statement: true, By: ledger.ByUser(), Format: finance.FormatTable}
-	if _, err := statement.Write(ctx, books, os.Stdout); err != nil {
+	if _, err := statement.Write(ctx, snapshot, os.Stdout); err != nil {
 		return err
 	}
 	switch {
 	case c.Closed != nil:
 		fmt.Printf("\n%s\n", c.Summary())
-		warnings, err := d.warnings(ctx, books, statement.Selection())
+		warnings, err := d.warnings(ctx, snapshot, statement.Selection())
 		remark("warning", warnings)
 		return err
 	case len(c.Obstacles) > 0:

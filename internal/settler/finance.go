@@ -103,16 +103,16 @@ func (d *desk) close() {
 }
 
 // warnings is why the selected entries may not be the whole story.
-func (d *desk) warnings(ctx context.Context, books *ledger.Books, s ledger.Selection) ([]string, error) {
-	return finance.Warnings(ctx, books, s, d.backlog(ctx, books), time.Now())
+func (d *desk) warnings(ctx context.Context, snapshot *ledger.Snapshot, s ledger.Selection) ([]string, error) {
+	return finance.Warnings(ctx, snapshot, s, d.backlog(ctx, snapshot), time.Now())
 }
 
 // backlog is nil if NATS cannot be asked.
-func (d *desk) backlog(ctx context.Context, books *ledger.Books) *finance.Backlog {
+func (d *desk) backlog(ctx context.Context, snapshot *ledger.Snapshot) *finance.Backlog {
 	if d.stream == nil {
 		return nil
 	}
-	found, err := d.stream.Backlog(ctx, books.Standing)
+	found, err := d.stream.Backlog(ctx, snapshot.State)
 	if err != nil {
 		noteUnchecked(err)
 		return nil

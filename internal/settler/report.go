@@ -76,17 +76,17 @@ func (v reportVerb) Run(ctx context.Context, parsed *kong.Context, cfg settle.Co
 		return err
 	}
 	defer d.close()
-	return d.ledger.Read(ctx, func(books *ledger.Books) error {
-		slips, err := report.CheckLabels(ctx, books)
+	return d.ledger.Read(ctx, func(snapshot *ledger.Snapshot) error {
+		slips, err := report.CheckLabels(ctx, snapshot)
 		if err != nil {
 			return err
 		}
-		warnings, err := d.warnings(ctx, books, report.Selection())
+		warnings, err := d.warnings(ctx, snapshot, report.Selection())
 		if err != nil {
 			return err
 		}
 		report.Warnings = slices.Concat(warnings, slips)
-		sum, err := report.Write(ctx, books, os.Stdout)
+		sum, err := report.Write(ctx, snapshot, os.Stdout)
 		if err != nil {
 			return err
 		}

@@ -49,9 +49,9 @@ func (v repriceVerb) Run(ctx context.Context, parsed *kong.Context, cfg settle.C
 	var plan *finance.Plan
 	var warnings []string
 	for again := true; again; again = errors.Is(err, finance.ErrOvertaken) {
-		err = d.ledger.Read(ctx, func(books *ledger.Books) (err error) {
-			if warnings, err = finance.UsageWarnings(ctx, books, period.Select(ledger.BasisUsage), d.backlog(ctx, books), time.Now()); err == nil {
-				plan, err = repricing.Plan(ctx, books, d.stream)
+		err = d.ledger.Read(ctx, func(snapshot *ledger.Snapshot) (err error) {
+			if warnings, err = finance.UsageWarnings(ctx, snapshot, period.Select(ledger.BasisUsage), d.backlog(ctx, snapshot), time.Now()); err == nil {
+				plan, err = repricing.Plan(ctx, snapshot, d.stream)
 			}
 			return err
 		})

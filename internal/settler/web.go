@@ -37,7 +37,7 @@ func (v webVerb) Run(ctx context.Context, parsed *kong.Context, cfg settle.Confi
 		return err
 	}
 	ready := func(ctx context.Context) error {
-		if err := l.Read(ctx, func(*ledger.Books) error { return nil }); err != nil {
+		if err := l.Read(ctx, func(*ledger.Snapshot) error { return nil }); err != nil {
 			// The probes need no token, so they do not name the database or its user.
 			log.Warn("the finance page cannot read the ledger", "error", err)
 			return errors.New("the ledger cannot be read; the log says why")

@@ -64,17 +64,17 @@ func (s *Stack) startFinancePage(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	books, err := ledger.Open(ctx, s.DatabaseURL)
+	l, err := ledger.Open(ctx, s.DatabaseURL)
 	if err != nil {
 		return err
 	}
-	s.onClose(func() error { books.Close(); return nil })
+	s.onClose(func() error { l.Close(); return nil })
 	ln, err := web.Listen(ctx, reserve.Addr(port), s.cfg.WebToken)
 	if err != nil {
 		return err
 	}
 	s.FinanceURL = "http://" + reserve.Addr(port) + "/"
-	page := web.Handler(books, web.Config{Token: s.cfg.WebToken, Log: s.Log})
+	page := web.Handler(l, web.Config{Token: s.cfg.WebToken, Log: s.Log})
 	s.serve("finance page", func(ctx context.Context) error { return ops.Serve(ctx, ln, page) })
 	return nil
 }

@@ -22,11 +22,11 @@ func (d *doctor) checkPostgres(ctx context.Context) []line {
 		return []line{{failed, name, err.Error(), "Correct DATABASE_URL. Special characters in a password need percent-encoding."}}
 	}
 	defer l.Close()
-	var standing ledger.Standing
+	var state ledger.State
 	var warnings []string
 	// Finance's role may read the views, but not the schema's version.
 	if err = l.Ready(ctx); err == nil || ledger.Forbidden(err) {
-		standing, warnings, err = readStanding(ctx, l)
+		state, warnings, err = readState(ctx, l)
 	}
 	if errors.Is(err, ledger.ErrNotMigrated) || errors.Is(err, ledger.ErrOutdated) {
 		if err = l.CheckMigration(ctx); err == nil {
@@ -40,20 +40,20 @@ func (d *doctor) checkPostgres(ctx context.Context) []line {
 	if len(warnings) > 0 {
 		return append(lines, line{warned, "ledger", strings.Join(warnings, "\n"), "The settler's /readyz says what holds it up, and `settler replay --check` names what differs from the stream."})
 	}
-	detail := fmt.Sprintf("settled through %s UTC, with no gaps and no rejected events", standing.SettledThrough.UTC().Format(time.DateTime))
+	detail := fmt.Sprintf("settled through %s UTC, with no gaps and no rejected events", state.SettledThrough.UTC().Format(time.DateTime))
 	return append(lines, line{passed, "ledger", detail, ""})
 }
 
-// readStanding gives a settler that has only just started the time to show itself.
-func readStanding(ctx context.Context, l *ledger.Ledger) (standing ledger.Standing, warnings []string, err error) {
+// readState gives a settler that has only just started the time to show itself.
+func readState(ctx context.Context, l *ledger.Ledger) (state ledger.State, warnings []string, err error) {
 	for deadline := time.Now().Add(3 * time.Second); ; time.Sleep(100 * time.Millisecond) {
-		err = l.Read(ctx, func(books *ledger.Books) (err error) {
-			standing = books.Standing
-			warnings, err = finance.Warnings(ctx, books, finance.AllTime(), nil, time.Now())
+		err = l.Read(ctx, func(snapshot *ledger.Snapshot) (err error) {
+			state = snapshot.State
+			warnings, err = finance.Warnings(ctx, snapshot, finance.AllTime(), nil, time.Now())
 			return err
 		})
-		if err != nil || !standing.SettledThrough.IsZero() || time.Now().After(deadline) {
-			return standing, warnings, err
+		if err != nil || !state.SettledThrough.IsZero() || time.Now().After(deadline) {
+			return state, warnings, err
 		}
 	}
 }

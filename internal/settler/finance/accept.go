@@ -21,9 +21,9 @@ type Acceptable struct {
 }
 
 // find lists the warnings as they stand, accepted or not.
-func (a Acceptable) find(ctx context.Context, books *ledger.Books) (found []ledger.Warning, err error) {
+func (a Acceptable) find(ctx context.Context, snapshot *ledger.Snapshot) (found []ledger.Warning, err error) {
 	if a.Sandbox != "" {
-		if found, err = a.findForSandbox(ctx, books); err != nil {
+		if found, err = a.findForSandbox(ctx, snapshot); err != nil {
 			return nil, err
 		}
 	}
@@ -35,7 +35,7 @@ func (a Acceptable) find(ctx context.Context, books *ledger.Books) (found []ledg
 		topics = append(topics, ledger.TopicImport)
 	}
 	for _, topic := range topics {
-		more, err := books.Warnings(ctx, topic, "")
+		more, err := snapshot.Warnings(ctx, topic, "")
 		if err != nil {
 			return nil, err
 		}
@@ -44,12 +44,12 @@ func (a Acceptable) find(ctx context.Context, books *ledger.Books) (found []ledg
 	return found, nil
 }
 
-func (a Acceptable) findForSandbox(ctx context.Context, books *ledger.Books) ([]ledger.Warning, error) {
-	found, err := books.Warnings(ctx, ledger.TopicGap, a.Sandbox)
+func (a Acceptable) findForSandbox(ctx context.Context, snapshot *ledger.Snapshot) ([]ledger.Warning, error) {
+	found, err := snapshot.Warnings(ctx, ledger.TopicGap, a.Sandbox)
 	if err != nil {
 		return nil, err
 	}
-	late, err := books.LateTrueUps(ctx)
+	late, err := snapshot.LateTrueUps(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -74,8 +74,8 @@ func Accept(ctx context.Context, l *ledger.Ledger, stream *Stream, which Accepta
 	for {
 		var open []ledger.Warning
 		var after uint64
-		err := l.Read(ctx, func(books *ledger.Books) (err error) {
-			open, after, err = which.findOpen(ctx, books, stream)
+		err := l.Read(ctx, func(snapshot *ledger.Snapshot) (err error) {
+			open, after, err = which.findOpen(ctx, snapshot, stream)
 			return err
 		})
 		if err == nil {
@@ -88,15 +88,15 @@ func Accept(ctx context.Context, l *ledger.Ledger, stream *Stream, which Accepta
 }
 
 // findOpen leaves out what is accepted in the ledger or in the stream, and says how far it read the stream.
-func (a Acceptable) findOpen(ctx context.Context, books *ledger.Books, stream *Stream) (open []ledger.Warning, after uint64, err error) {
-	reader, err := stream.unsettled(ctx, books.Standing)
+func (a Acceptable) findOpen(ctx context.Context, snapshot *ledger.Snapshot, stream *Stream) (open []ledger.Warning, after uint64, err error) {
+	reader, err := stream.unsettled(ctx, snapshot.State)
 	if err != nil {
 		return nil, 0, err
 	}
-	if reader.after != books.Standing.StreamSeq {
+	if reader.after != snapshot.State.StreamSeq {
 		return nil, 0, errors.New(ForeignStream)
 	}
-	if open, err = a.find(ctx, books); err != nil {
+	if open, err = a.find(ctx, snapshot); err != nil {
 		return nil, 0, err
 	}
 	accepted := map[string]bool{}

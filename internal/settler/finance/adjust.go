@@ -54,8 +54,8 @@ func Adjust(ctx context.Context, l *ledger.Ledger, stream *Stream, list ...event
 
 func adjustOnce(ctx context.Context, l *ledger.Ledger, stream *Stream, list []events.Adjustment) (Outcome, error) {
 	var used usedIDs
-	err := l.Read(ctx, func(books *ledger.Books) (err error) {
-		used, err = findUsed(ctx, books, stream, list)
+	err := l.Read(ctx, func(snapshot *ledger.Snapshot) (err error) {
+		used, err = findUsed(ctx, snapshot, stream, list)
 		return err
 	})
 	if errors.Is(err, ledger.ErrNotMigrated) {
@@ -93,8 +93,8 @@ func sendAdjustment(send func(*nats.Msg) error, a events.Adjustment) error {
 
 // AlreadyPosted says for each adjustment whether it has been posted, and fails as [Adjust]
 // would if an ID is taken. Without a stream, it knows only what the ledger has settled.
-func AlreadyPosted(ctx context.Context, books *ledger.Books, stream *Stream, list []events.Adjustment) ([]bool, error) {
-	used, err := findUsed(ctx, books, stream, list)
+func AlreadyPosted(ctx context.Context, snapshot *ledger.Snapshot, stream *Stream, list []events.Adjustment) ([]bool, error) {
+	used, err := findUsed(ctx, snapshot, stream, list)
 	if err != nil {
 		return nil, err
 	}
@@ -112,7 +112,7 @@ type usedIDs struct {
 
 // findUsed asks both, since the ledger knows the IDs of streams that have been lost, and
 // the stream those not yet settled. Either may be nil.
-func findUsed(ctx context.Context, books *ledger.Books, stream *Stream, list []events.Adjustment) (usedIDs, error) {
+func findUsed(ctx context.Context, snapshot *ledger.Snapshot, stream *Stream, list []events.Adjustment) (usedIDs, error) {
 	used := usedIDs{held: map[string]*events.Adjustment{}}
 	for _, a := range list {
 		if used.free(a.ID) {
@@ -120,10 +120,10 @@ func findUsed(ctx context.Context, books *ledger.Books, stream *Stream, list []e
 		}
 		used.held[a.ID] = nil
 	}
-	var standing ledger.Standing
-	if books != nil {
-		standing = books.Standing
-		err := books.AdjustmentsByID(ctx, slices.Collect(maps.Keys(used.held)), func(p ledger.Posting) error {
+	var state ledger.State
+	if snapshot != nil {
+		state = snapshot.State
+		err := snapshot.AdjustmentsByID(ctx, slices.Collect(maps.Keys(used.held)), func(p ledger.Entry) error {
 			used.held[p.AdjustmentID] = new(adjustmentOf(p))
 			return nil
 		})
@@ -134,11 +134,11 @@ func findUsed(ctx context.Context, books *ledger.Books, stream *Stream, list []e
 	if stream == nil {
 		return used, nil
 	}
-	reader, err := stream.unsettled(ctx, standing)
+	reader, err := stream.unsettled(ctx, state)
 	if err != nil {
 		return used, err
 	}
-	used.foreign = reader.after != standing.StreamSeq
+	used.foreign = reader.after != state.StreamSeq
 	err = reader.read(ctx, func(e events.Billable) error {
 		// The ledger takes the first under an ID.
 		if a := e.Adjustment; a != nil && used.free(a.ID) {
@@ -180,7 +180,7 @@ func (u usedIDs) match(list []events.Adjustment) (posted []bool, err error) {
 	return posted, nil
 }
 
-func adjustmentOf(p ledger.Posting) events.Adjustment {
+func adjustmentOf(p ledger.Entry) events.Adjustment {
 	a := events.Adjustment{
 		ID: p.AdjustmentID, UserID: p.UserID, AmountMicros: p.Amount, Reason: p.Reason, Origin: p.Origin,
 		Provider: p.Provider, SandboxID: p.SandboxID, SessionID: p.SessionID, Labels: p.Labels,

@@ -43,13 +43,13 @@ type AdjustmentRow struct {
 
 // ReadAdjustments reads a CSV or XLSX file, and fails unless every row is sound.
 // The ledger says which of its columns are labels and, with the stream if that is not nil, which rows are posted.
-func ReadAdjustments(ctx context.Context, books *ledger.Books, stream *Stream, content []byte, author string) (*AdjustmentFile, error) {
+func ReadAdjustments(ctx context.Context, snapshot *ledger.Snapshot, stream *Stream, content []byte, author string) (*AdjustmentFile, error) {
 	table, err := sheet.Parse(content, adjustmentColumns)
 	if err != nil {
 		return nil, err
 	}
 	file := &AdjustmentFile{}
-	labels, err := file.labelColumns(ctx, books, table.Others)
+	labels, err := file.labelColumns(ctx, snapshot, table.Others)
 	if err != nil {
 		return nil, err
 	}
@@ -70,14 +70,14 @@ func ReadAdjustments(ctx context.Context, books *ledger.Books, stream *Stream, c
 	if faults != nil {
 		return nil, firstFew(faults)
 	}
-	posted, err := AlreadyPosted(ctx, books, stream, file.Pending())
+	posted, err := AlreadyPosted(ctx, snapshot, stream, file.Pending())
 	if err != nil {
 		return nil, err
 	}
 	for i := range file.Rows {
 		file.Rows[i].Posted = posted[i]
 	}
-	return file, file.checkNames(ctx, books)
+	return file, file.checkNames(ctx, snapshot)
 }
 
 func firstFew(faults []error) error {
@@ -88,11 +88,11 @@ func firstFew(faults []error) error {
 }
 
 // labelColumns gives the position of each label's column: one named label:KEY, or by a key that the ledger knows.
-func (f *AdjustmentFile) labelColumns(ctx context.Context, books *ledger.Books, others []sheet.Header) (map[string]int, error) {
+func (f *AdjustmentFile) labelColumns(ctx context.Context, snapshot *ledger.Snapshot, others []sheet.Header) (map[string]int, error) {
 	if len(others) == 0 {
 		return nil, nil
 	}
-	known, err := labelKeys(ctx, books)
+	known, err := labelKeys(ctx, snapshot)
 	if err != nil {
 		return nil, err
 	}

@@ -36,33 +36,33 @@ type Closing struct {
 }
 
 // PlanClose works out a month's close. Without a stream, the plan is good only for showing.
-func PlanClose(ctx context.Context, books *ledger.Books, stream *Stream, month Period) (*Closing, error) {
+func PlanClose(ctx context.Context, snapshot *ledger.Snapshot, stream *Stream, month Period) (*Closing, error) {
 	c := &Closing{Month: month}
-	closed, err := c.readCloses(ctx, books, stream)
+	closed, err := c.readCloses(ctx, snapshot, stream)
 	if err != nil || c.Closed != nil {
 		return c, err
 	}
 	if len(closed) > 0 && month.Start.Before(closed[0].Month) {
 		return nil, fmt.Errorf("%s came before the first close, of %s, so it is in the opening and cannot be closed", month, MonthOf(closed[0].Month))
 	}
-	if err := c.findObstacles(ctx, books, stream, closed); err != nil {
+	if err := c.findObstacles(ctx, snapshot, stream, closed); err != nil {
 		return nil, err
 	}
-	if c.Contents, err = books.Contents(ctx, month.Start); err != nil {
+	if c.Contents, err = snapshot.Contents(ctx, month.Start); err != nil {
 		return nil, err
 	}
 	if c.First = len(closed) == 0; c.First {
-		c.opening, c.OpeningAmount, err = books.Opening(ctx, month.Start)
+		c.opening, c.OpeningAmount, err = snapshot.Opening(ctx, month.Start)
 	}
 	return c, err
 }
 
 // readCloses lists the closed months, with those that the ledger has yet to settle, and sets Closed if the month is one.
-func (c *Closing) readCloses(ctx context.Context, books *ledger.Books, stream *Stream) ([]ledger.Statement, error) {
-	closed, err := books.Statements(ctx)
+func (c *Closing) readCloses(ctx context.Context, snapshot *ledger.Snapshot, stream *Stream) ([]ledger.Statement, error) {
+	closed, err := snapshot.Statements(ctx)
 	if err == nil && stream != nil {
 		var reader *financeReader
-		if reader, err = stream.unsettled(ctx, books.Standing); err != nil {
+		if reader, err = stream.unsettled(ctx, snapshot.State); err != nil {
 			return nil, err
 		}
 		// What the ledger has yet to settle is not in the plan, and so can overtake it.
@@ -85,11 +85,11 @@ func statementOf(part *events.Close) ledger.Statement {
 	return ledger.Statement{Month: month, ClosedAt: part.ClosedAt, ClosedBy: part.Author, Entries: part.Entries, Amount: part.AmountMicros, Digest: part.Digest}
 }
 
-func (c *Closing) findObstacles(ctx context.Context, books *ledger.Books, stream *Stream, closed []ledger.Statement) error {
+func (c *Closing) findObstacles(ctx context.Context, snapshot *ledger.Snapshot, stream *Stream, closed []ledger.Statement) error {
 	now := time.Now()
 	var backlog *Backlog
 	if stream != nil {
-		found, err := stream.Backlog(ctx, books.Standing)
+		found, err := stream.Backlog(ctx, snapshot.State)
 		if err != nil {
 			return err
 		}
@@ -103,7 +103,7 @@ func (c *Closing) findObstacles(ctx context.Context, books *ledger.Books, stream
 			c.Obstacles = append(c.Obstacles, fmt.Sprintf("Months are closed in order, and the next is %s (%s).", next, next.Start.Format(MonthLayout)))
 		}
 	}
-	warnings, err := Warnings(ctx, books, ledger.Selection{Start: c.Month.Start, End: c.Month.End, Statement: true}, backlog, now)
+	warnings, err := Warnings(ctx, snapshot, ledger.Selection{Start: c.Month.Start, End: c.Month.End, Statement: true}, backlog, now)
 	c.Obstacles = append(c.Obstacles, warnings...)
 	return err
 }
@@ -198,8 +198,8 @@ func Close(ctx context.Context, l *ledger.Ledger, stream *Stream, month Period, 
 			return nil, err
 		}
 		var c *Closing
-		err := l.Read(ctx, func(books *ledger.Books) (err error) {
-			c, err = PlanClose(ctx, books, stream, month)
+		err := l.Read(ctx, func(snapshot *ledger.Snapshot) (err error) {
+			c, err = PlanClose(ctx, snapshot, stream, month)
 			return err
 		})
 		if err == nil && c.Closed == nil {

@@ -228,9 +228,9 @@ func (h *history) checkDrafts(db ledgertest.DB) {
 	defer l.Close()
 	var entries int64
 	var amount events.Micros
-	must(h.t, l.Read(h.t.Context(), func(books *ledger.Books) error {
+	must(h.t, l.Read(h.t.Context(), func(snapshot *ledger.Snapshot) error {
 		for month := h.next; month.Before(time.Now()); month = month.AddDate(0, 1, 0) {
-			draft, err := books.Contents(h.t.Context(), month)
+			draft, err := snapshot.Contents(h.t.Context(), month)
 			if err != nil {
 				return err
 			}

@@ -16,7 +16,7 @@ const maxSuggestions = 100
 // nameCheck finds the names in adjustments that the ledger has not seen. A slip in
 // one would make a new user or a new customer, and leave the real one uncredited.
 type nameCheck struct {
-	books *ledger.Books
+	snapshot *ledger.Snapshot
 	// values has the values that each user's sessions have had, by user and label key.
 	values map[[2]string][]string
 	// users is every user's ID. It is read when the first unknown one is met.
@@ -25,12 +25,12 @@ type nameCheck struct {
 }
 
 // checkNames adds to Doubts the names in the pending rows that the ledger has not seen.
-func (f *AdjustmentFile) checkNames(ctx context.Context, books *ledger.Books) error {
+func (f *AdjustmentFile) checkNames(ctx context.Context, snapshot *ledger.Snapshot) error {
 	var users []string
 	for _, a := range f.Pending() {
 		users = append(users, a.UserID)
 	}
-	check, err := newNameCheck(ctx, books, users)
+	check, err := newNameCheck(ctx, snapshot, users)
 	if err != nil {
 		return err
 	}
@@ -50,17 +50,17 @@ func (f *AdjustmentFile) checkNames(ctx context.Context, books *ledger.Books) er
 }
 
 // Doubts says, in sentences, what may be a slip in an adjustment's names.
-func Doubts(ctx context.Context, books *ledger.Books, a events.Adjustment) ([]string, error) {
-	check, err := newNameCheck(ctx, books, []string{a.UserID})
+func Doubts(ctx context.Context, snapshot *ledger.Snapshot, a events.Adjustment) ([]string, error) {
+	check, err := newNameCheck(ctx, snapshot, []string{a.UserID})
 	if err != nil {
 		return nil, err
 	}
 	return check.doubts(ctx, a)
 }
 
-func newNameCheck(ctx context.Context, books *ledger.Books, users []string) (*nameCheck, error) {
-	sets, err := books.LabelsOf(ctx, users)
-	c := &nameCheck{books: books, values: map[[2]string][]string{}}
+func newNameCheck(ctx context.Context, snapshot *ledger.Snapshot, users []string) (*nameCheck, error) {
+	sets, err := snapshot.LabelsOf(ctx, users)
+	c := &nameCheck{snapshot: snapshot, values: map[[2]string][]string{}}
 	for _, set := range sets {
 		for key, value := range set.Labels {
 			if at := [2]string{set.UserID, key}; !slices.Contains(c.values[at], value) {
@@ -73,7 +73,7 @@ func newNameCheck(ctx context.Context, books *ledger.Books, users []string) (*na
 
 // doubts says, in sentences, what may be a slip in one adjustment.
 func (c *nameCheck) doubts(ctx context.Context, a events.Adjustment) (doubts []string, err error) {
-	if known, err := c.books.HasUser(ctx, a.UserID); err != nil {
+	if known, err := c.snapshot.HasUser(ctx, a.UserID); err != nil {
 		return nil, err
 	} else if !known {
 		near, err := c.nearestUser(ctx, a.UserID)
@@ -93,7 +93,7 @@ func (c *nameCheck) doubts(ctx context.Context, a events.Adjustment) (doubts []s
 	if a.SessionID == "" {
 		return doubts, nil
 	}
-	known, err := c.books.HasSession(ctx, a.UserID, a.SessionID)
+	known, err := c.snapshot.HasSession(ctx, a.UserID, a.SessionID)
 	if !known {
 		doubts = append(doubts, fmt.Sprintf("%q has had no session %q.", a.UserID, a.SessionID))
 	}
@@ -105,7 +105,7 @@ func (c *nameCheck) nearestUser(ctx context.Context, typed string) (string, erro
 		return "", nil
 	}
 	if c.users == nil {
-		if err := c.books.EachUser(ctx, func(id string) { c.users = append(c.users, id) }); err != nil {
+		if err := c.snapshot.EachUser(ctx, func(id string) { c.users = append(c.users, id) }); err != nil {
 			return "", err
 		}
 	}

@@ -19,7 +19,7 @@ const DefaultIssuer = "Sandmeter"
 
 // charge is an entry as FOCUS sees it.
 type charge struct {
-	ledger.Posting
+	ledger.Entry
 	issuer string
 	// billed is the month that it is invoiced in.
 	billed Period
@@ -39,7 +39,7 @@ var focusColumns = []struct {
 	{"BillingPeriodStart", func(c charge) string { return focusTime(c.billed.Start) }},
 	{"ChargeCategory", charge.category},
 	{"ChargeClass", charge.class},
-	{"ChargeDescription", func(c charge) string { return spreadsheetText(Describe(c.Posting)) }},
+	{"ChargeDescription", func(c charge) string { return spreadsheetText(Describe(c.Entry)) }},
 	{"ChargePeriodEnd", charge.end},
 	{"ChargePeriodStart", func(c charge) string { return focusTime(c.Start) }},
 	{"ConsumedQuantity", charge.quantity},
@@ -61,18 +61,18 @@ var focusColumns = []struct {
 	{"x_AdjustmentId", func(c charge) string { return spreadsheetText(c.AdjustmentID) }},
 }
 
-func (r Report) writeFOCUS(ctx context.Context, books *ledger.Books, w io.Writer, sum *Summary) error {
+func (r Report) writeFOCUS(ctx context.Context, snapshot *ledger.Snapshot, w io.Writer, sum *Summary) error {
 	out, cells := csv.NewWriter(w), make([]string, len(focusColumns))
 	for i, column := range focusColumns {
 		cells[i] = column.name
 	}
 	_ = out.Write(cells) // Error reports it.
-	err := books.Postings(ctx, r.Selection(), ledger.Window{}, func(p ledger.Posting) error {
+	err := snapshot.Entries(ctx, r.Selection(), ledger.Window{}, func(p ledger.Entry) error {
 		// ChargeClass and ChargePeriodStart already say what is for an earlier month.
 		if err := sum.add(p.RunningMS, p.Amount, 0); err != nil {
 			return err
 		}
-		c := charge{Posting: p, issuer: cmp.Or(r.Issuer, DefaultIssuer), billed: MonthOf(p.BookedAt)}
+		c := charge{Entry: p, issuer: cmp.Or(r.Issuer, DefaultIssuer), billed: MonthOf(p.BookedAt)}
 		if r.Statement {
 			c.billed = r.Period
 		}
@@ -89,7 +89,7 @@ func (r Report) writeFOCUS(ctx context.Context, books *ledger.Books, w io.Writer
 }
 
 // Describe says in words what an entry charges for.
-func Describe(p ledger.Posting) string {
+func Describe(p ledger.Entry) string {
 	switch p.Kind {
 	case events.KindCompute:
 		return "Sandbox time held by a session"
@@ -105,7 +105,7 @@ func Describe(p ledger.Posting) string {
 }
 
 // ForEarlierMonth reports whether an entry is for a month before the one it was booked in.
-func ForEarlierMonth(p ledger.Posting) bool { return p.Start.Before(MonthOf(p.BookedAt).Start) }
+func ForEarlierMonth(p ledger.Entry) bool { return p.Start.Before(MonthOf(p.BookedAt).Start) }
 
 func focusTime(t time.Time) string { return t.UTC().Format(time.RFC3339) }
 

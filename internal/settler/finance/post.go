@@ -186,7 +186,7 @@ func (r *financeReader) between(ctx context.Context, after, last uint64, each fu
 }
 
 // unsettled gives a reader that starts where the ledger ends.
-func (s *Stream) unsettled(ctx context.Context, standing ledger.Standing) (*financeReader, error) {
-	settled, err := s.settledTo(ctx, standing)
+func (s *Stream) unsettled(ctx context.Context, state ledger.State) (*financeReader, error) {
+	settled, err := s.settledTo(ctx, state)
 	return &financeReader{stream: s, after: settled}, err
 }

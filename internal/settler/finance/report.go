@@ -83,10 +83,10 @@ func (s *Summary) add(runningMS int64, amount, earlier events.Micros) error {
 func (s Summary) invoiced() events.Micros { return events.Micros(s.Cents) * events.Cent }
 
 // Write streams the report to w, in memory that does not grow with it.
-func (r Report) Write(ctx context.Context, books *ledger.Books, w io.Writer) (sum Summary, err error) {
+func (r Report) Write(ctx context.Context, snapshot *ledger.Snapshot, w io.Writer) (sum Summary, err error) {
 	if r.Statement {
 		var inOpening bool
-		if r.closed, inOpening, err = FindStatement(ctx, books, r.Period); err != nil {
+		if r.closed, inOpening, err = FindStatement(ctx, snapshot, r.Period); err != nil {
 			return sum, err
 		}
 		if inOpening {
@@ -97,7 +97,7 @@ func (r Report) Write(ctx context.Context, books *ledger.Books, w io.Writer) (su
 	var out subtotalWriter
 	switch r.Format {
 	case FormatFOCUS:
-		err = r.writeFOCUS(ctx, books, w, &sum)
+		err = r.writeFOCUS(ctx, snapshot, w, &sum)
 		return sum, err
 	case FormatCSV:
 		out = newCSVReport(w, r)
@@ -112,7 +112,7 @@ func (r Report) Write(ctx context.Context, books *ledger.Books, w io.Writer) (su
 	default:
 		out = &tableReport{out: w, report: r}
 	}
-	err = books.Subtotals(ctx, r.Selection(), r.By, func(s ledger.Subtotal) error {
+	err = snapshot.Subtotals(ctx, r.Selection(), r.By, func(s ledger.Subtotal) error {
 		if err := sum.add(s.RunningMS, s.Amount, s.Earlier); err != nil {
 			return err
 		}

@@ -43,8 +43,8 @@ func write(t *testing.T, o *financetest.Office, r finance.Report, by string) (te
 	r.By, err = ledger.ParseGrouping(by)
 	must(t, err)
 	var out strings.Builder
-	must(t, o.Ledger.Read(t.Context(), func(books *ledger.Books) error {
-		sum, err = r.Write(t.Context(), books, &out)
+	must(t, o.Ledger.Read(t.Context(), func(snapshot *ledger.Snapshot) error {
+		sum, err = r.Write(t.Context(), snapshot, &out)
 		return err
 	}))
 	return out.String(), sum
@@ -216,8 +216,8 @@ func TestReportThatCannotBeWrittenFails(t *testing.T) {
 	by, err := ledger.ParseGrouping("user")
 	must(t, err)
 	for _, format := range []finance.Format{finance.FormatTable, finance.FormatCSV, finance.FormatJSON, finance.FormatFOCUS} {
-		err := o.Ledger.Read(t.Context(), func(books *ledger.Books) error {
-			_, err := finance.Report{Period: november, By: by, Format: format}.Write(t.Context(), books, fullDisk{})
+		err := o.Ledger.Read(t.Context(), func(snapshot *ledger.Snapshot) error {
+			_, err := finance.Report{Period: november, By: by, Format: format}.Write(t.Context(), snapshot, fullDisk{})
 			return err
 		})
 		if !errors.Is(err, errFull) {
@@ -229,28 +229,28 @@ func TestReportThatCannotBeWrittenFails(t *testing.T) {
 func TestWarningsConcernOnlyWhatCanStillChange(t *testing.T) {
 	t.Parallel()
 	now := december.Start.Add(48 * time.Hour)
-	fresh, stale := ledger.Standing{SettledThrough: now.Add(-time.Second)}, ledger.Standing{SettledThrough: now.Add(-time.Hour)}
+	fresh, stale := ledger.State{SettledThrough: now.Add(-time.Second)}, ledger.State{SettledThrough: now.Add(-time.Hour)}
 	booked, usage := ledger.BasisBooked, ledger.BasisUsage
 	for name, c := range map[string]struct {
-		standing  ledger.Standing
+		state     ledger.State
 		selection ledger.Selection
 		backlog   *finance.Backlog
 		want      string
 	}{
 		"caught up":              {fresh, december.Select(booked), nil, ""},
 		"stopped":                {stale, december.Select(booked), nil, "settled only through 2026-12-02 23:00:00"},
-		"amid an import":         {ledger.Standing{StreamSeq: 9}, november.Select(booked), nil, "still settling an import"},
-		"never run":              {ledger.Standing{}, november.Select(booked), nil, "settled nothing yet"},
+		"amid an import":         {ledger.State{StreamSeq: 9}, november.Select(booked), nil, "still settling an import"},
+		"never run":              {ledger.State{}, november.Select(booked), nil, "settled nothing yet"},
 		"stopped, nothing to do": {stale, december.Select(booked), &finance.Backlog{Events: 0}, ""},
 		"a backlog":              {fresh, december.Select(booked), &finance.Backlog{Events: 3}, "yet to settle 3 events"},
 		"a closed month":         {stale, november.Select(booked), &finance.Backlog{Events: 3}, ""},
 		"an import into it":      {fresh, november.Select(booked), &finance.Backlog{Events: 3, Imported: true}, "yet to settle 3 events"},
 		"another stream":         {fresh, november.Select(booked), &finance.Backlog{Foreign: true}, "not the one that the ledger last read"},
-		"just stopped":           {ledger.Standing{SettledThrough: now.Add(-30 * time.Second)}, november.Select(usage), nil, "settled only through"},
+		"just stopped":           {ledger.State{SettledThrough: now.Add(-30 * time.Second)}, november.Select(usage), nil, "settled only through"},
 		"ended, not yet settled": {fresh, ledger.Selection{End: now.Add(-time.Millisecond)}, nil, "settled only through"},
 		"its usage":              {stale, november.Select(usage), &finance.Backlog{Events: 3}, "yet to settle 3 events"},
 	} {
-		got := strings.Join(finance.LagWarnings(c.standing, c.selection, c.backlog, now), "\n")
+		got := strings.Join(finance.LagWarnings(c.state, c.selection, c.backlog, now), "\n")
 		if (got == "") != (c.want == "") || !strings.Contains(got, c.want) {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}

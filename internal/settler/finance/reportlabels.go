@@ -12,18 +12,18 @@ import (
 
 // CheckLabels looks for keys that no entry has ever had, under which a report would show nothing, or all as "(none)".
 // One that is near a known key is a slip, and an error. Another may be yet to come, and is a warning.
-func (r Report) CheckLabels(ctx context.Context, books *ledger.Books) (warnings []string, err error) {
+func (r Report) CheckLabels(ctx context.Context, snapshot *ledger.Snapshot) (warnings []string, err error) {
 	asked := slices.Concat(r.By.Labels(), slices.Sorted(maps.Keys(r.Labels)))
 	if len(asked) == 0 {
 		return nil, nil
 	}
-	known, err := labelKeys(ctx, books)
+	known, err := labelKeys(ctx, snapshot)
 	if err != nil {
 		return nil, err
 	}
 	for _, key := range asked {
 		if slices.Contains(known, key) {
-			warning, err := checkLabelValue(ctx, books, key, r.Labels[key])
+			warning, err := checkLabelValue(ctx, snapshot, key, r.Labels[key])
 			if err != nil {
 				return nil, err
 			}
@@ -46,19 +46,19 @@ func (r Report) CheckLabels(ctx context.Context, books *ledger.Books) (warnings 
 }
 
 // checkLabelValue warns of a filter that nothing has ever met.
-func checkLabelValue(ctx context.Context, books *ledger.Books, key string, value *string) ([]string, error) {
+func checkLabelValue(ctx context.Context, snapshot *ledger.Snapshot, key string, value *string) ([]string, error) {
 	if value == nil {
 		return nil, nil
 	}
-	known, err := books.LabelValues(ctx, key)
+	known, err := snapshot.LabelValues(ctx, key)
 	if err != nil || slices.Contains(known, *value) {
 		return nil, err
 	}
 	return []string{fmt.Sprintf("No entry has the label %s=%q.%s", printable(key), *value, didYouMean(closest(*value, known)))}, nil
 }
 
-func labelKeys(ctx context.Context, books *ledger.Books) (keys []string, err error) {
-	all, err := books.AllLabelKeys(ctx)
+func labelKeys(ctx context.Context, snapshot *ledger.Snapshot) (keys []string, err error) {
+	all, err := snapshot.AllLabelKeys(ctx)
 	for _, k := range all {
 		keys = append(keys, k.Key)
 	}

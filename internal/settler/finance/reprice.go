@@ -80,14 +80,14 @@ type unsettled struct {
 
 // Plan works out the adjustments. It needs the stream to count those that have
 // been posted and not yet settled; without one, the plan is good only for showing.
-func (r Repricing) Plan(ctx context.Context, books *ledger.Books, stream *Stream) (*Plan, error) {
-	pending, err := loadUnsettled(ctx, books.Standing, stream)
+func (r Repricing) Plan(ctx context.Context, snapshot *ledger.Snapshot, stream *Stream) (*Plan, error) {
+	pending, err := loadUnsettled(ctx, snapshot.State, stream)
 	if err != nil {
 		return nil, err
 	}
 	plan := &Plan{Period: r.Period, after: pending.after, lines: map[planKey]*planLine{}}
 	unpriced := map[string]time.Time{}
-	err = books.SandboxHistories(ctx, r.Period.Select(ledger.BasisUsage), func(sandbox ledger.SandboxHistory) error {
+	err = snapshot.SandboxHistories(ctx, r.Period.Select(ledger.BasisUsage), func(sandbox ledger.SandboxHistory) error {
 		if r.Provider != "" && sandbox.Entries[0].Provider != r.Provider {
 			return nil
 		}
@@ -161,7 +161,7 @@ func (r Repricing) reason(c *cell, all []*cell) string {
 }
 
 // ratesOn names an entry's day and the rates of that day, as far as a reason has room.
-func (r Repricing) ratesOn(e ledger.Posting) string {
+func (r Repricing) ratesOn(e ledger.Entry) string {
 	day := DayOf(e.Start)
 	text := day.String()
 	for at, more := day.Start, true; more && at.Before(day.End) && len(text) < events.MaxReasonBytes/2; at, more = r.Rates.NextChange(e.Provider, at) {
@@ -174,14 +174,14 @@ func (r Repricing) ratesOn(e ledger.Posting) string {
 	return text
 }
 
-func loadUnsettled(ctx context.Context, standing ledger.Standing, stream *Stream) (unsettled, error) {
+func loadUnsettled(ctx context.Context, state ledger.State, stream *Stream) (unsettled, error) {
 	if stream == nil {
 		return unsettled{}, nil
 	}
 	if err := stream.refresh(ctx); err != nil {
 		return unsettled{}, err
 	}
-	reader, err := stream.unsettled(ctx, standing)
+	reader, err := stream.unsettled(ctx, state)
 	if err != nil {
 		return unsettled{}, err
 	}

@@ -46,8 +46,8 @@ const (
 func tryPlan(t *testing.T, o *financetest.Office, r finance.Repricing) (plan *finance.Plan, err error) {
 	t.Helper()
 	stream := openStream(t, o)
-	err = o.Ledger.Read(t.Context(), func(books *ledger.Books) error {
-		plan, err = r.Plan(t.Context(), books, stream)
+	err = o.Ledger.Read(t.Context(), func(snapshot *ledger.Snapshot) error {
+		plan, err = r.Plan(t.Context(), snapshot, stream)
 		return err
 	})
 	return plan, err
@@ -190,8 +190,8 @@ func TestRepricingRemembersItselfWhenTheStreamIsRecreated(t *testing.T) {
 			}
 		}
 	}
-	err := o.Ledger.Read(t.Context(), func(books *ledger.Books) error {
-		backlog, err := openStream(t, o).Backlog(t.Context(), books.Standing)
+	err := o.Ledger.Read(t.Context(), func(snapshot *ledger.Snapshot) error {
+		backlog, err := openStream(t, o).Backlog(t.Context(), snapshot.State)
 		if backlog != (finance.Backlog{Events: int64(o.Messages()), Foreign: true}) {
 			t.Errorf("the backlog is %+v, want all %d of another stream", backlog, o.Messages())
 		}

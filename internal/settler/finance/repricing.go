@@ -20,7 +20,7 @@ type cell struct {
 	// key begins the ID of every adjustment to the cell.
 	key string
 	// first is the entry that the cell's adjustments take their user, labels and session from.
-	first ledger.Posting
+	first ledger.Entry
 	// posted is the sum of the cell's adjustments so far, and target what it should be.
 	posted, target events.Micros
 	// inRange is whether the cell's running time is being priced again.
@@ -43,7 +43,7 @@ func (p progress) change() events.Micros { return p.accrued.Micros() - p.replace
 
 // cellKey is part of IDs that are kept for ever. If it gave another key for the
 // same cell, earlier repricing would be posted again.
-func cellKey(p ledger.Posting) string {
+func cellKey(p ledger.Entry) string {
 	labels := p.Labels
 	if len(labels) == 0 {
 		labels = nil
@@ -61,7 +61,7 @@ func cellKey(p ledger.Posting) string {
 // for it. It needs all of the sandbox's entries, in order, since a true-up
 // answers for days outside the period too. reported is the provider's latest figure, or 0,
 // and posted gives a cell's adjustments so far.
-func repriceSandbox(entries []ledger.Posting, reported events.Micros, rates meter.Rates, period Period, posted func(key string) events.Micros) []*cell {
+func repriceSandbox(entries []ledger.Entry, reported events.Micros, rates meter.Rates, period Period, posted func(key string) events.Micros) []*cell {
 	var cells []*cell
 	byKey, cellOf, soFar := map[string]*cell{}, make([]*cell, len(entries)), make([]progress, len(entries))
 	for i, e := range entries {
@@ -134,7 +134,7 @@ func (c *cell) targetUpTo(at progress) events.Micros {
 
 // add leaves an entry whose rate is unchanged exactly as it was billed. Pricing
 // it again could differ by a micro, because the meter rounds a sandbox's running total.
-func (c *cell) add(e ledger.Posting, rates meter.Rates) {
+func (c *cell) add(e ledger.Entry, rates meter.Rates) {
 	c.runningMS += e.RunningMS
 	c.billed += e.Amount
 	c.resized = c.resized || e.VCPUs != c.first.VCPUs || e.MemoryMB != c.first.MemoryMB
@@ -151,7 +151,7 @@ func (c *cell) add(e ledger.Posting, rates meter.Rates) {
 }
 
 // sized is false if an entry's reading left out a size that the rate has a price for. Repricing would refund that part of it.
-func sized(e ledger.Posting, rate meter.Rate) bool {
+func sized(e ledger.Entry, rate meter.Rate) bool {
 	if e.VCPUs == 0 && e.MemoryMB == 0 {
 		return false
 	}
@@ -160,7 +160,7 @@ func sized(e ledger.Posting, rate meter.Rate) bool {
 
 // plusEntry adds an entry's time at the given rates. If a rate begins inside the
 // entry's period, its time is divided in proportion.
-func plusEntry(sum meter.Accrued, e ledger.Posting, rates meter.Rates) (_ meter.Accrued, changed bool) {
+func plusEntry(sum meter.Accrued, e ledger.Entry, rates meter.Rates) (_ meter.Accrued, changed bool) {
 	var priced int64
 	for at, more := e.Start, true; more; {
 		rate, _ := rates.At(e.Provider, at)

@@ -33,7 +33,7 @@ func flat(usd string) meter.Rates { return ratesFrom(map[int]string{0: usd}) }
 
 // account is one sandbox's entries, metered at $1 an hour, and its repricing so far.
 type account struct {
-	entries  []ledger.Posting
+	entries  []ledger.Entry
 	posted   map[string]events.Micros
 	holder   map[string]string
 	reported events.Micros
@@ -52,7 +52,7 @@ func newAccount(steps ...step) *account {
 	a := &account{posted: map[string]events.Micros{}, holder: map[string]string{}}
 	for i, s := range steps {
 		start := day1.Add(time.Duration(s.hour) * time.Hour)
-		e := ledger.Posting{
+		e := ledger.Entry{
 			Provider: events.MIOSA, SandboxID: "box", Seq: int64(i + 1), Kind: s.kind, UserID: "ada", SessionID: s.session,
 			Start: start, End: start, Amount: events.Micros(s.amount) * 1e6, VCPUs: 1, USDPerHour: decimal.NewFromInt(1),
 		}

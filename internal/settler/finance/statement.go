@@ -11,8 +11,8 @@ import (
 var ErrInOpening = errors.New("the month came before the first close, and has no statement")
 
 // FindStatement gives a month's statement if it is closed, or else says whether it is in the opening.
-func FindStatement(ctx context.Context, books *ledger.Books, month Period) (closed *ledger.Statement, inOpening bool, err error) {
-	all, err := books.Statements(ctx)
+func FindStatement(ctx context.Context, snapshot *ledger.Snapshot, month Period) (closed *ledger.Statement, inOpening bool, err error) {
+	all, err := snapshot.Statements(ctx)
 	for _, s := range all {
 		if s.Month.Equal(month.Start) {
 			return &s, false, nil

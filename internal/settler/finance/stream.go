@@ -52,15 +52,15 @@ func (s *Stream) message(ctx context.Context, seq uint64) (*jetstream.RawStreamM
 
 // settledTo is how much of this stream the ledger has read. If the ledger's
 // position is in another stream, as after this one was recreated, that is none.
-func (s *Stream) settledTo(ctx context.Context, standing ledger.Standing) (uint64, error) {
-	if standing.StreamSeq == 0 {
+func (s *Stream) settledTo(ctx context.Context, state ledger.State) (uint64, error) {
+	if state.StreamSeq == 0 {
 		return 0, nil
 	}
-	msg, err := s.message(ctx, standing.StreamSeq)
-	if msg == nil || msg.Time.UnixMicro() != standing.StoredAt.UnixMicro() {
+	msg, err := s.message(ctx, state.StreamSeq)
+	if msg == nil || msg.Time.UnixMicro() != state.StoredAt.UnixMicro() {
 		return 0, err
 	}
-	return standing.StreamSeq, nil
+	return state.StreamSeq, nil
 }
 
 // Backlog is what a stream held when it was opened, and the ledger has not read.
@@ -73,12 +73,12 @@ type Backlog struct {
 }
 
 // Backlog holds the stream against the ledger.
-func (s *Stream) Backlog(ctx context.Context, standing ledger.Standing) (Backlog, error) {
-	settled, err := s.settledTo(ctx, standing)
+func (s *Stream) Backlog(ctx context.Context, state ledger.State) (Backlog, error) {
+	settled, err := s.settledTo(ctx, state)
 	if err != nil {
 		return Backlog{}, err
 	}
-	b := Backlog{Events: s.countAfter(settled), Foreign: settled != standing.StreamSeq}
+	b := Backlog{Events: s.countAfter(settled), Foreign: settled != state.StreamSeq}
 	last := s.usage.CachedInfo().State.LastSeq
 	samples := min(b.Events, backlogSample)
 	for i := int64(0); i < samples && !b.Imported; i++ {
@@ -118,8 +118,8 @@ func (s *Stream) Await(ctx context.Context, l *ledger.Ledger) (caughtUp bool, er
 	began, moved := time.Now(), time.Now()
 	for poll := wait.Poll.Backoff(); ; {
 		var settled uint64
-		err := l.Read(ctx, func(books *ledger.Books) (err error) {
-			settled, err = s.settledTo(ctx, books.Standing)
+		err := l.Read(ctx, func(snapshot *ledger.Snapshot) (err error) {
+			settled, err = s.settledTo(ctx, snapshot.State)
 			return err
 		})
 		if err != nil || s.countAfter(settled) == 0 {

@@ -28,10 +28,10 @@ func (c cover) offset() events.Micros { return max(c.slack-c.change, 0) - max(c.
 // A true-up brought the sandbox's total to the provider's own figure, which no
 // rate of ours changes. So whatever repricing adds to the time before a true-up
 // comes off the true-up, until none is left, and whatever it takes away goes onto it.
-func offsetTrueUps(entries []ledger.Posting, changes []events.Micros) []events.Micros {
+func offsetTrueUps(entries []ledger.Entry, changes []events.Micros) []events.Micros {
 	offsets := make([]events.Micros, len(entries))
 	var latest cover
-	var standing, changed, offset events.Micros
+	var trueUps, changed, offset events.Micros
 	for next := 0; next < len(entries); {
 		var lifts []int
 		for reading := entries[next].Seq; next < len(entries) && entries[next].Seq == reading; next++ {
@@ -42,15 +42,15 @@ func offsetTrueUps(entries []ledger.Posting, changes []events.Micros) []events.M
 					latest.slack, latest.change = latest.slack-e.Amount, latest.change+changes[next]
 				}
 			case e.Amount > 0:
-				lifts, standing = append(lifts, next), standing+e.Amount
+				lifts, trueUps = append(lifts, next), trueUps+e.Amount
 			default:
 				// A true-up that is taken back brings no new figure.
-				standing += e.Amount
-				latest.slack = min(latest.slack, standing)
+				trueUps += e.Amount
+				latest.slack = min(latest.slack, trueUps)
 			}
 		}
 		if lifts != nil {
-			latest = cover{readAt: entries[lifts[0]].End, payers: lifts, slack: standing, change: changed}
+			latest = cover{readAt: entries[lifts[0]].End, payers: lifts, slack: trueUps, change: changed}
 		}
 		if latest.offset() == offset {
 			continue
@@ -70,7 +70,7 @@ func offsetTrueUps(entries []ledger.Posting, changes []events.Micros) []events.M
 
 // paidFor reports whether entry i is time that was found after the figure was read, and
 // that the figure includes: it ran earlier, or the next reading takes a true-up back for it.
-func (c cover) paidFor(entries []ledger.Posting, i int) bool {
+func (c cover) paidFor(entries []ledger.Entry, i int) bool {
 	e := entries[i]
 	if c.payers == nil || e.Kind != events.KindCorrection || e.RunningMS <= 0 {
 		return false
@@ -122,8 +122,8 @@ func (r staleRepricing) concerns(s ledger.Selection) bool {
 }
 
 // findStaleRepricings lists those that nobody has accepted.
-func findStaleRepricings(ctx context.Context, books *ledger.Books) (stale []staleRepricing, err error) {
-	late, err := books.LateTrueUps(ctx)
+func findStaleRepricings(ctx context.Context, snapshot *ledger.Snapshot) (stale []staleRepricing, err error) {
+	late, err := snapshot.LateTrueUps(ctx)
 	if late = slices.DeleteFunc(late, func(t ledger.LateTrueUp) bool { return t.Accepted }); err != nil || len(late) == 0 {
 		return nil, err
 	}
@@ -131,7 +131,7 @@ func findStaleRepricings(ctx context.Context, books *ledger.Books) (stale []stal
 	for _, t := range late {
 		byIdentity[events.Identity(t.Provider, t.SandboxID)] = t
 	}
-	err = books.HistoriesOf(ctx, late, func(h ledger.SandboxHistory) error {
+	err = snapshot.HistoriesOf(ctx, late, func(h ledger.SandboxHistory) error {
 		r := staleRepricing{LateTrueUp: byIdentity[events.Identity(h.Entries[0].Provider, h.Entries[0].SandboxID)], days: Period{Start: latest, End: earliest}}
 		wrong := false
 		// Repricing no day at all leaves the time as it has been priced, and sets the true-ups against that.

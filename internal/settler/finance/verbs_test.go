@@ -71,8 +71,8 @@ func TestTheDocumentedMonthPrintsWhatTheDocsShow(t *testing.T) {
 				t.Errorf("$ %s\n%s(exit code %d), but the docs show\n%s", line, got, code, want)
 			}
 			testenv.Eventually(t, "the settler catches up", func() (done bool) {
-				must(t, o.Ledger.Read(t.Context(), func(books *ledger.Books) error {
-					done = int(books.Standing.StreamSeq) == o.Messages()
+				must(t, o.Ledger.Read(t.Context(), func(snapshot *ledger.Snapshot) error {
+					done = int(snapshot.State.StreamSeq) == o.Messages()
 					return nil
 				}))
 				return done

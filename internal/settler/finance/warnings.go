@@ -27,21 +27,21 @@ func AllTime() ledger.Selection {
 // Warnings says why the selected entries may not be the whole story. backlog is
 // nil where only Postgres can be asked. Each of a draft's warnings blocks its close.
 // Nothing that comes later can reach a closed statement, so its only warning is that it was changed by force.
-func Warnings(ctx context.Context, books *ledger.Books, s ledger.Selection, backlog *Backlog, now time.Time) ([]string, error) {
+func Warnings(ctx context.Context, snapshot *ledger.Snapshot, s ledger.Selection, backlog *Backlog, now time.Time) ([]string, error) {
 	if s.Statement {
-		closed, err := books.Statements(ctx)
+		closed, err := snapshot.Statements(ctx)
 		if err != nil {
 			return nil, err
 		}
 		if i := slices.IndexFunc(closed, func(c ledger.Statement) bool { return c.Month.Equal(s.Start) }); i >= 0 {
-			return changeWarnings(ctx, books, closed[i])
+			return changeWarnings(ctx, snapshot, closed[i])
 		}
 	}
-	warnings, err := UsageWarnings(ctx, books, s, backlog, now)
+	warnings, err := UsageWarnings(ctx, snapshot, s, backlog, now)
 	if err != nil {
 		return nil, err
 	}
-	stale, err := findStaleRepricings(ctx, books)
+	stale, err := findStaleRepricings(ctx, snapshot)
 	if stale = slices.DeleteFunc(stale, func(r staleRepricing) bool { return !r.concerns(s) }); len(stale) > 0 {
 		warnings = append(warnings, describeStale(stale))
 	}
@@ -49,17 +49,17 @@ func Warnings(ctx context.Context, books *ledger.Books, s ledger.Selection, back
 }
 
 // UsageWarnings is those of [Warnings] that repricing does not mend.
-func UsageWarnings(ctx context.Context, books *ledger.Books, s ledger.Selection, backlog *Backlog, now time.Time) ([]string, error) {
-	warnings := LagWarnings(books.Standing, s, backlog, now)
-	counts, err := books.CountWarnings(ctx, s)
+func UsageWarnings(ctx context.Context, snapshot *ledger.Snapshot, s ledger.Selection, backlog *Backlog, now time.Time) ([]string, error) {
+	warnings := LagWarnings(snapshot.State, s, backlog, now)
+	counts, err := snapshot.CountWarnings(ctx, s)
 	for _, c := range counts {
 		warnings = append(warnings, describeWarnings(c))
 	}
 	return warnings, err
 }
 
-func changeWarnings(ctx context.Context, books *ledger.Books, closed ledger.Statement) ([]string, error) {
-	changed, err := books.ChangedStatements(ctx, []ledger.Statement{closed})
+func changeWarnings(ctx context.Context, snapshot *ledger.Snapshot, closed ledger.Statement) ([]string, error) {
+	changed, err := snapshot.ChangedStatements(ctx, []ledger.Statement{closed})
 	if len(changed) == 0 {
 		return nil, err
 	}
@@ -103,9 +103,9 @@ func someOf(names []string, all int64) string {
 }
 
 // LagWarnings says whether the ledger may have yet to settle some of the selected entries.
-func LagWarnings(standing ledger.Standing, s ledger.Selection, backlog *Backlog, now time.Time) []string {
+func LagWarnings(state ledger.State, s ledger.Selection, backlog *Backlog, now time.Time) []string {
 	var warnings []string
-	through := standing.SettledThrough.UTC()
+	through := state.SettledThrough.UTC()
 	// Only an import books more in a period that has been settled, but a correction can be for any day.
 	open := s.Statement || s.Basis == ledger.BasisUsage || through.Before(s.End)
 	switch {
@@ -113,7 +113,7 @@ func LagWarnings(standing ledger.Standing, s ledger.Selection, backlog *Backlog,
 		warnings = append(warnings, fmt.Sprintf("The ledger is behind: it has yet to settle %s. If this lasts, check that the settler is running.",
 			count(backlog.Events, "event", "events")))
 	case backlog != nil || !open:
-	case through.IsZero() && standing.StreamSeq > 0:
+	case through.IsZero() && state.StreamSeq > 0:
 		warnings = append(warnings, "The ledger is behind: it is still settling an import. If this lasts, check that the settler is running.")
 	case through.IsZero():
 		warnings = append(warnings, "The ledger may be behind: it has settled nothing yet. Check that the settler is running.")

@@ -93,7 +93,7 @@ func (c *Conn) Check(ctx context.Context, progress Progress) (Replayed, error) {
 		if err := r.add(ctx, batch[:n], last); err != nil || !rebuild.Inherits() {
 			return err
 		}
-		return rebuild.Witness(ctx, batch[n:])
+		return rebuild.ConfirmInherited(ctx, batch[n:])
 	})
 	if err != nil {
 		return Replayed{}, err

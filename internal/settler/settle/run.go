@@ -47,11 +47,11 @@ func Run(ctx context.Context, cfg Config, log *slog.Logger) error {
 	return group.Wait()
 }
 
-// settler starts session after session.
+// settler starts pass after pass.
 type settler struct {
 	*Conn
 	usage *streams.Keeper
-	// fault is why the last session failed, until one works.
+	// fault is why the last pass failed, until one works.
 	fault atomic.Pointer[string]
 	retry *wait.Backoff
 }
@@ -80,21 +80,21 @@ func (s *settler) run(ctx context.Context) error {
 	}
 }
 
-// settle runs one session, and returns why it ended.
+// settle runs one pass, and returns why it ended.
 func (s *settler) settle(ctx context.Context) error {
 	if err := s.prepare(ctx, s.usage); err != nil {
 		return err
 	}
 	setup, cancel := context.WithTimeout(ctx, txTimeout)
 	defer cancel()
-	session, err := s.openSession(setup)
+	pass, err := s.openPass(setup)
 	if err != nil {
 		return err
 	}
-	defer session.feed.close(ctx)
-	s.log.Debug("reading the usage stream", "after_seq", session.committed.Seq)
+	defer pass.feed.close(ctx)
+	s.log.Debug("reading the usage stream", "after_seq", pass.committed.Seq)
 	for {
-		if err := session.step(ctx); err != nil {
+		if err := pass.step(ctx); err != nil {
 			return err
 		}
 		s.working()

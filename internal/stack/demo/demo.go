@@ -90,7 +90,7 @@ func tell(ctx context.Context, s *stack.Stack, w io.Writer) error {
 	// The story only reads what is stored, so its records need no policy and no clock.
 	records := store.New(js, &state.Policy{}, func() state.Time { return 0 }).Records
 
-	t := &story{w: w, records: records, miosa: s.MIOSA, agent: client.New(nc), books: conn}
+	t := &story{w: w, records: records, miosa: s.MIOSA, agent: client.New(nc), settler: conn}
 	for i, scene := range []struct {
 		title string
 		play  func(context.Context) error

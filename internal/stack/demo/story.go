@@ -33,7 +33,7 @@ type story struct {
 	miosa   *miosa.Server
 	agent   *client.Client
 	records *store.Records
-	books   *settle.Conn
+	settler *settle.Conn
 
 	session *client.Session
 	crashed time.Time
@@ -162,7 +162,7 @@ func (t *story) showLedger(ctx context.Context) error {
 
 // readLedger gives the session's rows as a table, and whether they are two charges that add up to its cost and time.
 func (t *story) readLedger(ctx context.Context) (table string, agrees bool, err error) {
-	if err := t.books.CatchUp(ctx); err != nil {
+	if err := t.settler.CatchUp(ctx); err != nil {
 		return "", false, err
 	}
 	bySandbox, err := ledger.ParseGrouping("sandbox")
@@ -175,9 +175,9 @@ func (t *story) readLedger(ctx context.Context) (table string, agrees bool, err 
 	var total client.Micros
 	var runningMS int64
 	selection := ledger.Selection{Start: time.Now().Add(-time.Hour), End: time.Now().Add(time.Hour), Basis: ledger.BasisUsage, User: userID, Session: new(sessionID)}
-	err = t.books.Ledger.Read(ctx, func(books *ledger.Books) error {
-		t.settled = books.Standing.StreamSeq
-		return books.Subtotals(ctx, selection, bySandbox, func(s ledger.Subtotal) error {
+	err = t.settler.Ledger.Read(ctx, func(snapshot *ledger.Snapshot) error {
+		t.settled = snapshot.State.StreamSeq
+		return snapshot.Subtotals(ctx, selection, bySandbox, func(s ledger.Subtotal) error {
 			rows = append(rows, fmt.Sprintf(row, *s.Keys[0], *s.Keys[1], finance.Duration(s.RunningMS), "$"+s.Amount.USD()))
 			charges, total, runningMS = append(charges, s.Amount), total+s.Amount, runningMS+s.RunningMS
 			return nil
@@ -196,7 +196,7 @@ func (t *story) readLedger(ctx context.Context) (table string, agrees bool, err 
 
 func (t *story) replay(ctx context.Context) error {
 	shown := t.settled
-	replayed, err := t.books.Replay(ctx, func(_, _ uint64) {})
+	replayed, err := t.settler.Replay(ctx, func(_, _ uint64) {})
 	if err != nil {
 		return err
 	}

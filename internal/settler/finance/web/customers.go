@@ -15,9 +15,9 @@ type group struct {
 	Before events.Micros
 }
 
-func loadGroups(ctx context.Context, books *ledger.Books, q query, by ledger.Grouping, size int) (list[group], error) {
+func loadGroups(ctx context.Context, snapshot *ledger.Snapshot, q query, by ledger.Grouping, size int) (list[group], error) {
 	groups, err := loadList(ctx, q, size, func(ctx context.Context, s ledger.Selection, w ledger.Window) (rows []group, err error) {
-		top, err := books.TopGroups(ctx, s, by, w)
+		top, err := snapshot.TopGroups(ctx, s, by, w)
 		for _, spend := range top {
 			rows = append(rows, group{GroupSpend: spend})
 		}
@@ -26,7 +26,7 @@ func loadGroups(ctx context.Context, books *ledger.Books, q query, by ledger.Gro
 	if err != nil || q.Statement || len(groups.Rows) == 0 {
 		return groups, err
 	}
-	return groups, books.Subtotals(ctx, q.MonthsOn(-1).selection(), by, func(before ledger.Subtotal) error {
+	return groups, snapshot.Subtotals(ctx, q.MonthsOn(-1).selection(), by, func(before ledger.Subtotal) error {
 		key := before.Keys[0]
 		i := slices.IndexFunc(groups.Rows, func(g group) bool { return g.Key == key || (g.Key != nil && key != nil && *g.Key == *key) })
 		if i >= 0 {
@@ -48,8 +48,8 @@ type customers struct {
 	Choices []string
 }
 
-func loadTopCustomers(ctx context.Context, books *ledger.Books, q query, size int) (c customers, err error) {
-	keys, err := books.LabelKeys(ctx, q.selection())
+func loadTopCustomers(ctx context.Context, snapshot *ledger.Snapshot, q query, size int) (c customers, err error) {
+	keys, err := snapshot.LabelKeys(ctx, q.selection())
 	for _, k := range keys {
 		c.Choices = append(c.Choices, k.Key)
 	}
@@ -67,7 +67,7 @@ func loadTopCustomers(ctx context.Context, books *ledger.Books, q query, size in
 	if c.query = q; err != nil || q.Label == "" {
 		return c, err
 	}
-	c.list, err = loadGroups(ctx, books, q, ledger.ByLabel(q.Label), size)
+	c.list, err = loadGroups(ctx, snapshot, q, ledger.ByLabel(q.Label), size)
 	return c, err
 }
 
@@ -81,20 +81,20 @@ type invoices struct {
 // Rounding is what rounding to cents adds.
 func (i invoices) Rounding() events.Micros { return i.Invoiced - i.Total }
 
-func loadCustomers(ctx context.Context, books *ledger.Books, asked query) (i invoices, err error) {
+func loadCustomers(ctx context.Context, snapshot *ledger.Snapshot, asked query) (i invoices, err error) {
 	q := asked.Everyone()
 	q.Page = asked.Page
-	if i.customers, err = loadTopCustomers(ctx, books, q, pageRows); err != nil {
+	if i.customers, err = loadTopCustomers(ctx, snapshot, q, pageRows); err != nil {
 		return i, err
 	}
 	by := ledger.ByLabel(i.Label)
 	if i.Label == "" {
 		by = ledger.ByUser()
-		if i.list, err = loadGroups(ctx, books, q, by, pageRows); err != nil {
+		if i.list, err = loadGroups(ctx, snapshot, q, by, pageRows); err != nil {
 			return i, err
 		}
 	}
-	err = books.Subtotals(ctx, q.selection(), by, func(s ledger.Subtotal) error {
+	err = snapshot.Subtotals(ctx, q.selection(), by, func(s ledger.Subtotal) error {
 		i.Total += s.Amount
 		i.Invoiced += events.Micros(s.Cents) * events.Cent
 		return nil
@@ -108,12 +108,12 @@ type users struct {
 	list[group]
 }
 
-func loadUsers(ctx context.Context, books *ledger.Books, q query) (u users, err error) {
+func loadUsers(ctx context.Context, snapshot *ledger.Snapshot, q query) (u users, err error) {
 	if q.Customer != nil {
-		if u.Spending, err = loadSpending(ctx, books, q); err != nil {
+		if u.Spending, err = loadSpending(ctx, snapshot, q); err != nil {
 			return u, err
 		}
 	}
-	u.list, err = loadGroups(ctx, books, q, ledger.ByUser(), pageRows)
+	u.list, err = loadGroups(ctx, snapshot, q, ledger.ByUser(), pageRows)
 	return u, err
 }

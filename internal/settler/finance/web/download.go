@@ -39,16 +39,16 @@ func (s *site) download(w http.ResponseWriter, r *http.Request) {
 	// A visitor who stops reading would otherwise hold a snapshot open for ever.
 	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(downloadTimeout))
 	file := &attachment{w: w}
-	err = s.ledger.Read(ctx, func(books *ledger.Books) error {
-		closed, _, err := finance.FindStatement(ctx, books, q.Month)
+	err = s.ledger.Read(ctx, func(snapshot *ledger.Snapshot) error {
+		closed, _, err := finance.FindStatement(ctx, snapshot, q.Month)
 		if err != nil {
 			return err
 		}
-		if report.Warnings, err = finance.Warnings(ctx, books, q.selection(), nil, time.Now()); err != nil {
+		if report.Warnings, err = finance.Warnings(ctx, snapshot, q.selection(), nil, time.Now()); err != nil {
 			return err
 		}
 		file.name = fileName(r, q, closed != nil)
-		_, err = report.Write(ctx, books, file)
+		_, err = report.Write(ctx, snapshot, file)
 		return err
 	})
 	switch {

@@ -87,7 +87,7 @@ func percent(part, whole events.Micros) string {
 }
 
 // isFor names the day that an adjustment is for, if it is for one, and else the month.
-func isFor(p ledger.Posting) string {
+func isFor(p ledger.Entry) string {
 	if day := finance.DayOf(p.Start); p.End.After(p.Start) && !p.End.After(day.End) {
 		return day.Start.Format("2 January 2006")
 	}

@@ -40,8 +40,8 @@ type spending struct {
 	Empty  bool
 }
 
-func loadSpending(ctx context.Context, books *ledger.Books, q query) (spending, error) {
-	days, err := books.DailySpend(ctx, q.selection())
+func loadSpending(ctx context.Context, snapshot *ledger.Snapshot, q query) (spending, error) {
+	days, err := snapshot.DailySpend(ctx, q.selection())
 	s := spending{query: q, Empty: len(days) == 0}
 	for _, day := range days {
 		s.Spend = s.Plus(day.Spend)
@@ -50,7 +50,7 @@ func loadSpending(ctx context.Context, books *ledger.Books, q query) (spending, 
 		return s, err
 	}
 	s.Chart = newChart(q.Month, days)
-	days, err = books.DailySpend(ctx, q.MonthsOn(-1).selection())
+	days, err = snapshot.DailySpend(ctx, q.MonthsOn(-1).selection())
 	for _, day := range days {
 		s.Before += day.Amount
 	}
@@ -61,43 +61,43 @@ type overview struct {
 	Spending    spending
 	Customers   customers
 	Users       list[group]
-	Adjustments list[ledger.Posting]
+	Adjustments list[ledger.Entry]
 	Fallbacks   list[ledger.SessionSpend]
 	Variance    list[ledger.SandboxVariance]
 }
 
-func loadOverview(ctx context.Context, books *ledger.Books, asked query) (o overview, err error) {
+func loadOverview(ctx context.Context, snapshot *ledger.Snapshot, asked query) (o overview, err error) {
 	q := asked.Booked()
 	q.Label = asked.Label
-	if o.Spending, err = loadSpending(ctx, books, q); err != nil {
+	if o.Spending, err = loadSpending(ctx, snapshot, q); err != nil {
 		return o, err
 	}
-	if o.Customers, err = loadTopCustomers(ctx, books, q, overviewRows); err != nil {
+	if o.Customers, err = loadTopCustomers(ctx, snapshot, q, overviewRows); err != nil {
 		return o, err
 	}
-	if o.Users, err = loadGroups(ctx, books, q, ledger.ByUser(), overviewRows); err != nil {
+	if o.Users, err = loadGroups(ctx, snapshot, q, ledger.ByUser(), overviewRows); err != nil {
 		return o, err
 	}
-	if o.Adjustments, err = loadList(ctx, q, overviewRows, books.Adjustments); err != nil {
+	if o.Adjustments, err = loadList(ctx, q, overviewRows, snapshot.Adjustments); err != nil {
 		return o, err
 	}
-	if o.Fallbacks, err = loadList(ctx, q, overviewRows, books.SessionsOnSeveralProviders); err != nil {
+	if o.Fallbacks, err = loadList(ctx, q, overviewRows, snapshot.SessionsOnSeveralProviders); err != nil {
 		return o, err
 	}
-	o.Variance, err = loadList(ctx, q, overviewRows, books.Variances)
+	o.Variance, err = loadList(ctx, q, overviewRows, snapshot.Variances)
 	return o, err
 }
 
-func loadAdjustments(ctx context.Context, books *ledger.Books, q query) (list[ledger.Posting], error) {
-	return loadList(ctx, q, pageRows, books.Adjustments)
+func loadAdjustments(ctx context.Context, snapshot *ledger.Snapshot, q query) (list[ledger.Entry], error) {
+	return loadList(ctx, q, pageRows, snapshot.Adjustments)
 }
 
-func loadFallbacks(ctx context.Context, books *ledger.Books, q query) (list[ledger.SessionSpend], error) {
-	return loadList(ctx, q, pageRows, books.SessionsOnSeveralProviders)
+func loadFallbacks(ctx context.Context, snapshot *ledger.Snapshot, q query) (list[ledger.SessionSpend], error) {
+	return loadList(ctx, q, pageRows, snapshot.SessionsOnSeveralProviders)
 }
 
-func loadVariance(ctx context.Context, books *ledger.Books, q query) (list[ledger.SandboxVariance], error) {
-	return loadList(ctx, q, pageRows, books.Variances)
+func loadVariance(ctx context.Context, snapshot *ledger.Snapshot, q query) (list[ledger.SandboxVariance], error) {
+	return loadList(ctx, q, pageRows, snapshot.Variances)
 }
 
 // statements is the months that are open and then those that are closed, each with the latest first.
@@ -106,8 +106,8 @@ type statements struct {
 	Closed []ledger.Statement
 }
 
-func loadStatements(ctx context.Context, books *ledger.Books, _ query) (s statements, err error) {
-	if s.Closed, err = books.Statements(ctx); err != nil {
+func loadStatements(ctx context.Context, snapshot *ledger.Snapshot, _ query) (s statements, err error) {
+	if s.Closed, err = snapshot.Statements(ctx); err != nil {
 		return s, err
 	}
 	slices.Reverse(s.Closed)
@@ -123,11 +123,11 @@ func loadStatements(ctx context.Context, books *ledger.Books, _ query) (s statem
 }
 
 // checkUser turns the page of a user whom the ledger does not know into a search for them.
-func checkUser(ctx context.Context, books *ledger.Books, q query) error {
+func checkUser(ctx context.Context, snapshot *ledger.Snapshot, q query) error {
 	if q.User == "" {
 		return badRequest("This page needs a user; choose one from the month's page.")
 	}
-	known, err := books.HasUser(ctx, q.User)
+	known, err := snapshot.HasUser(ctx, q.User)
 	if err == nil && !known {
 		return refusal{status: http.StatusNotFound, text: "There is no such user.", instead: q.User}
 	}
@@ -139,38 +139,38 @@ type user struct {
 	list[ledger.SessionSpend]
 }
 
-func loadUser(ctx context.Context, books *ledger.Books, q query) (u user, err error) {
-	if err := checkUser(ctx, books, q); err != nil {
+func loadUser(ctx context.Context, snapshot *ledger.Snapshot, q query) (u user, err error) {
+	if err := checkUser(ctx, snapshot, q); err != nil {
 		return u, err
 	}
-	if u.Spending, err = loadSpending(ctx, books, q); err != nil {
+	if u.Spending, err = loadSpending(ctx, snapshot, q); err != nil {
 		return u, err
 	}
-	u.list, err = loadList(ctx, q, pageRows, books.TopSessions)
+	u.list, err = loadList(ctx, q, pageRows, snapshot.TopSessions)
 	return u, err
 }
 
 type session struct {
 	Total ledger.SessionSpend
-	list[ledger.Posting]
+	list[ledger.Entry]
 }
 
 // loadSession gives a session's entries or, if the link names none, those of the user that have no session.
-func loadSession(ctx context.Context, books *ledger.Books, q query) (s session, err error) {
-	if err := checkUser(ctx, books, q); err != nil {
+func loadSession(ctx context.Context, snapshot *ledger.Snapshot, q query) (s session, err error) {
+	if err := checkUser(ctx, snapshot, q); err != nil {
 		return s, err
 	}
 	selection := q.selection()
 	selection.Session = &q.Session
-	totals, err := books.TopSessions(ctx, selection, ledger.Window{})
+	totals, err := snapshot.TopSessions(ctx, selection, ledger.Window{})
 	if err != nil {
 		return s, err
 	}
 	if len(totals) > 0 {
 		s.Total = totals[0]
 	}
-	s.list, err = loadList(ctx, q, pageRows, func(ctx context.Context, _ ledger.Selection, w ledger.Window) (rows []ledger.Posting, err error) {
-		err = books.Postings(ctx, selection, w, func(p ledger.Posting) error {
+	s.list, err = loadList(ctx, q, pageRows, func(ctx context.Context, _ ledger.Selection, w ledger.Window) (rows []ledger.Entry, err error) {
+		err = snapshot.Entries(ctx, selection, w, func(p ledger.Entry) error {
 			rows = append(rows, p)
 			return nil
 		})

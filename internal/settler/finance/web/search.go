@@ -18,7 +18,7 @@ type matches struct {
 
 type label struct{ Key, Value string }
 
-func loadSearch(ctx context.Context, books *ledger.Books, q query) (m matches, err error) {
+func loadSearch(ctx context.Context, snapshot *ledger.Snapshot, q query) (m matches, err error) {
 	wanted := finance.Fold(q.Search)
 	if wanted == "" {
 		return m, nil
@@ -30,7 +30,7 @@ func loadSearch(ctx context.Context, books *ledger.Books, q query) (m matches, e
 		m.More = m.More || (part && found >= pageRows)
 		return folded == wanted || (part && found < pageRows)
 	}
-	err = books.EachUser(ctx, func(id string) {
+	err = snapshot.EachUser(ctx, func(id string) {
 		if shown(id, len(m.Users)) {
 			m.Users = append(m.Users, id)
 		}
@@ -38,7 +38,7 @@ func loadSearch(ctx context.Context, books *ledger.Books, q query) (m matches, e
 	if err != nil {
 		return m, err
 	}
-	err = books.EachLabel(ctx, q.Booked().selection(), func(key, value string) {
+	err = snapshot.EachLabel(ctx, q.Booked().selection(), func(key, value string) {
 		if shown(value, len(m.Labels)) {
 			m.Labels = append(m.Labels, label{Key: key, Value: value})
 		}

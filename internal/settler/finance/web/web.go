@@ -97,7 +97,7 @@ type view[T any] struct {
 	query
 	// Path is the page's own relative address.
 	Path     string
-	Standing ledger.Standing
+	State    ledger.State
 	Warnings []string
 	// Closed is the month's statement, or nil. InOpening means that the month came before the first close, and has none.
 	Closed    *ledger.Statement
@@ -105,7 +105,7 @@ type view[T any] struct {
 	Data      T
 }
 
-type loader[T any] func(context.Context, *ledger.Books, query) (T, error)
+type loader[T any] func(context.Context, *ledger.Snapshot, query) (T, error)
 
 func page[T any](s *site, name string, load loader[T]) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
@@ -126,15 +126,15 @@ func render[T any](s *site, w http.ResponseWriter, r *http.Request, status int, 
 	ctx, cancel := context.WithTimeout(r.Context(), pageTimeout)
 	defer cancel()
 	v := view[T]{query: q, Path: "./" + pageName(r)}
-	err := s.ledger.Read(ctx, func(books *ledger.Books) (err error) {
-		v.Standing = books.Standing
-		if v.Closed, v.InOpening, err = finance.FindStatement(ctx, books, q.Month); err != nil {
+	err := s.ledger.Read(ctx, func(snapshot *ledger.Snapshot) (err error) {
+		v.State = snapshot.State
+		if v.Closed, v.InOpening, err = finance.FindStatement(ctx, snapshot, q.Month); err != nil {
 			return err
 		}
-		if v.Warnings, err = finance.Warnings(ctx, books, q.selection(), nil, time.Now()); err != nil {
+		if v.Warnings, err = finance.Warnings(ctx, snapshot, q.selection(), nil, time.Now()); err != nil {
 			return err
 		}
-		v.Data, err = load(ctx, books, q)
+		v.Data, err = load(ctx, snapshot, q)
 		return err
 	})
 	if err != nil {

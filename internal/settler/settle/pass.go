@@ -24,29 +24,29 @@ const (
 	loggedRejections = 10
 )
 
-// session settles from one reading of the ledger's position until something fails.
-type session struct {
+// pass settles from one reading of the ledger's position until something fails.
+type pass struct {
 	*Conn
 	feed *feed
 	// committed is the ledger's position, unless somebody else has moved it.
 	committed ledger.Position
 }
 
-func (c *Conn) openSession(ctx context.Context) (*session, error) {
+func (c *Conn) openPass(ctx context.Context) (*pass, error) {
 	status, err := c.Ledger.Status(ctx)
 	if err != nil {
 		return nil, err
 	}
-	s := &session{Conn: c, committed: status.Position}
-	s.feed, err = openFeed(ctx, c.js, s.committed, batchRecords)
+	p := &pass{Conn: c, committed: status.Position}
+	p.feed, err = openFeed(ctx, c.js, p.committed, batchRecords)
 	if errors.Is(err, errNotInStream) {
-		if err := c.rewind(ctx, s.committed); err != nil {
+		if err := c.rewind(ctx, p.committed); err != nil {
 			return nil, err
 		}
-		s.committed = ledger.Position{}
-		s.feed, err = openFeed(ctx, c.js, s.committed, batchRecords)
+		p.committed = ledger.Position{}
+		p.feed, err = openFeed(ctx, c.js, p.committed, batchRecords)
 	}
-	return s, err
+	return p, err
 }
 
 func (c *Conn) rewind(ctx context.Context, from ledger.Position) error {
@@ -68,29 +68,29 @@ func (c *Conn) rewind(ctx context.Context, from ledger.Position) error {
 }
 
 // step commits what has arrived or, if nothing does for a while, that there was nothing.
-func (s *session) step(ctx context.Context) error {
-	batch, err := s.feed.take(ctx, idleEvery)
+func (p *pass) step(ctx context.Context) error {
+	batch, err := p.feed.take(ctx, idleEvery)
 	if err != nil {
 		return err
 	}
 	if len(batch) > 0 {
-		return s.commit(ctx, batch, time.Time{})
+		return p.commit(ctx, batch, time.Time{})
 	}
-	through, ended, err := s.feed.atEnd(ctx)
+	through, ended, err := p.feed.atEnd(ctx)
 	if err != nil || !ended {
 		return err
 	}
-	return s.commit(ctx, nil, through)
+	return p.commit(ctx, nil, through)
 }
 
 // commit settles batch, and the backlog behind it, in one transaction.
-func (s *session) commit(ctx context.Context, batch []ledger.Record, through time.Time) error {
+func (p *pass) commit(ctx context.Context, batch []ledger.Record, through time.Time) error {
 	// A commit's events must share a transaction however many they are, so the limit is on each batch.
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	watchdog := time.AfterFunc(txTimeout, cancel)
 	defer watchdog.Stop()
-	tx, err := s.Ledger.Begin(ctx, s.committed)
+	tx, err := p.Ledger.Begin(ctx, p.committed)
 	if err != nil {
 		return err
 	}
@@ -105,33 +105,33 @@ func (s *session) commit(ctx context.Context, batch []ledger.Record, through tim
 		watchdog.Reset(txTimeout)
 		done.add(outcome)
 		done.messages += countMessages(batch)
-		through = s.feed.through()
-		if enough := done.messages >= commitRecords || time.Since(began) >= commitEvery; !s.feed.more || (enough && !s.feed.midCommit) {
+		through = p.feed.through()
+		if enough := done.messages >= commitRecords || time.Since(began) >= commitEvery; !p.feed.more || (enough && !p.feed.midCommit) {
 			break
 		}
-		if batch, err = s.feed.take(ctx, straggleWait); err != nil {
+		if batch, err = p.feed.take(ctx, straggleWait); err != nil {
 			return err
 		}
 	}
-	if err := tx.Commit(ctx, s.feed.at, through); err != nil {
+	if err := tx.Commit(ctx, p.feed.at, through); err != nil {
 		return err
 	}
-	s.report(done)
-	s.committed = s.feed.at
+	p.report(done)
+	p.committed = p.feed.at
 	return nil
 }
 
-func (s *session) report(done tally) {
-	s.counts.add(done.Counts)
-	if absent := s.feed.at.Seq - s.committed.Seq - done.messages; absent > 0 {
-		s.log.Warn("the usage stream was trimmed, and no longer has some messages; import an archive that has any which were never settled",
-			"missing", absent, "after_seq", s.committed.Seq)
+func (p *pass) report(done tally) {
+	p.counts.add(done.Counts)
+	if absent := p.feed.at.Seq - p.committed.Seq - done.messages; absent > 0 {
+		p.log.Warn("the usage stream was trimmed, and no longer has some messages; import an archive that has any which were never settled",
+			"missing", absent, "after_seq", p.committed.Seq)
 	}
 	for _, r := range done.firstRejections {
-		s.log.Warn("rejected a usage event; it is kept in ledger.rejected_events", "stream_seq", r.seq, "reason", r.reason)
+		p.log.Warn("rejected a usage event; it is kept in ledger.rejected_events", "stream_seq", r.seq, "reason", r.reason)
 	}
 	if done.Rejected > loggedRejections {
-		s.log.Warn("rejected further usage events", "count", done.Rejected-loggedRejections)
+		p.log.Warn("rejected further usage events", "count", done.Rejected-loggedRejections)
 	}
 }
 
@@ -205,12 +205,12 @@ func (c *Conn) CatchUp(ctx context.Context) error {
 }
 
 func (c *Conn) settleTo(ctx context.Context, last uint64) error {
-	s, err := c.openSession(ctx)
+	p, err := c.openPass(ctx)
 	if err != nil {
 		return err
 	}
-	defer s.feed.close(ctx)
-	return s.feed.each(ctx, last, func(batch []ledger.Record) error { return s.commit(ctx, batch, time.Time{}) })
+	defer p.feed.close(ctx)
+	return p.feed.each(ctx, last, func(batch []ledger.Record) error { return p.commit(ctx, batch, time.Time{}) })
 }
 
 // ReadAfter passes fn, in batches, the records that follow from in the usage stream, and gives the position of the last.
