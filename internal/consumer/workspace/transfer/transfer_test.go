@@ -106,7 +106,7 @@ func TestIgnoredAndUnreadableFilesAreNeitherStoredNorDeleted(t *testing.T) {
 	b.restore()
 	a.sh(`printf '%s\r\n' '# comment' '*.log' '!keep.log' 'build/' '/top' 'src/**/gen-[0-9]?' '~/later' 'a+b/(c)' >.sandmeterignore
 		mkdir -p build src/{build,x/y} a+b; touch {.,src}/{x.log,keep.log,top} build/f src/build/f src/x/build src/x/y/gen-{1a,a1} src/gen-22 'a+b/(c)' later/new
-		chmod 0 locked secret`)
+		chmod 0 locked secret; for _ in {1..17}; do mkdir "$(printf %0250d 1)"; cd 0*; done; touch too-deep`)
 	a.save()
 	b.restore()
 	b.want("find . -type f | LC_ALL=C sort | xargs", "./.sandmeterignore ./keep.log ./later/f ./locked/f ./secret ./src/keep.log ./src/top ./src/x/build ./src/x/y/gen-a1")

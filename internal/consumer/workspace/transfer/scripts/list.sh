@@ -51,8 +51,10 @@ read_ignore_file() {
 # list_home LISTING also writes the paths that are ignored or cannot be read to $own/hidden.
 list_home() {
 	local ours=(-path ./.cache -o -path ./.sandmeter -o -path './.sandmeter.unusable-*' -o -name '.sandmeter-*')
-	local unreadable=(-type d '(' ! -readable -o ! -executable ')' -o -type f ! -readable)
-	local folder status
+	local folder status too_long
+	# find reaches a path of any length. No other tool can name one of 4,096 bytes, and a conflict adds to a name.
+	printf -v too_long '%4000s*' ''
+	local unreadable=(-type d '(' ! -readable -o ! -executable ')' -o -type f ! -readable -o -path "${too_long// /?}")
 	for folder in "$SPOOL" "$STAGING"; do
 		[[ $folder == "$HOME"/* ]] && ours+=(-o -samefile "$folder")
 	done
