@@ -15,11 +15,16 @@ import (
 // pauseWait is the longest that a pause waits for the checkpoint before it.
 const pauseWait = time.Minute
 
+// missingLimit is how long the store must lack the latest checkpoint before that is given up. It allows for a wrong setting that is put right.
+const missingLimit = 10 * time.Minute
+
 // Checkpoints is where a workspace's files are kept outside its sandboxes, and how each sandbox stands with that.
 type Checkpoints struct {
 	// Lineage is the folder in the store. After a terminate, the same workspace gets another.
 	Lineage string `json:"lineage"`
 	Head    Head   `json:"head,omitzero"`
+	// Former has the lineages that were given up. What is left of them stays until a terminate.
+	Former []string `json:"former,omitempty"`
 	// Littered counts the attempts that may have left objects which nothing needs, since the last sweep.
 	Littered int     `json:"littered,omitempty"`
 	Copies   []*Copy `json:"copies,omitempty"`
@@ -52,6 +57,8 @@ type Copy struct {
 	Settled  bool   `json:"settled,omitempty"`
 	Failures int    `json:"failures,omitempty"`
 	Error    string `json:"error,omitempty"`
+	// MissingSince is from when every attempt has been told that the store lacks the latest checkpoint.
+	MissingSince Time `json:"missing_since,omitempty"`
 
 	// Restoring means that its home may hold a part of a restore, so no command starts there.
 	Restoring bool `json:"restoring,omitempty"`
@@ -254,6 +261,8 @@ type Outcome struct {
 	Quiet   bool
 	// Down means that the sandbox did not answer, so the next command makes sure of it first.
 	Down bool
+	// Missing means that the store answered, and does not have the latest checkpoint.
+	Missing bool
 }
 
 // NoteCheckpoint records an outcome. The attempt keeps its claim.
@@ -264,6 +273,11 @@ func (rec Change) NoteCheckpoint(a Attempt, o Outcome) {
 	}
 	box := rec.Sandbox(a.Ref)
 	own.Tried, own.Error, box.NeedsProbe = a.Began, o.Error, box.NeedsProbe || o.Down
+	if !o.Missing {
+		own.MissingSince = 0
+	} else if own.MissingSince == 0 {
+		own.MissingSince = a.Began
+	}
 	if o.Error != "" {
 		own.Failures++
 		return
@@ -287,5 +301,19 @@ func (rec Change) EndAttempt(a Attempt, littered bool, swept int) {
 		// Packing for a store that is full takes at most a fifth of the sandbox's time.
 		delay := wait.Task.UpTo(rec.Policy.CheckpointInterval).Delay(own.Failures - 1)
 		box.wait(Checkpoint).Until = rec.Now.Add(max(delay, min(4*rec.Now.Sub(a.Began), 10*rec.Policy.CheckpointInterval)))
+	}
+	if own.MissingSince != 0 && own.Tried.Sub(own.MissingSince) >= missingLimit {
+		rec.startOver(box, c)
+	}
+}
+
+// startOver begins an empty lineage, since no checkpoint can follow one that the store has lost, as after a change of
+// WORKSPACE_STORE. That voids every sandbox's base, so each stores all its files again, and deletes none.
+func (rec Change) startOver(box *Sandbox, c *Checkpoints) {
+	const mostFormer = 16
+	own, former := c.CopyIn(box.Ref), append(c.Former, c.Lineage)
+	*c = Checkpoints{
+		Lineage: rec.uniqueName(box), Former: former[max(len(former)-mostFormer, 0):],
+		Copies: []*Copy{{Ref: own.Ref, Tried: own.Tried, Failures: 1, Error: own.Error}},
 	}
 }

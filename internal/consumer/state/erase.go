@@ -31,7 +31,9 @@ func (rec Change) eraseCheckpoints(commandID string, scope Scope) {
 			continue
 		}
 		w.Checkpoints = nil
-		rec.Erasures = append(rec.Erasures, &Erasure{Lineage: c.Lineage, By: commandID, Wait: Wait{Until: rec.Now.Add(rec.Policy.ClaimFor(Checkpoint))}})
+		for _, lineage := range append([]string{c.Lineage}, c.Former...) {
+			rec.Erasures = append(rec.Erasures, &Erasure{Lineage: lineage, By: commandID, Wait: Wait{Until: rec.Now.Add(rec.Policy.ClaimFor(Checkpoint))}})
+		}
 	}
 }
 

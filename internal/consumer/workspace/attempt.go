@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sandmeter/sandmeter/internal/consumer/state"
+	"github.com/sandmeter/sandmeter/internal/consumer/workspace/objects"
 	"github.com/sandmeter/sandmeter/internal/consumer/workspace/transfer"
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/providers"
@@ -113,7 +114,11 @@ func (a *attempt) save(ctx context.Context) (*events.CheckpointResult, error) {
 
 func (a *attempt) outcome(saved transfer.Saved, err error) state.Outcome {
 	down := unreachable(err) && !errors.Is(err, providers.ErrRateLimited)
-	return state.Outcome{Error: inWords(err), Through: a.job.Seen().Through(), Quiet: saved.Quiet, Down: down}
+	missing := errors.Is(err, objects.ErrNotFound)
+	if missing {
+		err = fmt.Errorf("the workspace store has lost the latest checkpoint; if that lasts, all files are stored afresh: %w", err)
+	}
+	return state.Outcome{Error: inWords(err), Through: a.job.Seen().Through(), Quiet: saved.Quiet, Down: down, Missing: missing}
 }
 
 // inWords bounds an error that goes into the record.
