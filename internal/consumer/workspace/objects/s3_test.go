@@ -58,7 +58,9 @@ func startSeaweed(t *testing.T) *seaweed {
 		number := port(testenv.FreeAddr(t))
 		args = append(args, "-"+name+"="+number)
 		// It also makes a socket for each gRPC port, always in /tmp.
-		t.Cleanup(func() { _ = os.Remove("/tmp/seaweedfs-" + strings.ReplaceAll(name, ".port.", "-") + "-" + number + ".sock") })
+		t.Cleanup(func() {
+			_ = os.Remove("/tmp/seaweedfs-" + strings.ReplaceAll(name, ".port.", "-") + "-" + number + ".sock")
+		})
 	}
 	testenv.Start(t, weed, nil, args...)
 
