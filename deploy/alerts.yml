@@ -18,6 +18,11 @@ groups:
         for: 2m
         labels: {severity: page}
         annotations: {summary: "A command has waited {{ $value | humanizeDuration }} for a consumer."}
+      - alert: SandmeterOlderConsumer
+        expr: max(sandmeter_older_consumers) > 0
+        for: 10m
+        labels: {severity: page}
+        annotations: {summary: "A consumer of an older release is alive. It holds the newer ones back, or fails the commands that it takes."}
       - alert: SandmeterStoreFull
         expr: max(sandmeter_store_full) > 0
         for: 1m
