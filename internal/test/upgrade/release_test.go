@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -72,6 +73,22 @@ func (d *deployment) givesWay(settler *rig.Service) {
 	if code := settler.Wait(); code == 0 || !strings.Contains(settler.Output(), "run a newer settler") {
 		d.t.Fatalf("the released settler ended with code %d", code)
 	}
+}
+
+// releasedSettlerRebuilds is the runbook's way back for a settler: an empty database.
+func (d *deployment) releasedSettlerRebuilds() {
+	url := testenv.Database(d.t)
+	db, err := pgxpool.New(d.t.Context(), url)
+	must(d.t, err)
+	defer db.Close()
+	settler := d.StartProgram(released(d.t, "bin/settler"), append(d.settlerEnv(), "DATABASE_URL="+url)).WaitReady()
+	summary := func(db *pgxpool.Pool) (text string) {
+		const query = `SELECT concat_ws(' ', count(*), sum(running_ms), sum(amount_micros), (SELECT count(*) FROM ledger.rejected_events)) FROM ledger.entries`
+		must(d.t, db.QueryRow(d.t.Context(), query).Scan(&text))
+		return text
+	}
+	testenv.Eventually(d.t, "the released settler to reach today's totals", func() bool { return summary(db) == summary(d.DB()) })
+	d.stop(settler)
 }
 
 func (d *deployment) streamLimits() string {

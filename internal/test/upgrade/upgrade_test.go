@@ -212,6 +212,7 @@ func TestUpgradeLosesNothing(t *testing.T) {
 	}
 	d.newOpsWork(users[0])
 	d.checkLedger(users)
+	d.releasedSettlerRebuilds()
 	d.releasedExampleRuns()
 	d.doctorNamesWhatIsLacking()
 	if now := d.streamLimits(); now != limits {
