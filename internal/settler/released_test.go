@@ -28,7 +28,7 @@ func deployReleased(t *testing.T) (d *deployment, today string) {
 		t.Fatal("set SANDMETER_RELEASE, or run .ci/steps/upgrade")
 	}
 	d = newDeployment(t, testenv.NATS(t), testenv.Database(t))
-	today, d.binary = d.binary, filepath.Join(folder, "settler")
+	today, d.binary = d.binary, filepath.Join(folder, "bin", "settler")
 	d.startSettler()
 	return d, today
 }
