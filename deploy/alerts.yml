@@ -50,7 +50,7 @@ groups:
         expr: sum(rate(sandmeter_fallbacks_total[10m])) / sum(rate(sandmeter_acquisitions_total{provider="miosa"}[10m])) > 0.05
         for: 10m
         labels: {severity: ticket}
-        annotations: {summary: "Over 5% of MIOSA's sessions fall back to E2B, without their files."}
+        annotations: {summary: "Over 5% of MIOSA's sessions fall back to E2B."}
       - alert: SandmeterSlowAcquire
         expr: histogram_quantile(0.95, sum by (le, provider) (rate(sandmeter_acquire_seconds_bucket[10m]))) > 20
         for: 10m

@@ -70,11 +70,11 @@ func TestSandboxesNeedNotShareACompressor(t *testing.T) {
 func TestOnlyWhatDiffersFromTheTemplateTravels(t *testing.T) {
 	w := newWorld(t)
 	a := w.newBornBox("for f in untouched edited deleted; do echo old >$f; done")
-	a.sh("echo mine >edited; rm deleted; mkdir .cache; echo x >.cache/x")
+	a.sh("echo mine >edited; rm deleted; mkdir .cache; echo x | tee .cache/x .sandmeter-{notes,{,upload-}$(printf %026d 0 | tr 0 a)}")
 	a.save()
 	b := w.newBornBox("for f in untouched edited deleted; do echo new >$f; done")
 	b.restore()
-	b.want("grep -r . | sort", "edited:mine\nuntouched:new")
+	b.want("grep -r . | LC_ALL=C sort", ".sandmeter-notes:x\nedited:mine\nuntouched:new")
 }
 
 func TestUnchangedHomeCostsOneRequestAndAStealthyEditIsSeen(t *testing.T) {

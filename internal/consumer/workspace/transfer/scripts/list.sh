@@ -50,7 +50,8 @@ read_ignore_file() {
 
 # list_home LISTING also writes the paths that are ignored or cannot be read to $own/hidden.
 list_home() {
-	local ours=(-path ./.cache -o -path ./.sandmeter -o -path './.sandmeter.unusable-*' -o -name '.sandmeter-*')
+	local draft='.*/\.sandmeter-([a-z2-7]{26}|(upload|download)-[[:alnum:]-]{26,36})'
+	local ours=(-path ./.cache -o -path ./.sandmeter -o -path './.sandmeter.unusable-*' -o -name '.sandmeter-*' -regex "$draft")
 	local folder status too_long
 	# find reaches a path of any length. No other tool can name one of 4,096 bytes, and a conflict adds to a name.
 	printf -v too_long '%4000s*' ''
