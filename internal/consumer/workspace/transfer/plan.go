@@ -76,6 +76,9 @@ func (j *Job) writePlan(ctx context.Context, w io.Writer, wanted []*manifest.Ent
 		if want == nil {
 			if here.Kind == manifest.Folder {
 				p.parents = append(p.parents, here)
+			} else if slices.ContainsFunc(manifest.Under(wanted, here.Path), (*manifest.Entry).Live) {
+				// It is this template's own, where another template has a folder.
+				step(stepRemove, "./", here.Path)
 			}
 			continue
 		}

@@ -139,7 +139,7 @@ func TestFilesThatChangeWhileTheyAreReadFailNothing(t *testing.T) {
 	a, b := w.newBox(), w.newBox()
 	a.sh("for f in grows vanishes turns stays; do echo one >$f; done; head -c 4000000 /dev/zero >shrinks")
 	// The second head waits until tar is in the middle of the large file.
-	a.wrap("tar", `rm ../bin/tar; echo two >>grows; rm vanishes turns; mkdir turns; real "$@" | { head -c 200000; : >shrinks; cat; }; exit "${PIPESTATUS[0]}"`)
+	a.wrap("tar", `[[ -e vanishes ]] || { real "$@"; exit; }; echo two >>grows; rm vanishes turns; mkdir turns; real "$@" | { head -c 200000; : >shrinks; cat; }; exit "${PIPESTATUS[0]}"`)
 	a.save()
 	a.save()
 	b.restore()

@@ -9,7 +9,8 @@ refuse() {
 	exit 0
 }
 
-unpack() { cat -- "$stage/$1"-* | "$codec" -d -c -q; }
+# unpack STREAM reads only the parts that SUMS names. A restore that started over has left others.
+unpack() { (cd -- "$stage" && grep -o "$1-.*" <<<"$SUMS" | xargs cat --) | "$codec" -d -c -q; }
 
 planned() { sed -z -n "s/^$1//p" -- "$stage/plan"; }
 
@@ -36,7 +37,7 @@ read -r blocks block_size < <(stat -f -c '%a %S' .)
 ((blocks * block_size >= NEEDED)) || refuse "the sandbox's disk has too little room"
 unpack plan >"$stage/plan" && planned B | sort -z -T "$own" -o "$own/replaced" && planned T >"$own/touched.new" || refuse "the sandbox's disk is full"
 # What is in the way and not in the base was written since the scan, or is ignored. No checkpoint has it.
-describe_paths <"$own/touched.new" | comm -z -23 - "$own/replaced" | sed -z '/^0 0 d /d' | paths_of >"$stage/unsaved" || refuse "the sandbox's disk is full"
+describe_touched "$own/touched.new" | comm -z -23 - "$own/replaced" | sed -z '/^0 0 d /d' | paths_of >"$stage/unsaved" || refuse "the sandbox's disk is full"
 
 echo "$boot $EPOCHSECONDS" >"$own/unflushed" && : >"$own/half" && mv -- "$own/touched.new" "$own/touched" || refuse "the sandbox's disk is full"
 planned W | xargs -0r chmod u+rwx -- 2>/dev/null

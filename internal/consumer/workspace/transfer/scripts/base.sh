@@ -36,6 +36,27 @@ describe_paths() {
 
 paths_of() { cut -z -d ' ' -f 8- | sed -z 's|//.*||'; }
 
+# describe_touched FILE is describe_paths, less the paths that lead through a link: those are other names for files elsewhere.
+describe_touched() {
+	local path above
+	local -A links=()
+	while IFS= read -r -d '' path; do
+		links[$path]=1
+	done < <(sed -z 's|/[^/]*$||' -- "$1" | sort -z -u -T "$own" | describe_paths | sed -z -n '/^0 0 l /p' | paths_of)
+	if ((${#links[@]} == 0)); then
+		describe_paths <"$1"
+		return
+	fi
+	while IFS= read -r -d '' path; do
+		above=$path
+		while [[ $above == */* ]]; do
+			above=${above%/*}
+			[[ ${links[$above]} ]] && break
+		done
+		[[ ${links[$above]} ]] || printf '%s\0' "$path"
+	done <"$1" | describe_paths
+}
+
 # identify LISTING prints what changes when the disk is copied file by file.
 identify() { stat -c '%i:%.9Z' -- "$own/$1.list"; }
 
@@ -63,7 +84,7 @@ read_base() {
 # absorb_restore SEEN takes what a restore has written into the base, so that it is not mistaken for the user's work.
 absorb_restore() {
 	local next=$base-restored
-	{ comm -z -23 -- "$own/$base.list" "$own/replaced" && describe_paths <"$own/touched"; } | sort -z -u -o "$own/$next.list" || fail "could not write to $own"
+	{ comm -z -23 -- "$own/$base.list" "$own/replaced" && describe_touched "$own/touched"; } | sort -z -u -o "$own/$next.list" || fail "could not write to $own"
 	set_base "$next" "$1"
 	rm -f -- "$own/touched" "$own/replaced"
 }

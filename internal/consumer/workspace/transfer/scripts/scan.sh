@@ -26,16 +26,28 @@ only_files() { grep -az '^[^ ]* [^ ]* f ' || (($? == 1)); }
 
 compress() { "$codec" -1 -q -c; }
 
+# mark_unread NAMES PACK spoils the time of each listed file that tar could not read, so that the next scan finds it again.
+# It may come back with its record unchanged, as when its folder was moved away for a moment.
+mark_unread() {
+	local listing=$own/$ATTEMPT.list
+	"$codec" -d -c -q <"$2" | tar -t -f - --quoting-style=literal >"$stage/read" || return
+	tr '\0' '\n' <"$1" | { grep -avxF -f "$stage/read" || (($? == 1)); } >"$stage/missed" || return
+	grep -azF -f "$stage/missed" -- "$stage/files" >"$stage/unread" || (($? == 1)) || return
+	{ comm -z -23 -- "$listing" "$stage/unread" && comm -z -12 -- "$listing" "$stage/unread" | sed -z -E 's/^(([^ ]* ){5})[^ ]*/\1unread/'; } |
+		sort -z -T "$own" -o "$own/marked" && mv -f -- "$own/marked" "$listing"
+}
+
 # pack BYTES FILES cuts the files into packs of about 32 MiB or 8,192 files.
 pack() {
 	local names status packs=$(($1 / 33554432 > $2 / 8192 ? $1 / 33554432 + 1 : $2 / 8192 + 1)) n=0
 	split -t '\0' -d -a 6 -l $((($2 + packs - 1) / packs)) -- "$stage/names" "$stage/names." || return
 	for names in "$stage"/names.*; do
 		tar -c -f - -b 128 --format=posix --pax-option=exthdr.name=x,delete=atime,delete=ctime --numeric-owner --owner=0 --group=0 \
-			--no-recursion --hard-dereference --ignore-failed-read --null --no-unquote -T "$names" 2>/dev/null | compress >"$stage/pack-$n"
+			--no-recursion --hard-dereference --ignore-failed-read --null --no-unquote -T "$names" 2>"$stage/errors" | compress >"$stage/pack-$n"
 		status=("${PIPESTATUS[@]}")
 		# 1 means that a file changed while it was read. The next scan finds it again.
 		((status[0] <= 1 && status[1] == 0)) || return
+		! grep -aq ': Cannot ' -- "$stage/errors" || mark_unread "$names" "$stage/pack-$n" || return
 		echo "pack $(stat -c %s -- "$stage/pack-$n")"
 		n=$((n + 1))
 	done
@@ -83,12 +95,12 @@ differences || fail "could not write to $own; the disk may be full"
 if [[ -s $own/added || -s $own/removed || $LISTING ]]; then
 	echo "$ATTEMPT" >"$own/staged" && mkdir -- "$stage" || fail "could not write to $STAGING"
 fi
-if [[ $LISTING ]]; then
-	compress <"$own/$ATTEMPT.list" >"$stage/listing" || fail "could not write to $STAGING; the disk may be full"
-fi
 if [[ ! -s $own/added && ! -s $own/removed ]]; then
 	set_base "$ATTEMPT" "$seen"
 elif ! stage_changes; then
 	rm -rf -- "$stage"
 	fail "could not pack the changed files, which takes GNU tar and room in $STAGING"
+fi
+if [[ $LISTING ]]; then
+	compress <"$own/$ATTEMPT.list" >"$stage/listing" || fail "could not write to $STAGING; the disk may be full"
 fi

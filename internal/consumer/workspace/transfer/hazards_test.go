@@ -1,0 +1,72 @@
+package transfer
+
+import (
+	"sync/atomic"
+	"testing"
+)
+
+func TestRestoreLeavesAloneWhatALinkLeadsTo(t *testing.T) {
+	w := newWorld(t)
+	a, b := w.newBox(), w.newBox()
+	a.sh("mkdir -p lib/sub moved; echo one | tee lib/f lib/sub/g >moved/h; ln -s lib copy")
+	a.save()
+	b.restore()
+	a.sh("rm copy; cp -r lib copy; rm moved/h")
+	b.sh("mv moved here; ln -s here moved")
+	a.save()
+	for _, conflict := range b.restore() {
+		if conflict != "moved.conflict-3" {
+			t.Errorf("%s was set aside", conflict)
+		}
+	}
+	b.want("find . -type f | LC_ALL=C sort | xargs", "./copy/f ./copy/sub/g ./here/h ./lib/f ./lib/sub/g")
+	if b.save().Changed {
+		t.Error("what was restored was taken for a change")
+	}
+}
+
+func TestTemplatesLinkOrFileGivesWayToAFolderWithTheUsersEdit(t *testing.T) {
+	w := newWorld(t)
+	a := w.newBornBox("mkdir link file; echo old | tee link/f >file/f")
+	b := w.newBornBox("mkdir ../outside; echo theirs >../outside/f; ln -s ../outside link; touch file")
+	a.sh("echo mine | tee link/f >file/f")
+	a.save()
+	if conflicts := b.restore(); conflicts != nil {
+		t.Errorf("conflicts: %q", conflicts)
+	}
+	b.want("cat link/f file/f ../outside/* | xargs", "mine mine theirs")
+}
+
+func TestFileThatWasAwayWhileOthersWerePackedIsStoredNextTime(t *testing.T) {
+	w := newWorld(t)
+	a, b := w.newBox(), w.newBox()
+	a.sh("mkdir d; echo old | tee d/edited >d/deleted")
+	a.save()
+	a.sh("echo new | tee d/edited d/deleted d/added $'d/new\\nline' >other")
+	// Moving a folder changes nothing about the files in it.
+	a.wrap("tar", `[[ -e d/deleted ]] || { real "$@"; exit; }; mv d ../d; real "$@"; mv ../d d; rm d/deleted`)
+	a.save()
+	a.save()
+	b.restore()
+	b.wantSameAs(a)
+}
+
+func TestRestoreThatStartsOverUsesNothingOfItsFirstTry(t *testing.T) {
+	w := newWorld(t)
+	a, b := w.newBox(), w.newBox()
+	a.sh("head -c 400000 /dev/urandom >big")
+	a.save()
+	a.sh("echo old >small")
+	a.save()
+	// The manifests and the large pack are read. Then a checkpoint replaces both packs.
+	var gets atomic.Int32
+	w.fail = func(step string) error {
+		if step == "get" && gets.Add(1) == 4 {
+			a.sh("rm big; echo new >small")
+			a.save()
+		}
+		return nil
+	}
+	b.restore()
+	b.wantSameAs(a)
+}
