@@ -103,6 +103,11 @@ func (s Selection) entries() (string, pgx.NamedArgs) {
 	if s.Statement {
 		from = ` FROM ` + statementEntries + ` WHERE true`
 	}
+	return s.narrow(from)
+}
+
+// narrow adds the conditions on user, session and labels to a FROM clause that has a WHERE.
+func (s Selection) narrow(from string) (string, pgx.NamedArgs) {
 	if s.User != "" {
 		from += ` AND user_id = @user`
 	}

@@ -62,6 +62,19 @@ func (snap *Snapshot) TopGroups(ctx context.Context, s Selection, g Grouping, w 
 	return collect[GroupSpend](ctx, snap, args, `SELECT (`+g.keys(s, args)[0].sql+`) COLLATE "C", `+s.selectSpend()+from+`GROUP BY 1 ORDER BY amount DESC, 1`+w.sql())
 }
 
+// GroupAmount is the amount of one user, or under one value of a label. Key is nil for what lacks the label.
+type GroupAmount struct {
+	Key    *string
+	Amount events.Micros
+}
+
+// BookedInMonth totals what was booked in the month that s begins, by user or by one label.
+// It reads sums and no entries, so s must not name a session or a statement.
+func (snap *Snapshot) BookedInMonth(ctx context.Context, s Selection, g Grouping) ([]GroupAmount, error) {
+	from, args := s.narrow(` FROM ledger.invoice_lines WHERE month = ` + statementMonth)
+	return collect[GroupAmount](ctx, snap, args, `SELECT `+g.keys(s, args)[0].sql+`, sum(amount_micros)::bigint`+from+`GROUP BY 1`)
+}
+
 // Adjustments lists the selected adjustments: those made by hand and then those of repricing, the latest first.
 func (snap *Snapshot) Adjustments(ctx context.Context, s Selection, w Window) (list []Entry, err error) {
 	from, args := s.entries()

@@ -26,14 +26,15 @@ func loadGroups(ctx context.Context, snapshot *ledger.Snapshot, q query, by ledg
 	if err != nil || q.Statement || len(groups.Rows) == 0 {
 		return groups, err
 	}
-	return groups, snapshot.Subtotals(ctx, q.MonthsOn(-1).selection(), by, func(before ledger.Subtotal) error {
-		key := before.Keys[0]
+	lastMonth, err := snapshot.BookedInMonth(ctx, q.MonthsOn(-1).selection(), by)
+	for _, before := range lastMonth {
+		key := before.Key
 		i := slices.IndexFunc(groups.Rows, func(g group) bool { return g.Key == key || (g.Key != nil && key != nil && *g.Key == *key) })
 		if i >= 0 {
 			groups.Rows[i].Before = before.Amount
 		}
-		return nil
-	})
+	}
+	return groups, err
 }
 
 // customerKeys are labels that are likely to name the customer, the likeliest first.

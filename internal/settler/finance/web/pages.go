@@ -50,9 +50,9 @@ func loadSpending(ctx context.Context, snapshot *ledger.Snapshot, q query) (spen
 		return s, err
 	}
 	s.Chart = newChart(q.Month, days)
-	days, err = snapshot.DailySpend(ctx, q.MonthsOn(-1).selection())
-	for _, day := range days {
-		s.Before += day.Amount
+	users, err := snapshot.BookedInMonth(ctx, q.MonthsOn(-1).selection(), ledger.ByUser())
+	for _, user := range users {
+		s.Before += user.Amount
 	}
 	return s, err
 }
