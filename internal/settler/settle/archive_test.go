@@ -4,10 +4,12 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/sandmeter/sandmeter/internal/events"
@@ -189,4 +191,32 @@ func TestImportNamesEveryBadLineAndAddsNothing(t *testing.T) {
 	}
 	r.wantImport(good, 1, 0)
 	r.wantImport(good, 0, 1)
+}
+
+func TestAnImportWhoseEventsFillTheirMessagesIsStillMarked(t *testing.T) {
+	t.Parallel()
+	const maxPayload, headerRoom = 4096, 80
+	r := newRig(t, testenv.NATS(t, testenv.Tune(func(o *server.Options) { o.MaxPayload = maxPayload })), testenv.Database(t))
+	var archive strings.Builder
+	for seq := range int64(2) {
+		body := string(ledgertest.Body(ledgertest.Minute("a", seq+1)))
+		padding := strings.Repeat("x", maxPayload-headerRoom-len(body)-len(`"note":"",`))
+		archive.WriteString(`{"bookedat":"2025-12-01T00:00:00.000001Z","note":"` + padding + `",` + body[1:] + "\n")
+	}
+	r.wantImport(archive.String(), 2, 0)
+	check(t, r.connect().CatchUp(t.Context()))
+	r.Want(t, `SELECT stream_seq FROM ledger.status; SELECT count(*) FROM ledger.entries; TABLE ledger.warnings`, "4", "2")
+}
+
+func TestAnImportSaysWhichMonthsAnEarlierCopyMovesAnEntryBetween(t *testing.T) {
+	r := setup(t)
+	bookedOn := func(day string) string {
+		return `{"bookedat":"` + day + `T00:00:00Z",` + string(ledgertest.Body(ledgertest.Minute("a", 1)))[1:]
+	}
+	r.wantImport(bookedOn("2026-02-01"), 1, 0)
+	got, err := settle.Import(t.Context(), r.cfg.NATS, strings.NewReader(bookedOn("2025-12-01")), settle.ImportOptions{}, testenv.Logger(t))
+	want := []settle.MonthChange{{Month: "2025-12", Entries: 1, Amount: 1815}, {Month: "2026-02", Entries: -1, Amount: -1815}}
+	if err != nil || !slices.Equal(got.Months, want) {
+		t.Fatalf("got %+v, %v; want %+v", got.Months, err, want)
+	}
 }
