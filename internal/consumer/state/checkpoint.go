@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
@@ -46,6 +47,8 @@ type Copy struct {
 	Attempt string `json:"attempt,omitempty"`
 	// Stored is repeated to the sandbox, which may not have heard that its last listing is in a checkpoint.
 	Stored StoredListing `json:"stored,omitzero"`
+	// Swapped is the manifest that it last made the head, by which a swap whose answer was lost is recognised.
+	Swapped string `json:"swapped,omitempty"`
 	// Through is the latest checkpoint of which it has everything, and Wrote the latest that it made.
 	Through uint32 `json:"through,omitempty"`
 	Wrote   uint32 `json:"wrote,omitempty"`
@@ -229,13 +232,17 @@ func (rec Change) KeepAttempt(a Attempt, wanted bool) {
 
 // SwapHead stores a checkpoint, unless another has replaced old. stored is zero if no sandbox's changes are in it.
 func (c *Checkpoints) SwapHead(a Attempt, old, next Head, stored StoredListing) bool {
+	own, manifest := c.find(a.Ref), cmp.Or(next.Delta, next.Base)
 	if c.Head != old {
-		return c.Head == next // this very change, tried again
+		return next != old && own.Swapped == manifest // this very change, tried again
 	}
-	c.Head = next
-	if own := c.find(a.Ref); stored.Attempt != "" {
-		if own.Stored = stored; next.Rev > old.Rev {
-			own.Wrote = next.Rev
+	c.Head, own.Swapped = next, manifest
+	if stored.Attempt == "" {
+		return true
+	}
+	if own.Stored = stored; next.Rev > old.Rev {
+		if own.Wrote = next.Rev; own.Through == old.Rev {
+			own.Through = next.Rev
 		}
 	}
 	return true

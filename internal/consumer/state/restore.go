@@ -72,12 +72,15 @@ func (r *Record) BusyIn(box *Sandbox, s *Session) bool {
 // BeginRestore marks the sandbox of an attempt, and gives what the session will be told if that succeeds.
 func (rec Change) BeginRestore(a Attempt, s *Session) Restored {
 	c := rec.Own(a)
-	c.find(a.Ref).Restoring = true
+	own := c.find(a.Ref)
+	own.Restoring = true
 	source := rec.leftBehind(s, a.Ref)
 	from := c.CopyIn(source)
 	if from.Saved == 0 {
-		// With no other sandbox, this one has gone back in time, and gets its own files again.
-		from = c.CopyIn(cmp.Or(c.latestWriter(a.Ref), a.Ref))
+		// If it has had all that the others wrote, this sandbox has gone back in time, and gets its own files again.
+		if from = c.CopyIn(c.latestWriter(a.Ref)); from.Wrote <= own.Through {
+			from = *own
+		}
 	}
 	return Restored{From: from.Ref, At: from.Saved, Complete: from.Settled && (source == Ref{} || source == from.Ref)}
 }
@@ -117,6 +120,15 @@ func (c *Checkpoints) latestWriter(except Ref) Ref {
 	return latest.Ref
 }
 
+// asOfNow leaves a restore complete only if box still lacks nothing. The acquire that made it may have failed long ago.
+func (rec Change) asOfNow(r Restored, box *Sandbox, leftBehind Ref) *Restored {
+	mayDiffer := func(ref Ref) bool {
+		return ref != Ref{} && ref != box.Ref && !rec.CheckpointsOf(box.Workspace).CopyIn(ref).Settled
+	}
+	r.Complete = r.Complete && !rec.Behind(box) && !slices.ContainsFunc([]Ref{r.From, leftBehind, rec.LastWorked(box.Workspace)}, mayDiffer)
+	return &r
+}
+
 // tellOfFiles completes a binding with what the session has of its workspace's files, and what it lacks.
 func (rec Change) tellOfFiles(s *Session, box *Sandbox, b *Binding) {
 	b.Restored = nil
@@ -130,8 +142,8 @@ func (rec Change) tellOfFiles(s *Session, box *Sandbox, b *Binding) {
 	}
 	switch {
 	case own.Untold != nil:
-		b.Restored = own.Untold
 		b.LeftBehind = cmp.Or(b.LeftBehind, own.Untold.From)
+		b.Restored = rec.asOfNow(*own.Untold, box, b.LeftBehind)
 	case own.Through < c.Head.Rev:
 		b.LeftBehind = cmp.Or(b.LeftBehind, c.latestWriter(box.Ref))
 		if b.Restored != nil && b.Restored.Complete {
@@ -139,7 +151,7 @@ func (rec Change) tellOfFiles(s *Session, box *Sandbox, b *Binding) {
 		}
 	case b.Restored == nil && source.Saved != 0 && (c.Head.Rev > 0 || source.Settled):
 		// Another session's acquire brought the files, or the sandbox that is left behind changed none.
-		b.Restored = &Restored{From: source.Ref, At: source.Saved, Complete: source.Settled}
+		b.Restored = rec.asOfNow(Restored{From: source.Ref, At: source.Saved, Complete: true}, box, b.LeftBehind)
 	}
 	if b.LeftBehind == box.Ref || (b.Restored != nil && b.Restored.Complete) {
 		b.LeftBehind = Ref{}
