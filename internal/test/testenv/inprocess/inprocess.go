@@ -20,6 +20,7 @@ import (
 	"github.com/sandmeter/sandmeter/internal/consumer/sessions"
 	"github.com/sandmeter/sandmeter/internal/consumer/state"
 	"github.com/sandmeter/sandmeter/internal/consumer/store"
+	"github.com/sandmeter/sandmeter/internal/consumer/workspace"
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/meter/metertest"
 	"github.com/sandmeter/sandmeter/internal/providers"
@@ -33,6 +34,7 @@ const Deployment = "test"
 // Core is a consumer without its queue of commands. Its settings are the defaults, and it does no background work unless asked.
 type Core struct {
 	MIOSA, E2B *Provider
+	NATS       *testenv.NATSServer
 	JS         jetstream.JetStream
 	Policy     *state.Policy
 	Store      *store.Store
@@ -46,8 +48,9 @@ type Core struct {
 // New takes the setting FALLBACKS, or "" for its default.
 func New(t testing.TB, fallbacks string) *Core {
 	t.Helper()
+	server := testenv.NATS(t)
 	c := &Core{
-		t: t, JS: testenv.NATS(t).JetStream(t),
+		t: t, NATS: server, JS: server.JetStream(t),
 		MIOSA: &Provider{name: events.MIOSA, boxes: map[string]*sandbox{}}, E2B: &Provider{name: events.E2B, boxes: map[string]*sandbox{}},
 	}
 	c.now.Store(time.Date(2026, 12, 1, 12, 0, 0, 0, time.UTC).UnixMilli())
@@ -71,8 +74,11 @@ func New(t testing.TB, fallbacks string) *Core {
 		},
 		Records: c.Store.Records, Policy: c.Policy, Deployment: Deployment, Log: log, Metrics: reg,
 	})
+	workspaces := workspace.New(workspace.Options{Records: c.Store.Records, Pools: c.Pools, Log: log, Metrics: reg}) // it has no store
+	t.Cleanup(workspaces.Close)
 	c.Sessions = sessions.New(sessions.Options{
-		Store: c.Store, Pools: c.Pools, Rules: rules, Rollout: flags, Policy: c.Policy, UsageBackedUp: func() bool { return false }, Log: log, Metrics: reg,
+		Store: c.Store, Pools: c.Pools, Workspaces: workspaces, Rules: rules, Rollout: flags, Policy: c.Policy,
+		UsageBackedUp: func() bool { return false }, Log: log, Metrics: reg,
 	})
 	return c
 }
