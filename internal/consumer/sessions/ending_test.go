@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sandmeter/sandmeter/internal/consumer/state"
+	"github.com/sandmeter/sandmeter/internal/consumer/store"
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/providers"
 	"github.com/sandmeter/sandmeter/internal/streams"
@@ -125,6 +127,25 @@ func TestEnvIsGoneWhenItsSessionEnds(t *testing.T) {
 	wantStored("a-neighbour", true)
 	c.Open("ada", "lapsed", e2b)
 	equal(t, "the env of a session reopened after the terminate", secretOf(t, c, "ada", "lapsed"), "")
+}
+
+func TestSessionWhoseIDIsUsedAgainLeavesTheNewOnesEnvAlone(t *testing.T) {
+	c := setup(t, "")
+	c.Open("ada", "main", e2b, withSecret("old"))
+	c.Release("ada", "main")
+	c.Pass(events.Retention + time.Minute)
+	c.Work("ada")
+	c.Open("ada", "main", e2b, withSecret("new"))
+
+	// A sandbox's last holder stays in the record until another has come and gone, however long that takes.
+	rec := c.Record("ada")
+	equal(t, "the sessions in the record", len(rec.Sessions), 2)
+	must(t, c.Store.Archive(t.Context(), rec.Record, rec.Sessions[0]))
+
+	anotherConsumer := store.New(c.JS, c.Policy, c.Now)
+	setup, err := anotherConsumer.Setups.Load(t.Context(), rec.Sessions[1])
+	must(t, err)
+	equal(t, "the new session's env", setup.Env["SECRET"], "new")
 }
 
 func TestLabelsBeyondTheRecordsRoomAreKeptOutsideIt(t *testing.T) {

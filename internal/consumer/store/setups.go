@@ -31,6 +31,7 @@ type Setup struct {
 type Setups struct {
 	bucket *streams.Bucket
 	cache  *lru.Cache[string, Setup]
+	now    func() state.Time
 }
 
 func userSetups(userID string) string { return digest([]byte(userID)) + "." }
@@ -101,11 +102,12 @@ func (s *Setups) Refresh(ctx context.Context, session *state.Session) error {
 	return s.rewrite(ctx, key, func(stored streams.Stored[Setup]) ([]byte, bool) { return stored.Raw, true })
 }
 
-// Erase removes the setup of a session that can never be reopened.
+// Erase removes the setup of a session that can never be reopened. That of a forgotten one
+// went when it closed, and its key may be a newer session's by now.
 func (s *Setups) Erase(ctx context.Context, session *state.Session) error {
 	s.cache.Remove(session.Setup)
 	key, version := splitSetupName(session.Setup)
-	if version == 0 {
+	if version == 0 || session.Forgotten(s.now()) {
 		return nil
 	}
 	return s.rewrite(ctx, key, func(streams.Stored[Setup]) ([]byte, bool) { return nil, true })

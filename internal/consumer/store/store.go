@@ -33,7 +33,7 @@ func New(js jetstream.JetStream, policy *state.Policy, now func() state.Time) *S
 	return &Store{
 		Records:        newRecords(js, policy, now),
 		Labels:         &Labels{bucket: sessions, legacy: index, cache: newCache[events.Labels](4096)},
-		Setups:         &Setups{bucket: sessions, cache: newCache[Setup](512)},
+		Setups:         &Setups{bucket: sessions, cache: newCache[Setup](512), now: now},
 		ClosedSessions: &ClosedSessions{bucket: sessions, now: now},
 		Owners:         &Owners{bucket: index},
 		Switches:       OpenSwitches(js),
