@@ -78,7 +78,7 @@ func (h *handler) nextAttempt(ctx context.Context, c *events.InSandbox, root boo
 }
 
 // confirmRefusal asks the sandbox about a start that its provider refused, before the command goes elsewhere or is
-// reported as not run. If it ran after all, it is the entry's attempt again. If the sandbox cannot be asked,
+// reported as not run. If it ran after all, or the sandbox cannot tell, it is the entry's attempt again. If the sandbox cannot be asked,
 // the provider's word stands: a client reports a refusal only where the provider gives it to no request that it passed on.
 func (h *handler) confirmRefusal(ctx context.Context) (ran bool, err error) {
 	refused := h.entry().Refused
@@ -88,8 +88,9 @@ func (h *handler) confirmRefusal(ctx context.Context) (ran bool, err error) {
 	if box, err := h.sessions.Box(refused.Sandbox.Ref); err == nil {
 		callCtx, cancel := context.WithTimeout(providers.InLane(ctx, providers.Urgent), confirmTimeout)
 		defer cancel()
-		_, err := box.Follow(callCtx, refused.ref(h.from.ID), true, guest.Offsets{}, noOutput{})
-		ran = err == nil
+		var sink startSink
+		_, err := box.Follow(callCtx, refused.ref(h.from.ID), true, guest.Offsets{}, &sink)
+		ran = sink.started || errors.Is(err, guest.ErrLost)
 	}
 	if ctx.Err() != nil {
 		return false, ctx.Err()
@@ -100,11 +101,11 @@ func (h *handler) confirmRefusal(ctx context.Context) (ran bool, err error) {
 	return h.entry().Phase == starting, nil
 }
 
-// noOutput is the sink of a call that only asks whether a command has started.
-type noOutput struct{}
+// startSink is the sink of a call that only asks whether a command has started.
+type startSink struct{ started bool }
 
-func (noOutput) Started(int, string)                             {}
-func (noOutput) Output(events.OutputStream, int64, []byte) error { return nil }
+func (s *startSink) Started(int, string)                           { s.started = true }
+func (*startSink) Output(events.OutputStream, int64, []byte) error { return nil }
 
 // route finds where a command runs, once it is its turn. failed is why the try before did not work, if there was one.
 func (h *handler) route(ctx context.Context, c *events.InSandbox, tries int, failed error) (*sessions.Route, error) {

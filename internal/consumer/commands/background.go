@@ -51,6 +51,8 @@ func (f *follower) awaitBackground(ctx context.Context) (end guest.End, err erro
 	if f.box, err = f.h.sessions.Box(f.attempt.Sandbox.Ref); err != nil {
 		return end, unknown("the command started, and %v", err)
 	}
+	// Patience begins when the command is first found overdue, which is long after its timeout if the outage was ours.
+	var overdueAt time.Time
 	for backoff := wait.Provider.Backoff(); ; {
 		standing, err := f.h.sessions.Standing(ctx, f.h.from.UserID, f.h.from.SessionID, f.attempt.Tag, f.attempt.Sandbox)
 		if err != nil {
@@ -66,6 +68,10 @@ func (f *follower) awaitBackground(ctx context.Context) (end guest.End, err erro
 				backoff.Reset()
 			}
 		}
+		if overdueAt.IsZero() && f.untilOverdue() < 0 {
+			overdueAt = time.Now()
+		}
+		tooLong := !overdueAt.IsZero() && time.Since(overdueAt) > max(f.h.runner.AcquireTimeout, killTimeout)
 		hopeless := errors.Is(cause, guest.ErrLost) || errors.Is(cause, guest.ErrNotStarted)
 		switch {
 		case ctx.Err() != nil:
@@ -76,7 +82,7 @@ func (f *follower) awaitBackground(ctx context.Context) (end guest.End, err erro
 			return guest.End{Status: standing.Stop, Duration: f.h.runner.Clock.Since(f.attempt.At)}, nil
 		case standing.Lost:
 			return end, unknown("sandbox %s was lost while the command was running", f.attempt.Sandbox)
-		case hopeless, !standing.Awake && standing.Stop != "", f.untilOverdue() < -max(f.h.runner.AcquireTimeout, killTimeout):
+		case hopeless, !standing.Awake && standing.Stop != "", tooLong:
 			return end, unknown("the command started, but its end cannot be learnt: %v", cause)
 		}
 		wait.For(ctx, retryDelay(backoff, cause))

@@ -78,7 +78,7 @@ func (h *handler) killTarget(ctx context.Context, c *events.Cancel, target *entr
 	ours := target.cancelledBy() == c.ID
 	switch {
 	case target.Phase == waiting && target.Refused.Name != "":
-		return h.killRefused(ctx, c.TargetID, target.Refused), nil
+		return h.killRefused(ctx, c.TargetID, target.Refused)
 	case target.Phase == waiting, target.Status == events.StatusCancelled && target.Start.Name == "":
 		return events.CancelNotStarted, nil
 	case target.Phase == done && target.Status == events.StatusCancelled && ours:
@@ -99,13 +99,13 @@ func (h *handler) killTarget(ctx context.Context, c *events.Cancel, target *entr
 }
 
 // killRefused makes sure of a start that the provider refused. As in [handler.confirmRefusal], its word stands if the sandbox cannot be asked.
-func (h *handler) killRefused(ctx context.Context, id string, refused start) events.CancelStatus {
+func (h *handler) killRefused(ctx context.Context, id string, refused start) (events.CancelStatus, error) {
 	ctx, cancel := context.WithTimeout(ctx, confirmTimeout)
 	defer cancel()
 	if box, err := h.sessions.Box(refused.Sandbox.Ref); err == nil {
-		if status, err := kill(ctx, box, refused.ref(id), events.StatusCancelled); err == nil {
-			return status
+		if status, err := kill(ctx, box, refused.ref(id), events.StatusCancelled); err == nil || errors.Is(err, guest.ErrLost) {
+			return status, err
 		}
 	}
-	return events.CancelNotStarted
+	return events.CancelNotStarted, nil
 }

@@ -58,6 +58,9 @@ type follower struct {
 
 func (f *follower) run(ctx context.Context, route *sessions.Route) (guest.End, error) {
 	var lostAt time.Time
+	// The time without contact may have gone on waiting for NATS, while the provider paused the sandbox.
+	// So once it is up, the sandbox is still woken, and tried one last time.
+	lastTry := false
 	for backoff := wait.Provider.Backoff(); ; route = nil {
 		began, inTime, contacts, offsets := time.Now(), f.untilOverdue() > 0, f.out.contacts, f.out.offsets()
 		end, err := f.attach(ctx, route)
@@ -81,17 +84,24 @@ func (f *follower) run(ctx context.Context, route *sessions.Route) (guest.End, e
 		first := backoff.Failures() == 0
 		if first || contact {
 			lostAt = time.Now()
+		} else if lastTry {
+			return end, unknownEnd(err)
 		}
+		lastTry = time.Since(lostAt) > f.h.runner.AcquireTimeout
 		delay := retryDelay(backoff, err)
 		// The first failure is most likely just a broken stream.
 		hopeless := errors.Is(err, guest.ErrLost) || errors.Is(err, guest.ErrNotStarted)
 		if !first || hopeless {
-			if end, over, err := f.checkSandbox(ctx, err, hopeless || time.Since(lostAt) > f.h.runner.AcquireTimeout); over {
+			if end, over, err := f.checkSandbox(ctx, err, hopeless); over {
 				return end, err
 			}
 		}
 		wait.For(ctx, delay)
 	}
+}
+
+func unknownEnd(cause error) error {
+	return unknown("the command may have run, but its end cannot be learnt: %v", cause)
 }
 
 // conclusive reports whether attach has said how the attempt ended. That it did not run is not believed of a command
@@ -160,7 +170,7 @@ func (f *follower) attach(ctx context.Context, route *sessions.Route) (guest.End
 }
 
 // checkSandbox asks what became of the sandbox, and reports whether following is over.
-func (f *follower) checkSandbox(ctx context.Context, cause error, last bool) (end guest.End, over bool, err error) {
+func (f *follower) checkSandbox(ctx context.Context, cause error, hopeless bool) (end guest.End, over bool, err error) {
 	callCtx, cancel := context.WithTimeout(ctx, max(f.h.runner.AcquireTimeout, 2*time.Second))
 	defer cancel()
 	fate, err := f.h.sessions.Recover(ctx, callCtx, f.h.from.UserID, f.h.from.SessionID, f.attempt.Sandbox.Ref)
@@ -173,8 +183,8 @@ func (f *follower) checkSandbox(ctx context.Context, cause error, last bool) (en
 		return guest.End{Status: events.StatusCancelled, Duration: f.h.runner.Clock.Since(f.attempt.At)}, true, nil
 	case fate == sessions.Lost:
 		return end, true, unknown("sandbox %s was lost while the command may have been running", f.attempt.Sandbox)
-	case last:
-		return end, true, unknown("the command may have run, but its end cannot be learnt: %v", cause)
+	case hopeless:
+		return end, true, unknownEnd(cause)
 	}
 	if err := f.checkDisk(ctx); err != nil {
 		return end, true, err
