@@ -29,6 +29,7 @@ describe("sandmeter mcp", { concurrency: 3 }, () => {
     const { user, host, sandmeter, call } = await serve(t, "-w", "task", "--budget", "0.5");
     const { tools } = await host.listTools();
     assert.deepEqual(tools.map(({ name }) => name).sort(), ["cancel", "exec", "list_files", "port", "read_file", "status", "usage", "write_file"]);
+    for (const { name, inputSchema } of tools) assert.ok(inputSchema.properties, name);
     assert.match(await call("usage"), /cost: \$0\.000000\nbudget: \$0\.500000/);
     assert.deepEqual((await sandmeter.list(user)).sandboxes, []);
 

@@ -6,6 +6,7 @@ package mcpserver
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"sync"
@@ -21,6 +22,9 @@ import (
 const instructions = `These tools work in a remote Linux sandbox, not on the user's own machine. Relative paths start at its home folder, ` +
 	`whose files are kept between conversations. Time in the sandbox costs money, so cancel servers that you no longer need. ` +
 	`A line that begins with "notice:" says that the sandbox or its files have changed: read it before you go on.`
+
+// noArguments is spelt out because an inferred schema would lack "properties", which some models' APIs require.
+var noArguments = json.RawMessage(`{"type": "object", "properties": {}, "additionalProperties": false}`)
 
 // Server is the tools, for one host.
 type Server struct {
@@ -63,7 +67,7 @@ func (s *Server) Serve(ctx context.Context, c *client.Client, transport mcp.Tran
 	addTool(s, server, &mcp.Tool{Name: "write_file", Description: writeDescription}, s.writeFile)
 	addTool(s, server, &mcp.Tool{Name: "list_files", Description: listDescription, Annotations: readOnly}, s.listFiles)
 	addTool(s, server, &mcp.Tool{Name: "port", Description: portDescription}, s.port)
-	addTool(s, server, &mcp.Tool{Name: "usage", Description: usageDescription, Annotations: readOnly}, s.usage)
+	addTool(s, server, &mcp.Tool{Name: "usage", Description: usageDescription, Annotations: readOnly, InputSchema: noArguments}, s.usage)
 	return server.Run(ctx, transport)
 }
 

@@ -52,7 +52,7 @@ func (r *Runner) newHandler(life lifetimes, d *delivery) (*handler, error) {
 	command, from, invalid := r.decode(d.op, d.body)
 	return &handler{
 		delivery: d, runner: r, sessions: r.Sessions, row: opTable[d.op], life: life,
-		name: rand.Text()[:13], from: from, command: command, hash: hashOf(d, command),
+		name: rand.Text()[:13], from: from, command: command,
 		room: r.resultSpace.promise(from.UserID), excerpts: r.excerpts.grant(from.UserID),
 	}, invalid
 }
@@ -63,6 +63,7 @@ func (h *handler) handle(invalid error) error {
 	if h.from.ID == "" {
 		return r.deadLetter(ctx, h.delivery, events.DeadNoID, invalid)
 	}
+	h.hash = hashOf(h.delivery, h.command)
 	defer h.freeResult()
 	if err := h.refresh(ctx); err != nil {
 		return err

@@ -23,7 +23,7 @@ const (
 	pullBatch = 64
 	// decoders is how many of a lane's messages are decoded at once. Until then a message is nobody's.
 	decoders = 8
-	// longestWait is the longest that a command is sent back to the queue for.
+	// longestWait is the longest that a command is sent back to the queue for, unless its user has a backlog there.
 	longestWait = 4 * time.Second
 )
 
@@ -33,6 +33,7 @@ type lane struct {
 	urgent        bool
 	decoding      *semaphore.Weighted
 	memory        *share
+	comebacks     *comebacks
 	trouble       atomic.Pointer[error]
 	skipped       atomic.Pointer[skipped]
 }
@@ -44,7 +45,7 @@ type skipped struct {
 }
 
 func newLane(name, durable string, urgent bool, memory int64) *lane {
-	l := &lane{name: name, durable: durable, urgent: urgent, decoding: semaphore.NewWeighted(decoders), memory: newShare(memory)}
+	l := &lane{name: name, durable: durable, urgent: urgent, decoding: semaphore.NewWeighted(decoders), memory: newShare(memory), comebacks: newComebacks()}
 	l.trouble.Store(new(errors.New("still starting")))
 	return l
 }
@@ -62,6 +63,8 @@ type delivery struct {
 	body []byte
 	// count is 1 for the first delivery.
 	count uint64
+	// retryAfter is how long it stays in the queue if it cannot be handled now.
+	retryAfter time.Duration
 	// msg is the latest delivery of it to this consumer, or nil if it was read rather than delivered.
 	msg jetstream.Msg
 }
@@ -195,6 +198,7 @@ func (r *Runner) take(ctx context.Context, life lifetimes, l *lane, msg jetstrea
 	d := &delivery{
 		origin: origin{meta.Sequence.Stream, meta.Timestamp.UnixNano()}, op: opOf(msg.Subject()),
 		body: msg.Data(), count: meta.NumDelivered, msg: msg,
+		retryAfter: wait.Task.UpTo(longestWait).Delay(int(meta.NumDelivered) - 1),
 	}
 	if !r.pickUp(d) {
 		return nil
@@ -209,12 +213,16 @@ func (r *Runner) take(ctx context.Context, life lifetimes, l *lane, msg jetstrea
 		defer memory.release()
 		admitted := memory.try(commandWeight + bodyCopies*int64(len(d.body)) + h.row.memory)
 		l.decoding.Release(1)
-		if !admitted {
+		err := errNoRoom
+		if admitted {
+			err = h.handle(invalid)
+		} else {
 			r.metrics.limited.WithLabelValues(limitMemory).Inc()
-			r.ackOrNak(life.finishing, d, errNoRoom)
-			return
 		}
-		r.ackOrNak(life.finishing, d, h.handle(invalid))
+		if errors.Is(err, errNoRoom) {
+			d.retryAfter = l.comebacks.delay(h.from.UserID, len(d.body), d.retryAfter, time.Now())
+		}
+		r.ackOrNak(life.finishing, d, err)
 	})
 	return nil
 }
@@ -263,7 +271,7 @@ func (r *Runner) ackOrNak(ctx context.Context, d *delivery, handleErr error) {
 		if !errors.Is(handleErr, errNoRoom) {
 			r.Log.Error("could not handle a command; it stays in the queue", "op", d.op, "stream_seq", d.Seq, "error", handleErr)
 		}
-		err = msg.NakWithDelay(wait.Task.UpTo(longestWait).Delay(int(d.count) - 1))
+		err = msg.NakWithDelay(d.retryAfter)
 	}
 	if err != nil {
 		r.Log.Debug("could not answer the queue; the command will be delivered again", "stream_seq", d.Seq, "error", err)

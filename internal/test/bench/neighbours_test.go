@@ -15,6 +15,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
+
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/guest/wire"
 	"github.com/sandmeter/sandmeter/internal/stack/standin"
@@ -100,7 +102,8 @@ type noisyUser struct {
 	execs, reads, prints atomic.Int64
 }
 
-// start keeps 64 execs, 8 downloads and 4 printers going, and 100 reads and 100 cancels stuck in a sandbox that answers nothing.
+// start keeps 64 execs, 8 downloads and 4 printers going, and 100 removals and 100 cancels stuck in a sandbox that answers nothing.
+// Stuck reads would use up this user's memory for reads, and so stop the downloads.
 func (u *noisyUser) start(b *testing.B) (stop func()) {
 	deaf := rig.Session{UserID: u.working.UserID, ID: rand.Text()}
 	opening := deaf.Acquire(events.E2B)
@@ -119,9 +122,9 @@ func (u *noisyUser) start(b *testing.B) (stop func()) {
 		return fault
 	})
 	for range 100 {
-		_, readErr := u.site.send(b.Context(), &events.FileRead{AtPath: deaf.At("big")})
+		_, removeErr := u.site.send(b.Context(), &events.FileRemove{AtPath: deaf.At("big")})
 		_, cancelErr := u.site.send(b.Context(), deaf.Cancel(target.ID))
-		must(b, errors.Join(readErr, cancelErr))
+		must(b, errors.Join(removeErr, cancelErr))
 	}
 
 	var stopping atomic.Bool
@@ -168,5 +171,33 @@ func BenchmarkLargeCommands(b *testing.B) {
 	running := s.guests.started.Load()
 	must(b, s.execTrue(b.Context(), other))
 	work := fmt.Sprintf("The consumer's peak memory, with %d of the largest execs sent and %d running", n, running)
+	record(b, comparison{work, "The limit", "MB", []float64{peakMemoryMB(consumer.PID())}, []float64{1024}, atMost(1)})
+}
+
+// BenchmarkUnstoredResults has users read far more than a consumer's memory holds, while no result can be stored.
+func BenchmarkUnstoredResults(b *testing.B) {
+	n := max(scaled(1000), 200)
+	s := newSite(b, unsynced)
+	consumer := s.Consumer()
+	sessions := slices.Concat(s.open(b, events.E2B, 10), s.open(b, events.MIOSA, 10))
+	stream, err := s.JS.Stream(b.Context(), events.StreamResults)
+	must(b, err)
+	roomy := stream.CachedInfo().Config
+	full := roomy
+	full.MaxMsgs, full.Discard = int64(stream.CachedInfo().State.Msgs), jetstream.DiscardNew
+	_, err = s.JS.UpdateStream(b.Context(), full)
+	must(b, err)
+
+	runAll(b, n, func(ctx context.Context, i int) error {
+		_, err := s.send(ctx, &events.FileRead{AtPath: sessions[i%len(sessions)].At("big")})
+		return err
+	})
+	testenv.Eventually(b, "most reads to wait for memory", func() bool {
+		return consumer.Metric(`sandmeter_limited_total{limit="reads"}`) >= float64(n/2)
+	})
+	_, err = s.JS.UpdateStream(b.Context(), roomy)
+	must(b, err)
+	s.drain(b)
+	work := fmt.Sprintf("The consumer's peak memory, with %d reads of 512 KiB whose results had to wait", n)
 	record(b, comparison{work, "The limit", "MB", []float64{peakMemoryMB(consumer.PID())}, []float64{1024}, atMost(1)})
 }

@@ -40,7 +40,11 @@ func TestBadCommandGetsAResultThatNamesTheField(t *testing.T) {
 			t.Errorf("%s: the message %q does not name %s", id, result.Error.Message, c.want)
 		}
 	}
+	w.Publish(events.OpList, []byte(`{"id":"field","user_id":"u"}`))
 	w.waitQueueEmpty()
+	for op, want := range map[string]string{"reboot": "unknown_op", "acquire": "invalid_command", "list": "id_in_use"} {
+		equal(t, "the dead letter's code for "+op, w.Messages(events.StreamDead, events.DeadPrefix+op)[0].Header.Get("Sandmeter-Code"), want)
+	}
 }
 
 func TestCommandWithoutAUsableIDIsADeadLetter(t *testing.T) {
@@ -53,6 +57,7 @@ func TestCommandWithoutAUsableIDIsADeadLetter(t *testing.T) {
 	letters := w.Messages(events.StreamDead, "sandbox.dead.exec")
 	equal(t, "dead letters", len(letters), len(bodies))
 	for _, letter := range letters {
+		equal(t, "the code", letter.Header.Get("Sandmeter-Code"), "no_id")
 		if letter.Header.Get(events.HeaderReason) == "" || (len(letter.Data) > 100) != (letter.Header.Get(events.HeaderTruncated) == "1048576") {
 			t.Errorf("a letter of %d bytes has the headers %v", len(letter.Data), letter.Header)
 		}
