@@ -2,6 +2,7 @@ package commands
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -40,11 +41,34 @@ func TestBacklogIsHeldBackOnlyWhileOthersAreThere(t *testing.T) {
 				t.Fatalf("%+v had to wait", key)
 			}
 		}
-		want(100*time.Millisecond, turnsInCompany)
-		want(companyWindow, turnsAlone)
+		want(100*time.Millisecond, 0) // the turns are resting
+		want(longestRest-25*time.Millisecond, turnsInCompany)
+		want(companyWindow-longestRest, turnsAlone)
 		stop()
 		if want(time.Second, 0); len(turns.lines) > 0 {
 			t.Fatalf("%d lines are remembered", len(turns.lines))
+		}
+	})
+}
+
+func TestDistanceFromNATSCostsNoRest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const roundTrip, requests = 30 * time.Millisecond, 20
+		turns, began := newTurns(), time.Now()
+		var all sync.WaitGroup
+		ask := func(user string) {
+			all.Go(func() {
+				defer turns.take(t.Context(), turnKey{user: user})()
+				time.Sleep(roundTrip)
+			})
+		}
+		ask("light")
+		synctest.Wait()
+		for range requests {
+			ask("heavy")
+		}
+		if all.Wait(); time.Since(began) != requests/turnsInCompany*roundTrip {
+			t.Fatalf("the requests took %s", time.Since(began))
 		}
 	})
 }
