@@ -64,9 +64,10 @@ func (rec Change) Restoring(box *Sandbox) bool {
 	return rec.Policy.Checkpoints && rec.copyIn(box).Restoring
 }
 
-// BusyIn reports whether a session other than s has a foreground command running in a sandbox.
-func (r *Record) BusyIn(box *Sandbox, s *Session) bool {
-	return slices.ContainsFunc(r.Sessions, func(other *Session) bool { return other != s && other.Busy && r.Held(other) == box })
+// HeldByAnother reports whether a session other than s may have a command running in a sandbox.
+// Only the sandbox knows: the record hears late of a command, and not at all of a short one.
+func (r *Record) HeldByAnother(box *Sandbox, s *Session) bool {
+	return slices.ContainsFunc(r.Sessions, func(other *Session) bool { return other != s && r.Held(other) == box })
 }
 
 // BeginRestore marks the sandbox of an attempt, and gives what the session will be told if that succeeds.

@@ -131,3 +131,14 @@ func TestSwapWhoseAnswerWasLostIsKnownAfterAnotherHasFollowed(t *testing.T) {
 		t.Error("a swap of an outdated head was taken")
 	}
 }
+
+func TestAnySessionThatHoldsASandboxMayHaveACommandThere(t *testing.T) {
+	w := newWorldWithStore(t)
+	ref := w.open("s", events.E2B)
+	shared := func() bool { return w.HeldByAnother(w.Sandbox(ref), w.Session("s", w.Now)) }
+	alone := shared()
+	w.open("not yet noted as busy", events.E2B)
+	if alone || !shared() {
+		t.Errorf("shared is %t with one session, and %t with two", alone, shared())
+	}
+}

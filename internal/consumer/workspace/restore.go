@@ -99,14 +99,14 @@ func (s *Service) saveSource(ctx context.Context, rec state.Change, source *stat
 // prepare notes a new sandbox's own files, and restores the workspace's.
 func (a *attempt) prepare(ctx context.Context, sessionID string) error {
 	var told state.Restored
-	var fresh, restores, busy, maybeHalf bool
+	var fresh, restores, shared, maybeHalf bool
 	_, err := a.service.records.Change(ctx, a.userID, func(rec state.Change) error {
 		checkpoints, session := rec.Own(a.Attempt), rec.Session(sessionID, rec.Now)
 		if checkpoints == nil || session == nil {
 			return errStopped
 		}
 		box := rec.Sandbox(a.Ref)
-		fresh, restores, busy, maybeHalf = box.Fresh, checkpoints.Head.Rev > 0, rec.BusyIn(box, session), rec.Restoring(box)
+		fresh, restores, shared, maybeHalf = box.Fresh, checkpoints.Head.Rev > 0, rec.HeldByAnother(box, session), rec.Restoring(box)
 		if restores {
 			told = rec.BeginRestore(a.Attempt, session)
 		}
@@ -128,12 +128,12 @@ func (a *attempt) prepare(ctx context.Context, sessionID string) error {
 	if !restores {
 		return err
 	}
-	return a.restore(ctx, told, busy, maybeHalf)
+	return a.restore(ctx, told, shared, maybeHalf)
 }
 
-func (a *attempt) restore(ctx context.Context, told state.Restored, busy, maybeHalf bool) error {
+func (a *attempt) restore(ctx context.Context, told state.Restored, shared, maybeHalf bool) error {
 	began := time.Now()
-	r, err := a.job.Restore(ctx, busy, maybeHalf)
+	r, err := a.job.Restore(ctx, shared, maybeHalf)
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}

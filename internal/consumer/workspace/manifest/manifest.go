@@ -73,6 +73,9 @@ type Pack struct {
 	Bytes   int64
 }
 
+// MaxNameBytes bounds the paths and link targets of a manifest's live entries, and those of its deletions, since all are held in memory.
+const MaxNameBytes = 64 << 20
+
 // Manifest is one checkpoint. The zero value is an empty workspace.
 type Manifest struct {
 	Rev uint32

@@ -146,19 +146,19 @@ const keptDeletions, maxDeletions = 10_000, 250_000
 // every sandbox has carried out. If that is not enough it drops them all, and a
 // sandbox that has been away keeps the files. It gives m itself if it drops none.
 func (m *Manifest) Forget(seenByAll uint32) *Manifest {
-	var old, recent int
+	var old, recent, oldBytes, recentBytes int
 	for _, e := range m.Entries {
 		switch {
 		case e.Live():
 		case e.Rev <= seenByAll:
-			old++
+			old, oldBytes = old+1, oldBytes+len(e.Path)
 		default:
-			recent++
+			recent, recentBytes = recent+1, recentBytes+len(e.Path)
 		}
 	}
-	if recent > maxDeletions {
+	if recent > maxDeletions || recentBytes > MaxNameBytes {
 		seenByAll = m.Rev
-	} else if old <= keptDeletions {
+	} else if old <= keptDeletions && oldBytes+recentBytes <= MaxNameBytes {
 		return m
 	}
 	kept := slices.DeleteFunc(slices.Clone(m.Entries), func(e *Entry) bool { return !e.Live() && e.Rev <= seenByAll && e.Branch == 0 })

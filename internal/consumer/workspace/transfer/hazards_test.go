@@ -1,8 +1,12 @@
 package transfer
 
 import (
+	"errors"
+	"strings"
 	"sync/atomic"
 	"testing"
+
+	"github.com/sandmeter/sandmeter/internal/consumer/workspace/manifest"
 )
 
 func TestRestoreLeavesAloneWhatALinkLeadsTo(t *testing.T) {
@@ -68,5 +72,47 @@ func TestRestoreThatStartsOverUsesNothingOfItsFirstTry(t *testing.T) {
 		return nil
 	}
 	b.restore()
+	b.wantSameAs(a)
+}
+
+func TestLongNamesCannotGrowAManifestWithoutEnd(t *testing.T) {
+	const length = 2048
+	link := &manifest.Entry{Path: strings.Repeat("p", length/2), Target: strings.Repeat("t", length/2), Kind: manifest.Symlink}
+	deleted := &manifest.Entry{Path: strings.Repeat("d", length), Kind: manifest.Deleted, Rev: 1}
+	for over := range 2 {
+		m := &manifest.Manifest{Rev: 1}
+		for range manifest.MaxNameBytes/length + over {
+			m.Entries = append(m.Entries, link, deleted)
+		}
+		if err := new(Job).checkManifest(m); errors.Is(err, ErrTooLarge) != (over == 1) {
+			t.Errorf("%d links over the limit give %v", over, err)
+		}
+		if dropped := m.Forget(0) != m; dropped != (over == 1) {
+			t.Errorf("%d deletions over the limit: dropped is %t", over, dropped)
+		}
+	}
+}
+
+func TestRestoreWaitsForNoCommandAndWritesUnderNone(t *testing.T) {
+	w := newWorld(t)
+	a, b := w.newBox(), w.newBox()
+	a.sh("echo new >f")
+	a.save()
+	command := b.command(t.Context(), "echo started; read -r _")
+	command.Env = append(command.Env, "SANDMETER_TAG=another")
+	input, err := command.StdinPipe()
+	w.must(err)
+	output, err := command.StdoutPipe()
+	w.must(errors.Join(err, command.Start()))
+	_, err = output.Read(make([]byte, 1))
+	w.must(err)
+	if _, err := b.job().Restore(t.Context(), true, false); !errors.Is(err, ErrBusy) {
+		t.Errorf("got %v, want ErrBusy", err)
+	}
+	b.want("ls", "")
+	_, err = input.Write([]byte("\n"))
+	w.must(errors.Join(err, command.Wait()))
+	_, err = b.job().Restore(t.Context(), true, false)
+	w.must(err)
 	b.wantSameAs(a)
 }

@@ -21,6 +21,8 @@ const (
 	maxRecords = 4 * MaxFiles
 	// bytesPerRecord is how long records may be on average, and maxRecord how long one may be.
 	bytesPerRecord, maxRecord = 512, 64 << 10
+	// maxListing has room for the most names, each as it was and as it is, with the rest of their records.
+	maxListing = 4 * manifest.MaxNameBytes
 )
 
 var errDamaged = errors.New("the sandbox sent a damaged listing")
@@ -35,7 +37,7 @@ func (j *Job) readRecords(ctx context.Context, name string, count int64, begin f
 		defer plain.Close()
 		begin()
 		records := bufio.NewReaderSize(plain, maxRecord)
-		for room := count*bytesPerRecord + 16*maxRecord; room >= 0 && count >= 0; count-- {
+		for room := min(count*bytesPerRecord+16*maxRecord, maxListing); room >= 0 && count >= 0; count-- {
 			record, err := records.ReadSlice(0)
 			if errors.Is(err, io.EOF) && len(record) == 0 {
 				return nil

@@ -87,9 +87,10 @@ func flag(on bool) string {
 	return ""
 }
 
+const advice = "delete some, or list them in ~/.sandmeterignore"
+
 // checkSize gives ErrTooLarge if a limit is passed, and otherwise within.
 func (j *Job) checkSize(files int, bytes int64, within error) error {
-	const advice = "delete some, or list them in ~/.sandmeterignore"
 	switch {
 	case files > MaxFiles:
 		return fmt.Errorf("%w: it has %d files or more, and the limit is %d; %s", ErrTooLarge, files, MaxFiles, advice)
@@ -101,11 +102,17 @@ func (j *Job) checkSize(files int, bytes int64, within error) error {
 
 func (j *Job) checkManifest(m *manifest.Manifest) error {
 	files, bytes := m.Totals()
-	folders := 0
+	var folders, names int
 	for _, e := range m.Entries {
 		if e.Kind == manifest.Folder {
 			folders++
 		}
+		if e.Live() {
+			names += len(e.Path) + len(e.Target)
+		}
+	}
+	if names > manifest.MaxNameBytes {
+		return fmt.Errorf("%w: its paths alone take over %s; %s", ErrTooLarge, ops.Size(manifest.MaxNameBytes).About(), advice)
 	}
 	return j.checkSize(max(files, folders), bytes, nil)
 }
