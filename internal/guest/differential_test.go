@@ -91,7 +91,7 @@ func (s *sandbox) plainBash(c shellCase) string {
 		s.write("../input", c.stdin)
 		input, err := os.Open(s.home + "/../input")
 		must(s.t, err)
-		defer input.Close()
+		defer func() { _ = input.Close() }()
 		cmd.Stdin = input
 	}
 	code, err := exitCode(cmd.Run())

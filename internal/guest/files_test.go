@@ -39,7 +39,7 @@ func TestReplacingIsAtomicAndGoesThroughLinks(t *testing.T) {
 	must(t, os.Symlink("d/f", s.home+"/link"))
 	reader, err := os.Open(s.home + "/d/f")
 	must(t, err)
-	defer reader.Close()
+	defer func() { _ = reader.Close() }()
 	_, err = s.WriteFile(s.ctx, "link", []byte("new"), nil)
 	must(t, err)
 	before, err := io.ReadAll(reader)

@@ -136,7 +136,8 @@ func (r *Reader) data(body []byte, closed bool) error {
 	s := scratches.Get().(*scratch)
 	defer scratches.Put(s)
 	for {
-		text := append(s.text[:0], r.held...)
+		text := s.text[:0]
+		text = append(text, r.held...)
 		take := min(len(body), len(s.text)-len(text))
 		text, body = appendUnbroken(text, body[:take]), body[take:]
 		last := closed && len(body) == 0

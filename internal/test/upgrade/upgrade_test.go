@@ -88,14 +88,13 @@ func (d *deployment) send(u user, gate string) command {
 }
 
 // hold is send for a command that is left waiting halfway.
-func (d *deployment) hold(u user, gate string) command {
+func (d *deployment) hold(u user, gate string) {
 	d.t.Helper()
 	c := d.send(u, gate)
 	testenv.Eventually(d.t, c.id+" to be halfway", func() bool {
 		stdout, _ := d.Output(c.id)
 		return strings.HasSuffix(stdout, "\n20000\n")
 	})
-	return c
 }
 
 func (d *deployment) open(u user, gate string) {
