@@ -26,6 +26,8 @@ type agent struct {
 	byID map[string]*command
 	// users gives, by a sandbox's ID, those who were told that it is theirs.
 	users map[string][]string
+	// acquiring has an element for each acquire that is under way.
+	acquiring chan struct{}
 }
 
 // command is one that the queue accepted.
@@ -102,11 +104,13 @@ func (e *errand) acquire(budget *events.Micros) bool {
 	for pause := 250 * time.Millisecond; ; pause *= 2 {
 		c := e.Acquire(e.provider)
 		c.BudgetMicros = budget
+		e.agent.acquiring <- struct{}{}
 		result := e.do(c, script{}, e.steps[0].resend)
+		<-e.agent.acquiring
 		if result.Error == nil || !result.Error.Retryable || pause > 30*time.Second {
 			return result.OK
 		}
-		if e.attended {
+		if e.size.attended {
 			e.enableProviders()
 		}
 		time.Sleep(pause)
@@ -145,7 +149,7 @@ func (e *errand) take(s step) {
 		e.do(e.Usage(), script{}, s.resend)
 		return
 	case checkpoint:
-		if e.do(exec, s.script, never); *workspaces {
+		if e.do(exec, s.script, never); e.size.workspaces {
 			e.do(&events.Checkpoint{InSandbox: e.Box()}, script{}, s.resend)
 		}
 		return

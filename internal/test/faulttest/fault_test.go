@@ -16,7 +16,7 @@ import (
 var (
 	seed       = flag.Uint64("seed", 1, "fixes the workload and the schedule of faults")
 	long       = flag.Bool("long", false, "do the long run: at least 5,000 commands and 300 faults")
-	workspaces = flag.Bool("workspaces", true, "give the consumers a WORKSPACE_STORE, and judge the users' files")
+	workspaces = flag.Bool("workspaces", true, "give the long run a WORKSPACE_STORE, and judge the users' files")
 )
 
 // The consumers' timings, short so that everything falls due many times in a run.
@@ -26,7 +26,7 @@ const (
 	ackWait            = 2 * time.Second
 	sessionLease       = 6 * time.Second
 	acquireTimeout     = 6 * time.Second
-	checkpointInterval = 4 * time.Second
+	checkpointInterval = 10 * time.Second
 )
 
 // size is how much a run does, and the least that must come of it.
@@ -39,11 +39,22 @@ type size struct {
 	attended bool
 	// noise is what the noisy user does once a round.
 	noise noise
+	// workspaces gives the consumers a store for checkpoints.
+	workspaces bool
+}
+
+// acquiresAtOnce lets a busy machine slow the workload down. An acquire that restores files is
+// dear: too many time out together, each is sent anew, and the run does little else.
+func (s size) acquiresAtOnce() int {
+	if s.workspaces {
+		return 8
+	}
+	return s.atOnce
 }
 
 var (
 	someNoise = noise{flood: 20, deafFor: 5 * time.Second, downloads: 10, prints: 2}
-	shortRun  = size{sessions: 160, atOnce: 32, rounds: 1, minCommands: 600, minFaults: 44, minFiles: 5, attended: true, noise: someNoise}
+	shortRun  = size{sessions: 160, atOnce: 32, rounds: 1, minCommands: 600, minFaults: 44, attended: true, noise: someNoise}
 	longRun   = size{sessions: 1300, atOnce: 32, rounds: 7, minCommands: 5000, minFaults: 300, minFiles: 60, noise: someNoise}
 )
 
@@ -58,20 +69,17 @@ func TestNothingIsLostAndNothingRunsTwice(t *testing.T) {
 	size := shortRun
 	if *long {
 		size = longRun
+		size.workspaces = *workspaces
 	}
 	t.Logf("seed %d", *seed)
 	sessions := planSessions(rand.New(rand.NewPCG(*seed, 1)), size)
 	faults := planFaults(rand.New(rand.NewPCG(*seed, 2)), size)
 
-	w := newWorld(t, "WORKSPACE_STORE="+when(*workspaces, "nats"), "CHECKPOINT_INTERVAL="+checkpointInterval.String())
+	w := newWorld(t, size)
 	w.setQuirks(rand.New(rand.NewPCG(*seed, 3)))
-	w.attended = size.attended
-	w.play(sessions, faults, size)
-	t.Logf("the workload ended at %s", w.clock(time.Now()))
-	if *workspaces {
-		if sought := w.judgeFiles(); sought < size.minFiles {
-			t.Errorf("%d checkpointed files prove too little; want %d", sought, size.minFiles)
-		}
+	w.play(sessions, faults)
+	if size.workspaces {
+		w.judgeFiles()
 	}
 	w.comeToRest()
 
@@ -85,7 +93,9 @@ func TestNothingIsLostAndNothingRunsTwice(t *testing.T) {
 
 // play starts sessions and faults in their planned order. Going by that order
 // and not by the clock, a slow machine meets as many faults per command as a fast one.
-func (w *world) play(sessions []session, faults []fault, size size) {
+func (w *world) play(sessions []session, faults []fault) {
+	defer func() { w.t.Logf("the workload ended at %s", w.clock(time.Now())) }()
+	size := w.size
 	busy, workloadEnded := context.WithCancel(context.Background())
 	var agents, saboteurs sync.WaitGroup
 	defer saboteurs.Wait()
@@ -95,6 +105,7 @@ func (w *world) play(sessions []session, faults []fault, size size) {
 	slots := make(chan struct{}, size.atOnce)
 	for i, s := range sessions {
 		if perRound := len(sessions) / size.rounds; i%perRound == size.atOnce {
+			w.t.Logf("round %d of %d is under way at %s", i/perRound+1, size.rounds, w.clock(time.Now()))
 			agents.Go(func() { w.makeNoise(i/perRound, size.noise) })
 		}
 		for ; len(faults) > 0 && faults[0].before <= i; faults = faults[1:] {

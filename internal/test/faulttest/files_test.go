@@ -74,21 +74,18 @@ func (w *world) deletedByUser(write *command, peers []*command) bool {
 	})
 }
 
-// judgeFiles has each user look for their files, at the provider where they did not write the latest. It gives how many were looked for.
-func (w *world) judgeFiles() (sought int) {
+// judgeFiles has each user look for their files, at the provider where they did not write the latest.
+func (w *world) judgeFiles() {
 	files, written := w.checkpointed()
 	var users sync.WaitGroup
 	var mu sync.Mutex
 	found := map[string]events.Result{}
-	slots := make(chan struct{}, 8)
 	for user, own := range files {
 		elsewhere := events.MIOSA
 		if own[len(own)-1].write.answer.Sandbox.Provider == events.MIOSA {
 			elsewhere = events.E2B
 		}
-		slots <- struct{}{}
 		users.Go(func() {
-			defer func() { <-slots }()
 			result := w.readFiles(user, elsewhere, own)
 			mu.Lock()
 			defer mu.Unlock()
@@ -96,6 +93,7 @@ func (w *world) judgeFiles() (sought int) {
 		})
 	}
 	users.Wait()
+	sought := 0
 	for user, own := range files {
 		sought += len(own)
 		if result := found[user]; result.Exec == nil || result.Exec.Status != events.StatusExited {
@@ -109,7 +107,9 @@ func (w *world) judgeFiles() (sought int) {
 		}
 	}
 	w.t.Logf("%d files were written, of which %d were in a reported checkpoint and not deleted since", written, sought)
-	return sought
+	if sought < w.size.minFiles {
+		w.t.Errorf("%d checkpointed files prove too little; want %d", sought, w.size.minFiles)
+	}
 }
 
 // readFiles runs a command that names, on standard error, each file that is missing or has other content.
@@ -123,7 +123,7 @@ func (w *world) readFiles(user, provider string, files []keptFile) (result event
 	}
 	check := script{text: fmt.Sprintf(`for id in %s; do [ "$(cat ~/$id.kept)" = $id ] || echo $id >&2; done`, strings.Join(ids, " "))}
 	// What the last faults left behind can still fail a command, as a crashed agent does.
-	for began := time.Now(); !result.OK && time.Since(began) < time.Minute && e.acquire(nil); {
+	for began := time.Now(); !result.OK && (result.ID == "" || time.Since(began) < time.Minute) && e.acquire(nil); {
 		result = e.do(e.Exec(""), check, never)
 	}
 	e.do(e.Release(), script{}, never)

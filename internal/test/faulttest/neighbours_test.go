@@ -17,8 +17,8 @@ func TestNeighboursOfANoisyUserAreNeverRefused(t *testing.T) {
 	for i := range sessions {
 		sessions[i].ending = release
 	}
-	w := newWorld(t, "MAX_RUNNING=70", "COMMAND_STORE_BYTES=40MiB", "SESSION_LEASE=1m", "ACQUIRE_TIMEOUT=30s")
-	w.play(sessions, nil, size)
+	w := newWorld(t, size, "MAX_RUNNING=70", "COMMAND_STORE_BYTES=40MiB", "SESSION_LEASE=1m", "ACQUIRE_TIMEOUT=30s")
+	w.play(sessions, nil)
 	w.comeToRest()
 
 	refused := map[events.Op]int{}

@@ -34,7 +34,7 @@ type world struct {
 	*rig.Rig
 	t        *testing.T
 	began    time.Time
-	attended bool
+	size     size
 	postgres *testenv.PostgresServer
 	clouds   []*cloud
 	programs map[string]*program
@@ -55,9 +55,13 @@ type withoutLogs struct{ testing.TB }
 func (withoutLogs) Failed() bool { return false }
 
 // newWorld gives env to the consumers, over the usual settings.
-func newWorld(t *testing.T, env ...string) *world {
+func newWorld(t *testing.T, size size, env ...string) *world {
+	if size.workspaces {
+		env = append(env, "WORKSPACE_STORE=nats", "CHECKPOINT_INTERVAL="+checkpointInterval.String())
+	}
 	w := &world{
-		t: t, marks: t.TempDir(), postgres: testenv.Postgres(t, testenv.NoFsync()),
+		t: t, size: size, agent: agent{acquiring: make(chan struct{}, size.acquiresAtOnce())},
+		marks: t.TempDir(), postgres: testenv.Postgres(t, testenv.NoFsync()),
 		programs: map[string]*program{}, turns: map[string]*sync.Mutex{postgres: {}},
 	}
 	url, js := w.startNATS()
