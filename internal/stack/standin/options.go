@@ -17,6 +17,8 @@ type Options struct {
 	// Exec, if set, is called in place of every process. Sandboxes then have no
 	// folder, and uploads are thrown away.
 	Exec ExecFunc
+	// Profile, if set, is the .bash_profile that each new sandbox's template has.
+	Profile string
 }
 
 // ExecFunc plays a command. It must return once ctx ends, which happens when

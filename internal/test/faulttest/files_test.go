@@ -97,7 +97,7 @@ func (w *world) judgeFiles() {
 	for user, own := range files {
 		sought += len(own)
 		if result := found[user]; result.Exec == nil || result.Exec.Status != events.StatusExited {
-			w.t.Errorf("%s could not look for their files: %s gave %v", user, result.ID, result.Error)
+			w.t.Errorf("%s could not look for their files: no acquire worked, or the exec gave %v", user, result.Error)
 			continue
 		}
 		for _, file := range own {

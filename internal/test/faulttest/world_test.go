@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"net/netip"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/stack/embedded/natsd"
+	"github.com/sandmeter/sandmeter/internal/stack/standin"
 	"github.com/sandmeter/sandmeter/internal/test/testenv"
 	"github.com/sandmeter/sandmeter/internal/test/testenv/rig"
 )
@@ -65,7 +67,8 @@ func newWorld(t *testing.T, size size, env ...string) *world {
 		programs: map[string]*program{}, turns: map[string]*sync.Mutex{postgres: {}},
 	}
 	url, js := w.startNATS()
-	w.Rig = rig.New(withoutLogs{t}, rig.Options{NATSURL: url, JetStream: js, DatabaseURL: w.postgres.URL(), Env: append([]string{
+	standIns := standin.Options{Profile: w.bareProfile()}
+	w.Rig = rig.New(withoutLogs{t}, rig.Options{StandIns: standIns, NATSURL: url, JetStream: js, DatabaseURL: w.postgres.URL(), Env: append([]string{
 		"METER_INTERVAL=" + meterInterval.String(), "IDLE_PAUSE_AFTER=" + idlePauseAfter.String(), "ACK_WAIT=" + ackWait.String(),
 		"SESSION_LEASE=" + sessionLease.String(), "ACQUIRE_TIMEOUT=" + acquireTimeout.String(),
 	}, env...)})
@@ -89,6 +92,18 @@ func newWorld(t *testing.T, size size, env ...string) *world {
 	t.Cleanup(w.saveLogs)
 	w.began = time.Now()
 	return w
+}
+
+// bareProfile leaves a login shell only the programs that the workload runs. A new sandbox is
+// asked for the version of each toolchain on its PATH, and this machine's would be most of a run's work.
+func (w *world) bareProfile() string {
+	bin := w.t.TempDir()
+	for _, name := range []string{"cat", "head", "seq", "sleep", "tee", "yes"} {
+		path, err := exec.LookPath(name)
+		w.must(err)
+		w.must(os.Symlink(path, filepath.Join(bin, name)))
+	}
+	return fmt.Sprintf("PATH='%s'\n", bin)
 }
 
 // With these set, the test binary is a NATS server, which can then be killed like any process.

@@ -206,7 +206,11 @@ func (c *Cloud) Add(sb *Record) error {
 		return ErrClosed
 	}
 	sb.Machine = c.machineOf(sb.ID)
-	if err := sb.Machine.Prepare(); err != nil {
+	err := sb.Machine.Prepare()
+	if home := sb.Machine.Home(); err == nil && home != "" && c.Options.Profile != "" {
+		err = os.WriteFile(filepath.Join(home, ".bash_profile"), []byte(c.Options.Profile), 0o644)
+	}
+	if err != nil {
 		return fmt.Errorf("make the sandbox's folder: %w", err)
 	}
 	sb.Created, sb.State, sb.Order = time.Now(), standin.StateStarting, c.Order+1
