@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sandmeter/sandmeter/internal/ledger/ledgertest"
 	"github.com/sandmeter/sandmeter/internal/stack/standin"
 	e2bstandin "github.com/sandmeter/sandmeter/internal/stack/standin/e2b"
 	miosastandin "github.com/sandmeter/sandmeter/internal/stack/standin/miosa"
@@ -25,6 +26,8 @@ func TestDoctorOnADeployment(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	d = d.with(append(r.Env(), "DATABASE_URL="+r.DatabaseURL())...)
 	d.shows(d.do(0, "doctor").Stdout(), "^warn +streams .*\n +To mend: Start the consumer", "^warn +Postgres .*\n +To mend: Start the settler")
+	ledgertest.DB(r.DatabaseURL()).Rows(t, `DROP ROLE IF EXISTS tenant; CREATE ROLE tenant LOGIN PASSWORD 'hunter3'`)
+	d.shows(d.with("DATABASE_URL="+r.DatabaseURL()+"&user=tenant&password=hunter3").do(1, "doctor").Stdout(), "^FAIL +Postgres .*CREATE SCHEMA ledger AUTHORIZATION tenant")
 
 	r.Consumer()
 	r.Settler()

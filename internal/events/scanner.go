@@ -177,11 +177,14 @@ func (p *scanner) value(visit func(Property) bool) []byte {
 	switch start[0] {
 	case '{':
 		for more := p.opens('{', '}'); more; more = p.continues('}') {
-			if f := p.name(); visit != nil && visit(f) {
-				p.value(visit)
-			} else {
-				p.value(nil)
+			inner := visit
+			if visit == nil {
+				p.value(nil) // the name, which nobody wants as a string
+				p.expect(':')
+			} else if !visit(p.name()) {
+				inner = nil
 			}
+			p.value(inner)
 		}
 	case '[':
 		for more := p.opens('[', ']'); more; more = p.continues(']') {
