@@ -51,8 +51,9 @@ func (tree) name(i int) string {
 
 func (t tree) String() string { return fmt.Sprintf("%d files, %d MB", t.files, t.bytes/1e6) }
 
-// check requires a copy of the tree in a home, with as many files and bytes.
-func (t tree) check(b *testing.B, home string) {
+// checkAndRemove requires a copy of the tree in a home, with as many files and bytes.
+// A stand-in that had to remove it would take longer than a terminate waits.
+func (t tree) checkAndRemove(b *testing.B, home string) {
 	var found tree
 	must(b, filepath.WalkDir(filepath.Join(home, "tree"), func(_ string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
@@ -67,6 +68,7 @@ func (t tree) check(b *testing.B, home string) {
 	if found.files != t.files || found.bytes != t.bytes {
 		b.Fatalf("the sandbox has %d files of %d bytes, want %d of %d", found.files, found.bytes, t.files, t.bytes)
 	}
+	must(b, os.RemoveAll(filepath.Join(home, "tree")))
 }
 
 func goSources(b *testing.B) (text []byte) {

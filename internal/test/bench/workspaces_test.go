@@ -118,7 +118,7 @@ func (o *owner) restore() float64 {
 	testenv.Eventually(s.b, "the checkpoint at the release", func() bool { return s.consumer.Metric(unchanged) > before })
 	var box *events.Sandbox
 	took := seconds(func() { box = s.ok(next.Acquire(events.E2B)).Sandbox })
-	o.tree.check(s.b, s.E2B.Home(box.ID))
+	o.tree.checkAndRemove(s.b, s.E2B.Home(box.ID))
 	return took
 }
 
@@ -135,7 +135,7 @@ func (s *fileSite) againstTar(t tree) {
 		other := newUserSession()
 		var box *events.Sandbox
 		restore.theirs = append(restore.theirs, mb/seconds(func() { box = plain.restore(other) }))
-		t.check(s.b, s.E2B.Home(box.ID))
+		t.checkAndRemove(s.b, s.E2B.Home(box.ID))
 		restore.ours = append(restore.ours, mb/o.restore())
 		s.ok(other.TerminateAll())
 		must(s.b, plain.store.Delete(s.b.Context(), plain.object))
