@@ -28,12 +28,10 @@ func BenchmarkWorkspaces(b *testing.B) {
 			b.Fatalf("install %s, from Debian or conda-forge: %v", tool, err)
 		}
 	}
-	b.Run("source", func(b *testing.B) {
-		s, source := newFileSite(b), newTree(b, scaled(20_000), 25_000)
-		s.againstTar(source)
-		s.againstRestic(source)
-		s.execMeanwhile(source)
-	})
+	source := newTree(b, scaled(20_000), 25_000)
+	b.Run("tar", func(b *testing.B) { newFileSite(b).againstTar(source) })
+	b.Run("restic", func(b *testing.B) { newFileSite(b).againstRestic(source) })
+	b.Run("exec", func(b *testing.B) { newFileSite(b).execMeanwhile(source) })
 	b.Run("many", func(b *testing.B) { newFileSite(b).manySmallFiles() })
 }
 
