@@ -28,6 +28,8 @@ type attempt struct {
 	log     *slog.Logger
 	// failing is the error that the record had.
 	failing string
+	// awaited means that a command waits for it.
+	awaited bool
 	// reserved is the memory that the job has.
 	reserved  reservation
 	stopLease func()
@@ -56,7 +58,7 @@ func (s *Service) claim(ctx context.Context, userID string, ref state.Ref, wante
 			return nil, err
 		case won:
 			a := s.begin(ctx, rec, rec.Sandbox(ref), wanted)
-			a.job.Urgent = true
+			a.awaited, a.job.Urgent = true, true
 			return a, nil
 		case !poll.Wait(ctx):
 			return nil, ctx.Err()
@@ -235,5 +237,5 @@ func (a *attempt) Proceed(ctx context.Context) error {
 
 // Reserve implements [transfer.Record].
 func (a *attempt) Reserve(ctx context.Context, paths int, bytes int64) error {
-	return a.service.memory.grow(ctx, &a.reserved, a.userID, a.job.Urgent, memoryFor(paths, bytes))
+	return a.service.memory.grow(ctx, &a.reserved, a.userID, a.awaited, memoryFor(paths, bytes))
 }

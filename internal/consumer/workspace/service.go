@@ -92,6 +92,7 @@ func (s *Service) Checkpoint(ctx context.Context, userID string, ref state.Ref) 
 		return nil, err
 	}
 	defer a.endLater(ctx)
+	a.job.Urgent = false // the session's other commands go first
 	result, err := a.save(ctx)
 	return result, refusal(ctx, err)
 }

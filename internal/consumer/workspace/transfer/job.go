@@ -69,7 +69,7 @@ type Job struct {
 	// Stored is the last that was kept for this sandbox.
 	Stored   Stored
 	MaxBytes int64
-	// Urgent means that a command waits, so the scripts do not yield the processor.
+	// Urgent means that an acquire waits, so the scripts do not yield the processor.
 	Urgent bool
 	// AskQuiet asks for [Saved.Quiet].
 	AskQuiet bool

@@ -26,6 +26,17 @@ only_files() { grep -az '^[^ ]* [^ ]* f ' || (($? == 1)); }
 
 compress() { "$codec" -1 -q -c; }
 
+# compress_pack is most of a checkpoint's work. A kernel that shares the processor out by session
+# ignores renice between sessions, so the compressor gets one of its own, and lowers that one's share.
+compress_pack() {
+	if [[ $URGENT ]]; then
+		compress
+	else
+		# shellcheck disable=SC2016
+		setsid -w bash -c '{ echo 10 >/proc/self/autogroup; } 2>/dev/null; exec "$0" -1 -q -c' "$codec"
+	fi
+}
+
 # mark_unread NAMES PACK spoils the time of each listed file that tar could not read, so that the next scan finds it again.
 # It may come back with its record unchanged, as when its folder was moved away for a moment.
 mark_unread() {
@@ -43,7 +54,7 @@ pack() {
 	split -t '\0' -d -a 6 -l $((($2 + packs - 1) / packs)) -- "$stage/names" "$stage/names." || return
 	for names in "$stage"/names.*; do
 		tar -c -f - -b 128 --format=posix --pax-option=exthdr.name=x,delete=atime,delete=ctime --numeric-owner --owner=0 --group=0 \
-			--no-recursion --hard-dereference --ignore-failed-read --null --no-unquote -T "$names" 2>"$stage/errors" | compress >"$stage/pack-$n"
+			--no-recursion --hard-dereference --ignore-failed-read --null --no-unquote -T "$names" 2>"$stage/errors" | compress_pack >"$stage/pack-$n"
 		status=("${PIPESTATUS[@]}")
 		# 1 means that a file changed while it was read. The next scan finds it again.
 		((status[0] <= 1 && status[1] == 0)) || return
