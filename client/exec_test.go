@@ -25,6 +25,7 @@ func TestSession(t *testing.T) {
 		"terminal": terminal, "closed terminal": closedTerminal, "files": files, "failed upload": failedUpload,
 		"changed download": changedDownload, "growing download": growingDownload, "folders": folders, "large file keeps its links": largeFileKeepsItsLinks,
 		"stop waiting": stopWaiting, "resume of an unsent ID": resumeOfAnUnsentID, "users are apart": usersAreApart, "keep alive": keepAlive,
+		"wait for one stream": waitForOneStream,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -49,6 +49,8 @@ type output struct {
 	writeErr             error
 	// cursor is the sequence of the last message that was read from the stream.
 	cursor uint64
+	// behind is set until the first look, if the command may have written before we subscribed.
+	behind bool
 
 	live   chan *nats.Msg
 	queued atomic.Int64
@@ -58,7 +60,7 @@ type output struct {
 
 func newOutput(k *call, to Output) *output {
 	return &output{
-		call: k, live: make(chan *nats.Msg, liveMessages), started: func() {},
+		call: k, live: make(chan *nats.Msg, liveMessages), started: func() {}, behind: k.known,
 		stdout: sink{w: to.Stdout, next: max(0, to.StdoutFrom), lost: OutputLostError{Stream: Stdout}},
 		stderr: sink{w: to.Stderr, next: max(0, to.StderrFrom), lost: OutputLostError{Stream: Stderr}},
 	}
@@ -156,8 +158,14 @@ func (o *output) write(s *sink, data []byte) {
 	}
 }
 
-// look catches up if the newest stored message is one that we have not had.
+// look catches up if we began late, or the newest stored message is one that we have not had.
 func (o *output) look(ctx context.Context) error {
+	if o.behind {
+		o.behind = false
+		if err := o.catchUp(ctx); err != nil {
+			return err
+		}
+	}
 	msg, _, err := o.read(ctx, events.StreamOutput, query{Last: events.OutputSubject(o.id)})
 	if msg == nil {
 		return err

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -78,15 +77,34 @@ func resumeOfAnUnsentID(t *testing.T, c *client.Client) {
 	equal(t, "the status of a silent command that was resumed", result.Exec.Status, client.StatusCancelled)
 }
 
+// The newest stored output is on a stream that the caller does not want, and hides none that came before it.
+func waitForOneStream(t *testing.T, c *client.Client) {
+	s := acquire(t, c, client.SessionOptions{})
+	talks := client.Command{ID: client.NewID(), Line: "echo out; until [ -e go ]; do sleep .02; done; echo err >&2; sleep 600"}
+	var stdout, stderr screen
+	wait := start(within(t), s, talks, client.Output{Stdout: &stdout, Stderr: &stderr})
+	stdout.await(t, "out")
+	_, err := s.Exec(within(t), client.Command{Line: "touch go"}, client.Output{})
+	check(t, err)
+	stderr.await(t, "err")
+
+	ctx, untilOutput := stopAtOutput(t)
+	_, err = s.Wait(ctx, talks.ID, untilOutput)
+	wantErr(t, err, context.Canceled)
+	_, err = s.Cancel(within(t), talks.ID)
+	check(t, err)
+	_, err = wait()
+	check(t, err)
+}
+
 func usersAreApart(t *testing.T, c *client.Client) {
 	ctx, ada := within(t), acquire(t, c, client.SessionOptions{})
 	eve := acquire(t, c, client.SessionOptions{})
-	serve := client.Command{ID: client.NewID(), Line: "echo secret >index.html; exec python3 -u -m http.server 0 --bind 127.0.0.1"}
+	line, number := testenv.WebServer(t)
+	serve := client.Command{ID: client.NewID(), Line: line}
 	var log screen
 	wait := start(ctx, ada, serve, client.Output{Stdout: &log})
-	log.await(t, "(http")
-	number, err := strconv.Atoi(strings.Fields(log.String())[5])
-	check(t, err)
+	log.await(t, "listening")
 	page := func(s *client.Session, headersOf *client.Session) string {
 		port, err := s.Port(ctx, number)
 		check(t, err)
@@ -104,11 +122,11 @@ func usersAreApart(t *testing.T, c *client.Client) {
 		body, _ := io.ReadAll(response.Body)
 		return string(body)
 	}
-	equal(t, "the owner's page", page(ada, ada), "secret\n")
-	equal(t, "whether another user sees it", strings.Contains(page(eve, eve)+page(ada, eve), "secret"), false)
+	equal(t, "the owner's page", page(ada, ada), "served /")
+	equal(t, "whether another user sees it", strings.Contains(page(eve, eve)+page(ada, eve), "served"), false)
 
 	var seen screen
-	_, err = eve.Status(ctx, serve.ID, 0)
+	_, err := eve.Status(ctx, serve.ID, 0)
 	wantErr(t, err, client.ErrNotFound)
 	_, err = eve.Cancel(ctx, serve.ID)
 	wantErr(t, err, client.ErrNotFound)

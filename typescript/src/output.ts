@@ -68,7 +68,8 @@ export class Output {
       this.#alarm.ring();
     };
     ending.then(stop, stop);
-    for (let interval = mayHaveBegun ? 0 : firstLookMs; !state.over && this.#wanted(); ) {
+    if (mayHaveBegun && this.#wanted()) await this.#catchUp();
+    for (let interval = firstLookMs; !state.over && this.#wanted(); ) {
       if (await this.#takeLive(interval)) {
         interval = firstLookMs;
       } else {

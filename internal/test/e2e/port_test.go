@@ -7,8 +7,6 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"net/netip"
-	"os"
 	"strings"
 	"testing"
 	"time"
@@ -18,26 +16,12 @@ import (
 	"github.com/sandmeter/sandmeter/internal/test/testenv/rig"
 )
 
-const serveVariable = "E2E_SERVE_AT"
-
-// The test's own binary is the web server in the sandbox, so that no other is needed.
-func init() {
-	if addr := os.Getenv(serveVariable); addr != "" {
-		panic(http.ListenAndServe(addr, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			fmt.Fprint(w, "served ", r.URL, r.Header.Get("X-Miosa-Preview-Token"), r.Header.Get("E2b-Traffic-Access-Token"))
-		})))
-	}
-}
-
 // serve starts a web server in a session's sandbox, and gives its port once a visit is answered.
 func (w *world) serve(s rig.Session) (int, *events.PortResult) {
-	addr := testenv.FreeAddr(w.t)
-	self, err := os.Executable()
-	w.must(err)
-	server := s.Exec(fmt.Sprintf("%s=%s exec '%s'", serveVariable, addr, self))
+	line, port := testenv.WebServer(w.t)
+	server := s.Exec(line)
 	server.Background = true
 	w.OK(server)
-	port := int(netip.MustParseAddrPort(addr).Port())
 	opened := w.openPort(s, port)
 	testenv.Eventually(w.t, "the page", func() bool { return w.visit(opened.URL+"/a?b=c", opened.Headers) == "200 served /a?b=c" })
 	return port, opened

@@ -40,6 +40,7 @@ func CheckLeaks(ignore ...goleak.Option) MainOption {
 // Main runs the tests, removes what they shared, and exits. A package that uses
 // Database or Build calls it from TestMain.
 func Main(m *testing.M, opts ...MainOption) {
+	serveIfAsked()
 	var cfg mainConfig
 	for _, opt := range opts {
 		opt(&cfg)
