@@ -2,6 +2,7 @@ package main
 
 import (
 	"regexp"
+	"strings"
 
 	"github.com/google/jsonschema-go/jsonschema"
 
@@ -94,7 +95,7 @@ func newDocument() *document {
 			events.HeaderTruncated: is("Its size in bytes, if it was cut to fit.", like(`^[0-9]+$`)),
 		}, events.HeaderReason)))
 	d.sends("usage_event", events.UsageSubject("{provider}", "{sandbox_id}"), "Readings, kept for ever in "+events.StreamUsage+".", asJSON("usage_event"))
-	d.sends("adjustment_event", events.AdjustmentSubject("{adjustment_id}"), "Finance's adjustments, kept for ever in "+events.StreamUsage+".", asJSON("adjustment_event"))
+	d.sends("adjustment_event", strings.Replace(events.FinanceSubjects, "*", "{adjustment_id}", 1), "Finance's adjustments, kept for ever in "+events.StreamUsage+".", asJSON("adjustment_event"))
 	d.sends("close_event", events.CloseSubject, "The closes of months, kept for ever.", asJSON("close_event"))
 	d.sends("acceptance_event", events.AcceptanceSubject, "Accepted warnings, kept for ever.", asJSON("acceptance_event"))
 	d.sends("commit_event", events.CommitSubject, "An event with the header "+events.HeaderBatch+" counts only once a commit here names its batch.", asJSON("commit_event"))

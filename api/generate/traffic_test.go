@@ -3,7 +3,10 @@ package main
 import (
 	"context"
 	"errors"
+	"os"
+	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -17,6 +20,9 @@ func TestRealMessagesConform(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.Consumer()
 	r.Settler()
+	// Something for finance to accept. It is sent before anything is watched.
+	_, err := r.JS.Publish(t.Context(), events.UsagePrefix+"e2b.garbled", []byte("{"))
+	check(t, err)
 	traffic := r.Watch("sandbox.>")
 	s := rig.Session{UserID: "auth0|42", ID: "s"}
 	useEveryOp(t, r, s)
@@ -30,11 +36,7 @@ func TestRealMessagesConform(t *testing.T) {
 		all := r.Readings(sandbox.Provider, sandbox.ID)
 		return len(all) > 0 && all[len(all)-1].State == events.StateDestroyed
 	})
-	adjust := testenv.Start(t, testenv.Build(t, "settler"), []string{"NATS_URL=" + r.NATSURL(), "DATABASE_URL=" + r.DatabaseURL()},
-		"adjust", "--id", "a1", "--user", s.UserID, "--usd=-1.50", "--reason", "outage")
-	if adjust.Wait() != 0 {
-		t.Fatal("the adjustment was not posted")
-	}
+	useFinance(t, r, s.UserID)
 	const refused = `{"id":"bad"}`
 	r.Publish(events.OpExec, []byte(refused))
 	r.Result("bad")
@@ -80,6 +82,24 @@ func useEveryOp(t *testing.T, r *rig.Rig, s rig.Session) {
 		&events.Checkpoint{InSandbox: s.Box()}, &events.SetLimit{Header: user},
 	} {
 		r.Do(c)
+	}
+}
+
+func useFinance(t *testing.T, r *rig.Rig, user string) {
+	t.Helper()
+	credits := filepath.Join(t.TempDir(), "credits.csv")
+	check(t, os.WriteFile(credits, []byte("id,user,usd,reason\n#2,"+user+",-1,slow\na3,"+user+",-2,slow\n"), 0o600))
+	lastMonth := time.Now().UTC().AddDate(0, 0, -31).Format("2006-01")
+	for _, args := range [][]string{
+		{"adjust", "--id", "a1", "--user", user, "--usd=-1.50", "--reason", "outage"},
+		{"adjust", "--file", credits, "--apply", "--allow-new"},
+		{"accept", "--rejected", "--reason", "nothing was lost"},
+		{"close", "--month", lastMonth, "--apply"},
+	} {
+		env := []string{"NATS_URL=" + r.NATSURL(), "DATABASE_URL=" + r.DatabaseURL()}
+		if testenv.Start(t, testenv.Build(t, "settler"), env, args...).Wait() != 0 {
+			t.Fatalf("%q failed", args)
+		}
 	}
 }
 
