@@ -57,7 +57,7 @@ func (v mendVerb) Run(ctx context.Context, p *providerVerb) error {
 
 func providerNamed(name string) (string, error) {
 	if name = strings.ToLower(name); !slices.Contains(registry.Names(), name) {
-		return "", exit{exitUsage, fmt.Errorf("the provider must be %s, got %q", strings.Join(registry.Names(), " or "), name)}
+		return "", fmt.Errorf("the provider must be %s, got %q", strings.Join(registry.Names(), " or "), name)
 	}
 	return name, nil
 }
@@ -65,7 +65,7 @@ func providerNamed(name string) (string, error) {
 func (p *providerVerb) setOutage(ctx context.Context, name string, broken bool) error {
 	name, err := providerNamed(name)
 	if err != nil {
-		return err
+		return exit{code: exitUsage, cause: err}
 	}
 	up, err := p.up()
 	if up == nil {
@@ -102,7 +102,7 @@ func (p *providerVerb) setOutage(ctx context.Context, name string, broken bool) 
 func (p *providerVerb) set(ctx context.Context, name string, drained bool) error {
 	name, err := providerNamed(name)
 	if err != nil {
-		return err
+		return exit{code: exitUsage, cause: err}
 	}
 	return p.with(ctx, func(ctx context.Context, js jetstream.JetStream) error {
 		if err := store.OpenSwitches(js).SetDrained(ctx, name, drained); err != nil {
