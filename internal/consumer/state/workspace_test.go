@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/sandmeter/sandmeter/internal/consumer/state"
 	"github.com/sandmeter/sandmeter/internal/events"
@@ -95,8 +96,9 @@ func TestFreshReplacesTheSandboxOnceAndKeepsTheOld(t *testing.T) {
 	if err != nil || made == old || again != made {
 		t.Fatalf("got %v and then %v in place of %v: %v", made, again, old, err)
 	}
+	w.pass(time.Minute) // its pause waits that long at most for a checkpoint
 	if w.Sandbox(old).Role != state.Retired || !w.due(state.Pause, old) || w.due(state.Destroy, old) {
-		t.Errorf("the old one is %+v", w.Sandbox(old))
+		t.Errorf("the old one is %+v", *w.Sandbox(old))
 	}
 }
 

@@ -169,7 +169,7 @@ func (w *world) wantRan(ref state.Ref, want time.Duration) {
 	}
 }
 
-func (w *world) due(chore state.TaskKind, ref state.Ref) bool {
-	at, ok := w.Plan(0).Tasks[state.Task{TaskKind: chore, Ref: ref}]
+func (w *world) due(kind state.TaskKind, ref state.Ref) bool {
+	at, ok := w.Plan(0).Tasks[state.Task{TaskKind: kind, Ref: ref}]
 	return ok && at <= w.Now
 }
