@@ -11,7 +11,7 @@ import (
 )
 
 // script runs bash in a new folder, with the program as the function "sandmeter".
-func (d *desk) script(text string) *testenv.Process {
+func (d *machine) script(text string) *testenv.Process {
 	d.Helper()
 	return d.ends(testenv.Start(d.T, "/bin/bash", d.env, "-ec", `cd "$1"; sandmeter() { "$0" "$@"; }; `+text, d.binary, d.TempDir()), 0)
 }

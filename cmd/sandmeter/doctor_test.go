@@ -53,7 +53,7 @@ func TestDoctorOnADeployment(t *testing.T) {
 }
 
 // allDestroyed also requires that something was made, and under a mark that no consumer has.
-func (d *desk) allDestroyed(accounts ...[]standin.Sandbox) {
+func (d *machine) allDestroyed(accounts ...[]standin.Sandbox) {
 	d.Helper()
 	for _, made := range accounts {
 		if len(made) == 0 {

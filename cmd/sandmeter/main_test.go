@@ -27,15 +27,15 @@ func TestMain(m *testing.M) {
 	testenv.Main(m)
 }
 
-// desk is one person's machine. Every outside address that a test does not set
+// machine is one person's machine. Every outside address that a test does not set
 // leads to a server that nothing should call.
-type desk struct {
+type machine struct {
 	*testing.T
 	binary, home string
 	env          []string
 }
 
-func setup(t *testing.T) *desk {
+func setup(t *testing.T) *machine {
 	t.Parallel()
 	var calls atomic.Int64
 	outside := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
@@ -47,7 +47,7 @@ func setup(t *testing.T) *desk {
 			t.Errorf("%d requests went to a service that was not to be used", calls.Load())
 		}
 	})
-	d := &desk{T: t, binary: testenv.Build(t, "sandmeter"), home: filepath.Join(t.TempDir(), "my data")}
+	d := &machine{T: t, binary: testenv.Build(t, "sandmeter"), home: filepath.Join(t.TempDir(), "my data")}
 	d.env = []string{"SANDMETER_HOME=" + d.home}
 	for _, name := range []string{"MIOSA_BASE_URL", "E2B_API_URL", "E2B_SANDBOX_URL", "POSTHOG_HOST"} {
 		d.env = append(d.env, name+"="+outside.URL)
@@ -55,23 +55,23 @@ func setup(t *testing.T) *desk {
 	return d
 }
 
-// with is the same desk with more settings.
-func (d *desk) with(env ...string) *desk {
-	return &desk{d.T, d.binary, d.home, slices.Concat(d.env, env)}
+// with is the same machine with more settings.
+func (d *machine) with(env ...string) *machine {
+	return &machine{d.T, d.binary, d.home, slices.Concat(d.env, env)}
 }
 
-func (d *desk) start(args ...string) *testenv.Process {
+func (d *machine) start(args ...string) *testenv.Process {
 	d.Helper()
 	return testenv.Start(d.T, d.binary, d.env, args...)
 }
 
 // do runs a verb to its end.
-func (d *desk) do(code int, args ...string) *testenv.Process {
+func (d *machine) do(code int, args ...string) *testenv.Process {
 	d.Helper()
 	return d.ends(d.start(args...), code)
 }
 
-func (d *desk) ends(p *testenv.Process, code int) *testenv.Process {
+func (d *machine) ends(p *testenv.Process, code int) *testenv.Process {
 	d.Helper()
 	if got := p.Wait(); got != code {
 		d.Fatalf("exit code %d, want %d:\n%s", got, code, p.Output())
@@ -79,7 +79,7 @@ func (d *desk) ends(p *testenv.Process, code int) *testenv.Process {
 	return p
 }
 
-func (d *desk) await(p *testenv.Process, text string) *testenv.Process {
+func (d *machine) await(p *testenv.Process, text string) *testenv.Process {
 	d.Helper()
 	testenv.Eventually(d, "output with "+text, func() bool {
 		select {
@@ -92,19 +92,19 @@ func (d *desk) await(p *testenv.Process, text string) *testenv.Process {
 	return p
 }
 
-func (d *desk) up(args ...string) *testenv.Process {
+func (d *machine) up(args ...string) *testenv.Process {
 	d.Helper()
 	return d.await(d.start(append([]string{"up"}, args...)...), "Press Ctrl-C")
 }
 
-func (d *desk) stop(up *testenv.Process) {
+func (d *machine) stop(up *testenv.Process) {
 	d.Helper()
 	up.Interrupt()
 	d.ends(up, 0)
 }
 
 // shows requires every pattern, and gives the last group of the last.
-func (d *desk) shows(text string, patterns ...string) (group string) {
+func (d *machine) shows(text string, patterns ...string) (group string) {
 	d.Helper()
 	for _, pattern := range patterns {
 		match := regexp.MustCompile("(?m)" + pattern).FindStringSubmatch(text)
@@ -116,7 +116,7 @@ func (d *desk) shows(text string, patterns ...string) (group string) {
 	return group
 }
 
-func (d *desk) hides(text string, secrets ...string) {
+func (d *machine) hides(text string, secrets ...string) {
 	d.Helper()
 	for _, secret := range secrets {
 		if strings.Contains(text, secret) {
@@ -125,14 +125,14 @@ func (d *desk) hides(text string, secrets ...string) {
 	}
 }
 
-func (d *desk) equal(what string, got, want string) {
+func (d *machine) equal(what string, got, want string) {
 	d.Helper()
 	if got != want {
 		d.Fatalf("%s is %q, want %q", what, got, want)
 	}
 }
 
-func (d *desk) must(err error) {
+func (d *machine) must(err error) {
 	d.Helper()
 	if err != nil {
 		d.Fatal(err)
@@ -140,7 +140,7 @@ func (d *desk) must(err error) {
 }
 
 // query gives one value from the ledger of a running `up`.
-func (d *desk) query(up *testenv.Process, sql string) (value string) {
+func (d *machine) query(up *testenv.Process, sql string) (value string) {
 	d.Helper()
 	ctx, cancel := context.WithTimeout(d.Context(), testenv.Patience)
 	defer cancel()
@@ -151,8 +151,8 @@ func (d *desk) query(up *testenv.Process, sql string) (value string) {
 	return value
 }
 
-// processes lists those that have a file of the desk's open, or work in a folder of it.
-func (d *desk) processes() (found []string) {
+// processes lists those that have a file of the machine's open, or work in a folder of it.
+func (d *machine) processes() (found []string) {
 	files, _ := filepath.Glob("/proc/[0-9]*/fd/*")
 	folders, _ := filepath.Glob("/proc/[0-9]*/cwd")
 	for _, link := range append(files, folders...) {
@@ -163,7 +163,7 @@ func (d *desk) processes() (found []string) {
 	return found
 }
 
-func (d *desk) nothingIsLeft() {
+func (d *machine) nothingIsLeft() {
 	d.Helper()
 	if left := d.processes(); len(left) > 0 {
 		d.Fatalf("processes are left: %q", left)
@@ -171,7 +171,7 @@ func (d *desk) nothingIsLeft() {
 }
 
 // providers starts stand-ins that the program takes for real providers.
-func (d *desk) providers() (*desk, *miosastandin.Server, *e2bstandin.Server) {
+func (d *machine) providers() (*machine, *miosastandin.Server, *e2bstandin.Server) {
 	miosa, err := miosastandin.New(standin.Options{})
 	d.closes(miosa, err)
 	e2b, err := e2bstandin.New(standin.Options{})
@@ -179,7 +179,7 @@ func (d *desk) providers() (*desk, *miosastandin.Server, *e2bstandin.Server) {
 	return d.with(slices.Concat(miosa.Env(), e2b.Env())...), miosa, e2b
 }
 
-func (d *desk) closes(server io.Closer, err error) {
+func (d *machine) closes(server io.Closer, err error) {
 	d.must(err)
 	d.Cleanup(func() { d.must(server.Close()) })
 }

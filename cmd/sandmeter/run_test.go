@@ -10,8 +10,8 @@ import (
 	"github.com/sandmeter/sandmeter/internal/test/testenv/rig"
 )
 
-// deployed is a desk whose NATS_URL names a running consumer.
-func deployed(t *testing.T) (*desk, *rig.Rig) {
+// deployed is a machine whose NATS_URL names a running consumer.
+func deployed(t *testing.T) (*machine, *rig.Rig) {
 	d := setup(t)
 	r := rig.New(t, rig.Options{})
 	r.Consumer()

@@ -17,7 +17,7 @@ import (
 
 // window is a `sandmeter shell` on a pseudo-terminal.
 type window struct {
-	*desk
+	*machine
 	cmd           *exec.Cmd
 	keyboard, tty *os.File
 	cooked        *term.State
@@ -27,8 +27,8 @@ type window struct {
 	screen strings.Builder
 }
 
-func (d *desk) shell(args ...string) *window {
-	w := &window{desk: d, cmd: exec.Command(d.binary, append([]string{"shell"}, args...)...), ended: make(chan struct{})}
+func (d *machine) shell(args ...string) *window {
+	w := &window{machine: d, cmd: exec.Command(d.binary, append([]string{"shell"}, args...)...), ended: make(chan struct{})}
 	var err error
 	w.keyboard, w.tty, err = pty.Open()
 	d.must(err)

@@ -17,8 +17,8 @@ import (
 const (
 	maxTools   = 64
 	maxVersion = 64
-	// maxPatience is how long the login profile, and then the tools, get to answer.
-	maxPatience = 4 * time.Second
+	// answerTimeout is how long the login profile, and then the tools, get to answer.
+	answerTimeout = 4 * time.Second
 )
 
 // Facts are what was found in a sandbox.
@@ -42,11 +42,11 @@ func (b Box) ProbeTools(ctx context.Context, names []string) (Facts, error) {
 	facts := Facts{Tools: map[string]string{}}
 	c := b.newCall(wire.OpProbe, false)
 	c.args.set("TOOLS", strings.Join(names, " "))
-	patience := maxPatience
+	maxWait := answerTimeout
 	if deadline, ok := ctx.Deadline(); ok {
-		patience = max(min(patience, time.Until(deadline)/3), 10*time.Millisecond)
+		maxWait = max(min(maxWait, time.Until(deadline)/3), 10*time.Millisecond)
 	}
-	c.args.set("PATIENCE", fmt.Sprintf("%.3f", patience.Seconds()))
+	c.args.set("PATIENCE", fmt.Sprintf("%.3f", maxWait.Seconds()))
 	c.note = func(kind wire.Kind, f []string) error {
 		if kind != wire.Tool || len(f) != 2 || len(facts.Tools) == maxTools || len(f[0]) > events.MaxToolNameBytes || len(f[1]) > maxVersion {
 			return wire.ErrDamaged

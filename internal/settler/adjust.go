@@ -146,7 +146,7 @@ func (v adjustVerb) runFile(ctx context.Context, parsed *kong.Context, cfg settl
 	return v.postFile(ctx, d, file)
 }
 
-func (v adjustVerb) postFile(ctx context.Context, d *desk, file *finance.AdjustmentFile) error {
+func (v adjustVerb) postFile(ctx context.Context, d *connections, file *finance.AdjustmentFile) error {
 	switch {
 	case len(file.Pending()) == 0:
 		fmt.Println("\nNothing posted: every row was already posted.")

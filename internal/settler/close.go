@@ -46,7 +46,7 @@ func (v closeVerb) Run(ctx context.Context, parsed *kong.Context, cfg settle.Con
 	return nil
 }
 
-func previewClose(ctx context.Context, d *desk, snapshot *ledger.Snapshot, month finance.Period) error {
+func previewClose(ctx context.Context, d *connections, snapshot *ledger.Snapshot, month finance.Period) error {
 	c, err := finance.PlanClose(ctx, snapshot, d.stream, month)
 	if err != nil {
 		return err

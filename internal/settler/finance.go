@@ -26,8 +26,8 @@ type financeVerbs struct {
 	Web     webVerb     `cmd:"" help:"Serve the finance page, on HTTP_ADDR or else 127.0.0.1:9466."`
 }
 
-// desk is the connections of one verb.
-type desk struct {
+// connections are those of one verb.
+type connections struct {
 	ledger *ledger.Ledger
 	// js and stream are nil for a verb that goes on without NATS.
 	js     jetstream.JetStream
@@ -35,12 +35,12 @@ type desk struct {
 }
 
 // openToPost needs both Postgres and NATS.
-func openToPost(ctx context.Context, cfg settle.Config, log *slog.Logger) (*desk, error) {
+func openToPost(ctx context.Context, cfg settle.Config, log *slog.Logger) (*connections, error) {
 	l, err := ledger.Open(ctx, cfg.DatabaseURL)
 	if err != nil {
 		return nil, err
 	}
-	d := &desk{ledger: l}
+	d := &connections{ledger: l}
 	if err = d.dial(cfg.NATS, log); err == nil {
 		err = streams.Ensure(ctx, d.js, cfg.NATS.Replicas, streams.Usage())
 	}
@@ -55,7 +55,7 @@ func openToPost(ctx context.Context, cfg settle.Config, log *slog.Logger) (*desk
 }
 
 // openFor opens what a verb needs to post if apply is set, and otherwise to show what it would post.
-func openFor(ctx context.Context, apply bool, parsed *kong.Context, cfg settle.Config, log *slog.Logger) (*desk, error) {
+func openFor(ctx context.Context, apply bool, parsed *kong.Context, cfg settle.Config, log *slog.Logger) (*connections, error) {
 	if apply {
 		return openToPost(ctx, cfg, log)
 	}
@@ -63,12 +63,12 @@ func openFor(ctx context.Context, apply bool, parsed *kong.Context, cfg settle.C
 }
 
 // openToRead needs only Postgres. If NATS is configured, it is asked how far behind the ledger is.
-func openToRead(ctx context.Context, parsed *kong.Context, cfg settle.Config, log *slog.Logger) (*desk, error) {
+func openToRead(ctx context.Context, parsed *kong.Context, cfg settle.Config, log *slog.Logger) (*connections, error) {
 	l, err := ledger.Open(ctx, cfg.DatabaseURL)
 	if err != nil {
 		return nil, err
 	}
-	d := &desk{ledger: l}
+	d := &connections{ledger: l}
 	if given(parsed, "nats-url", "NATS_URL") {
 		if err = d.dial(cfg.NATS, log); err == nil {
 			d.stream, err = finance.OpenStream(ctx, d.js)
@@ -84,7 +84,7 @@ func noteUnchecked(err error) {
 	fmt.Fprintf(os.Stderr, "note: The ledger was not compared with the usage stream: %v\n", err)
 }
 
-func (d *desk) dial(cfg streams.Config, log *slog.Logger) error {
+func (d *connections) dial(cfg streams.Config, log *slog.Logger) error {
 	nc, err := streams.Connect(cfg, streams.RoleFinance, log)
 	if err != nil {
 		return err
@@ -95,7 +95,7 @@ func (d *desk) dial(cfg streams.Config, log *slog.Logger) error {
 	return err
 }
 
-func (d *desk) close() {
+func (d *connections) close() {
 	if d.js != nil {
 		d.js.Conn().Close()
 	}
@@ -103,12 +103,12 @@ func (d *desk) close() {
 }
 
 // warnings is why the selected entries may not be the whole story.
-func (d *desk) warnings(ctx context.Context, snapshot *ledger.Snapshot, s ledger.Selection) ([]string, error) {
+func (d *connections) warnings(ctx context.Context, snapshot *ledger.Snapshot, s ledger.Selection) ([]string, error) {
 	return finance.Warnings(ctx, snapshot, s, d.backlog(ctx, snapshot), time.Now())
 }
 
 // backlog is nil if NATS cannot be asked.
-func (d *desk) backlog(ctx context.Context, snapshot *ledger.Snapshot) *finance.Backlog {
+func (d *connections) backlog(ctx context.Context, snapshot *ledger.Snapshot) *finance.Backlog {
 	if d.stream == nil {
 		return nil
 	}
@@ -121,7 +121,7 @@ func (d *desk) backlog(ctx context.Context, snapshot *ledger.Snapshot) *finance.
 }
 
 // awaitLedger lets the next command see what this one has posted, or says that it may not.
-func (d *desk) awaitLedger(ctx context.Context) {
+func (d *connections) awaitLedger(ctx context.Context) {
 	if caughtUp, _ := d.stream.Await(ctx, d.ledger); !caughtUp { // What was posted stands, whatever failed since.
 		remark("note", []string{"The ledger has yet to show this. If that lasts, check that the settler is running."})
 	}

@@ -43,7 +43,7 @@ func (l LeftRunning) String() string {
 // windDown has the consumer pause the idle sandboxes, so that each pause is metered like any other.
 func (s *Stack) windDown(ctx context.Context) ([]LeftRunning, error) {
 	for deadline := time.Now().Add(windDownLimit); ; time.Sleep(50 * time.Millisecond) {
-		left, settled, err := s.survey(ctx)
+		left, settled, err := s.stillRunning(ctx)
 		if err != nil {
 			return nil, fmt.Errorf("cannot tell which sandboxes still run: %w", err)
 		}
@@ -61,8 +61,8 @@ func (s *Stack) windDown(ctx context.Context) ([]LeftRunning, error) {
 	}
 }
 
-// survey gives the sandboxes that run, and whether there is nothing left to wait for.
-func (s *Stack) survey(ctx context.Context) (left []LeftRunning, settled bool, err error) {
+// stillRunning gives the sandboxes that run, and whether there is nothing left to wait for.
+func (s *Stack) stillRunning(ctx context.Context) (left []LeftRunning, settled bool, err error) {
 	bucket, err := s.js.KeyValue(ctx, streams.BucketUsers)
 	if err != nil {
 		return nil, false, err

@@ -15,13 +15,13 @@ import (
 	"github.com/sandmeter/sandmeter/internal/streams"
 )
 
-// clockPatience bounds the whole comparison. What does not answer is reported by its own check.
-const clockPatience = 3 * time.Second
+// clockTimeout bounds the whole comparison. What does not answer is reported by its own check.
+const clockTimeout = 3 * time.Second
 
 // checkClocks holds this machine's clock and each provider's against NATS's, or without NATS against this machine's.
 func (d *doctor) checkClocks(ctx context.Context, transport http.RoundTripper) []line {
 	const name = "clocks"
-	ctx, cancel := context.WithTimeout(ctx, clockPatience)
+	ctx, cancel := context.WithTimeout(ctx, clockTimeout)
 	defer cancel()
 	now, reference := clock.New(time.Now), "this machine's"
 	var compared, wrong []string

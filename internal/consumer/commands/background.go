@@ -51,7 +51,7 @@ func (f *follower) awaitBackground(ctx context.Context) (end guest.End, err erro
 	if f.box, err = f.h.sessions.Box(f.attempt.Sandbox.Ref); err != nil {
 		return end, unknown("the command started, and %v", err)
 	}
-	// Patience begins when the command is first found overdue, which is long after its timeout if the outage was ours.
+	// The wait begins when the command is first found overdue, which is long after its timeout if the outage was ours.
 	var overdueAt time.Time
 	for backoff := wait.Provider.Backoff(); ; {
 		standing, err := f.h.sessions.Standing(ctx, f.h.from.UserID, f.h.from.SessionID, f.attempt.Tag, f.attempt.Sandbox)

@@ -154,7 +154,7 @@ func (h *handler) publish(ctx context.Context, first bool) error {
 	if len(e.Result) == 0 {
 		return nil
 	}
-	for patience := time.Second; ; first = false {
+	for maxWait := time.Second; ; first = false {
 		if !first {
 			stored, err := streams.RetryForever(ctx, func() (bool, error) {
 				msg, err := h.runner.results.Last(ctx, subject)
@@ -165,7 +165,7 @@ func (h *handler) publish(ctx context.Context, first bool) error {
 				return err
 			}
 			// Whoever has only just fixed it is about to publish it.
-			if young := patience - h.runner.Clock.Since(e.Finished); young > 0 && young <= patience {
+			if young := maxWait - h.runner.Clock.Since(e.Finished); young > 0 && young <= maxWait {
 				if !wait.For(ctx, young) {
 					return ctx.Err()
 				}
@@ -182,7 +182,7 @@ func (h *handler) publish(ctx context.Context, first bool) error {
 		if h.runner.unpublished.Swap(&err) == nil && ctx.Err() == nil {
 			h.log().Error("results cannot be stored; they are kept until they can", "error", err)
 		}
-		if !wait.For(ctx, patience/2) {
+		if !wait.For(ctx, maxWait/2) {
 			return ctx.Err()
 		}
 	}

@@ -19,13 +19,13 @@ const endingDelay = 2 * time.Second
 // status says how another command stands. The wait counts from when it was stored, so a takeover does not begin it again.
 func (h *handler) status(_ context.Context, c *events.GetStatus) (result events.Result, err error) {
 	ctx := h.life.following // at shutdown the wait is handed over at once
-	patience := h.runner.Clock.Until(h.storedAt().Add(c.Wait()))
+	maxWait := h.runner.Clock.Until(h.storedAt().Add(c.Wait()))
 	target, err := h.awaitEnd(ctx, c.TargetID, 0)
 	if err == nil && target.inBackground() {
-		patience, err = h.backgroundPatience(ctx, c.TargetID, target, patience)
+		maxWait, err = h.backgroundMaxWait(ctx, c.TargetID, target, maxWait)
 	}
 	if err == nil && !target.ended() {
-		target, err = h.awaitEnd(ctx, c.TargetID, patience)
+		target, err = h.awaitEnd(ctx, c.TargetID, maxWait)
 	}
 	if err != nil {
 		return result, err
@@ -45,8 +45,8 @@ func (h *handler) status(_ context.Context, c *events.GetStatus) (result events.
 	return result, nil
 }
 
-// backgroundPatience says how long to wait for a background command's ending.
-func (h *handler) backgroundPatience(ctx context.Context, id string, target *entry, asked time.Duration) (time.Duration, error) {
+// backgroundMaxWait says how long to wait for a background command's ending.
+func (h *handler) backgroundMaxWait(ctx context.Context, id string, target *entry, asked time.Duration) (time.Duration, error) {
 	followed, err := h.inQueue(ctx, target.Origin)
 	if err != nil {
 		return 0, err
@@ -62,8 +62,8 @@ func (h *handler) backgroundPatience(ctx context.Context, id string, target *ent
 }
 
 // followOnce follows, for a while, a background command that has no follower, such as one that an earlier release started.
-func (h *handler) followOnce(ctx context.Context, id string, target *entry, patience time.Duration) error {
-	following, cancel := context.WithTimeout(ctx, patience)
+func (h *handler) followOnce(ctx context.Context, id string, target *entry, maxWait time.Duration) error {
+	following, cancel := context.WithTimeout(ctx, maxWait)
 	defer cancel()
 	standIn := &handler{
 		delivery: &delivery{origin: target.Origin, op: target.Op}, runner: h.runner, sessions: h.sessions, row: opTable[target.Op],
@@ -82,8 +82,8 @@ func (h *handler) followOnce(ctx context.Context, id string, target *entry, pati
 }
 
 // awaitEnd gives the entry of one of this user's commands, once that has ended or the time is up.
-func (h *handler) awaitEnd(ctx context.Context, id string, patience time.Duration) (*entry, error) {
-	deadline := time.Now().Add(patience)
+func (h *handler) awaitEnd(ctx context.Context, id string, maxWait time.Duration) (*entry, error) {
+	deadline := time.Now().Add(maxWait)
 	for backoff := wait.Poll.UpTo(500 * time.Millisecond).Backoff(); ; {
 		target, err := streams.Load[entry](ctx, h.runner.journal, id)
 		if err != nil {

@@ -96,11 +96,11 @@ func (c *Client) Pause(ctx context.Context, id string) error {
 // Destroy implements [providers.Provider]. It reads the sandbox first, since
 // the times of its last run go with it; if that fails, they are zero.
 func (c *Client) Destroy(ctx context.Context, id string) (providers.Sandbox, error) {
-	patience := lastLookTimeout
+	maxWait := lastLookTimeout
 	if deadline, ok := ctx.Deadline(); ok {
-		patience = min(patience, time.Until(deadline)/2)
+		maxWait = min(maxWait, time.Until(deadline)/2)
 	}
-	lookCtx, cancel := context.WithTimeout(ctx, patience)
+	lookCtx, cancel := context.WithTimeout(ctx, maxWait)
 	last, _ := c.get(lookCtx, id)
 	cancel()
 

@@ -59,8 +59,8 @@ type Visit struct {
 	// Sandbox is set by Open.
 	Sandbox providers.Sandbox
 	Rates   meter.Rates
-	// Patience bounds a create, and each wait for the provider to catch up.
-	Patience time.Duration
+	// Timeout bounds a create, and each wait for the provider to catch up.
+	Timeout  time.Duration
 	Findings []Finding
 
 	// made tells of each sandbox whether it is known to be destroyed.
@@ -70,10 +70,10 @@ type Visit struct {
 }
 
 // NewVisit makes no request.
-func NewVisit(provider providers.Provider, rates meter.Rates, patience time.Duration) *Visit {
+func NewVisit(provider providers.Provider, rates meter.Rates, maxWait time.Duration) *Visit {
 	name := "doctor-" + strings.ToLower(rand.Text()[:10])
 	return &Visit{
-		Provider: provider, Rates: rates, Patience: patience, made: map[string]bool{},
+		Provider: provider, Rates: rates, Timeout: maxWait, made: map[string]bool{},
 		Spec: providers.Spec{Mark: providers.Mark{Deployment: name, UserID: name, Token: uuid.NewString()}, TTL: ttl},
 	}
 }
@@ -84,7 +84,7 @@ func (v *Visit) Open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, v.Patience)
+	ctx, cancel := context.WithTimeout(ctx, v.Timeout)
 	defer cancel()
 	v.Sandbox, err = v.Provider.WaitReady(ctx, id)
 	return err
@@ -112,7 +112,7 @@ func (v *Visit) Create(ctx context.Context, send func(context.Context) (id strin
 	if err := ctx.Err(); err != nil {
 		return "", err
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), v.Patience)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), v.Timeout)
 	defer cancel()
 	unclear := false
 	id, err := providers.Retry(ctx, func(ctx context.Context) (string, error) {
@@ -171,9 +171,9 @@ func (v *Visit) CannotTell(question, why string) {
 	v.Findings = append(v.Findings, Finding{Question: question, Answer: why, Kind: Unobserved})
 }
 
-// Await asks until done says so, and reports whether that was within the visit's patience.
+// Await asks until done says so, and reports whether that was within the visit's Timeout.
 func (v *Visit) Await(ctx context.Context, done func() (bool, error)) (bool, error) {
-	deadline, delays := time.Now().Add(min(v.Patience, 20*time.Second)), wait.Poll.Backoff()
+	deadline, delays := time.Now().Add(min(v.Timeout, 20*time.Second)), wait.Poll.Backoff()
 	for {
 		if ok, err := done(); ok || err != nil || time.Now().After(deadline) {
 			return ok, err

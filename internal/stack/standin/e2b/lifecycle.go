@@ -17,8 +17,8 @@ import (
 	"github.com/sandmeter/sandmeter/internal/stack/standin/loopback"
 )
 
-// e2bPatience is how long E2B works on one request.
-const e2bPatience = 70 * time.Second
+// e2bTimeout is how long E2B works on one request.
+const e2bTimeout = 70 * time.Second
 
 // attempt is what became of the first create under an idempotency key.
 type attempt struct {
@@ -110,7 +110,7 @@ func (e *Server) boot(sb *sandbox) *refusal {
 		outcome = standin.StateDestroyed
 	}
 	e.Pass(sb, standin.StateStarting, switches.BootDelay, outcome)
-	switch e.Await(e.Ctx, sb, e2bPatience); {
+	switch e.Await(e.Ctx, sb, e2bTimeout); {
 	case sb.State.Waking():
 		return cloud.Refuse(http.StatusGatewayTimeout, "sandbox_placement_timeout", "Timed out placing the sandbox")
 	case len(sb.Runs) == 0:
@@ -212,7 +212,7 @@ func (e *Server) connect(x *exchange, sb *sandbox) *refusal {
 		return no
 	}
 	status := http.StatusOK
-	if e.Await(e.Ctx, sb, e2bPatience); sb.State == standin.StatePaused && !e.Closed {
+	if e.Await(e.Ctx, sb, e2bTimeout); sb.State == standin.StatePaused && !e.Closed {
 		if sb.Unrestorable {
 			return cloud.Refuse(http.StatusInternalServerError, "sandbox_create_refused", "Failed to resume sandbox")
 		}
@@ -221,7 +221,7 @@ func (e *Server) connect(x *exchange, sb *sandbox) *refusal {
 		}
 		status, sb.TTL = http.StatusCreated, min(ttl, e.maxRun())
 		e.Pass(sb, standin.StateResuming, e.Common().ResumeDelay, standin.StateRunning)
-		e.Await(e.Ctx, sb, e2bPatience)
+		e.Await(e.Ctx, sb, e2bTimeout)
 	} else if sb.State == standin.StateRunning && time.Until(sb.Deadline) < ttl {
 		e.extend(sb, ttl)
 	}
@@ -275,8 +275,8 @@ func (e *Server) pause(x *exchange, sb *sandbox) *refusal {
 	}
 	e.Pass(sb, standin.StatePausing, switches.PauseDelay, standin.StatePaused)
 	if !switches.HangUpFailsPause {
-		e.Await(e.Ctx, sb, e2bPatience)
-	} else if e.Await(x.R.Context(), sb, e2bPatience); sb.State == standin.StatePausing {
+		e.Await(e.Ctx, sb, e2bTimeout)
+	} else if e.Await(x.R.Context(), sb, e2bTimeout); sb.State == standin.StatePausing {
 		e.rollBack(sb)
 		return failed
 	}

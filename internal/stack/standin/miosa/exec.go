@@ -59,11 +59,11 @@ func (m *Server) exec(answer func(*exchange, *cloud.Stream, cloud.Relay, miosaEx
 		if no := req.read(x, switches); no != nil {
 			return no
 		}
-		var patience time.Duration
+		var maxWait time.Duration
 		if req.Wait {
-			patience = time.Duration(min(cmp.Or(req.WaitMillis, 30_000), 120_000)) * time.Millisecond
+			maxWait = time.Duration(min(cmp.Or(req.WaitMillis, 30_000), 120_000)) * time.Millisecond
 		}
-		sb, no := m.reach(x, patience)
+		sb, no := m.reach(x, maxWait)
 		if no != nil {
 			return no
 		}

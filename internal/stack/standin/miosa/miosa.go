@@ -252,7 +252,7 @@ func (m *Server) inside(handle cloud.SandboxHandler) cloud.Handler {
 }
 
 // reach counts as activity, and wakes a sandbox that sleeps.
-func (m *Server) reach(x *exchange, patience time.Duration) (*sandbox, *refusal) {
+func (m *Server) reach(x *exchange, maxWait time.Duration) (*sandbox, *refusal) {
 	m.Mu.Lock()
 	defer m.Unlock()
 	switches := m.switches.Get()
@@ -264,10 +264,10 @@ func (m *Server) reach(x *exchange, patience time.Duration) (*sandbox, *refusal)
 		if no := m.wake(sb); no != nil {
 			return nil, no
 		}
-		patience = 2 * time.Minute
+		maxWait = 2 * time.Minute
 	}
-	if patience > 0 {
-		m.Await(m.Ctx, sb, patience)
+	if maxWait > 0 {
+		m.Await(m.Ctx, sb, maxWait)
 	}
 	switch {
 	case sb.State.Waking():
