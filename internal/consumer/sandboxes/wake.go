@@ -107,9 +107,18 @@ func (p *Pool) CanRestart() bool {
 }
 
 // Restart asks once for a reboot, which ends every process. [Pool.Ready] tells whether it helped.
-func (p *Pool) Restart(callCtx context.Context, id string) {
-	if restarter, can := p.Provider.(providers.Restarter); can {
-		err := restarter.Restart(callCtx, id)
-		p.log.Warn("asked for the restart of a sandbox whose agent does not answer", "sandbox_id", id, "error", err)
+// A request that the provider was in no state to take does not use up the sandbox's one restart.
+// It fails only if the record cannot be changed.
+func (p *Pool) Restart(ctx, callCtx context.Context, userID string, ref state.Ref) error {
+	restarter, can := p.Provider.(providers.Restarter)
+	if !can {
+		return nil
 	}
+	err := restarter.Restart(callCtx, ref.ID)
+	p.log.Warn("asked for the restart of a sandbox whose agent does not answer", "sandbox_id", ref.ID, "error", err)
+	if !errors.Is(err, providers.ErrUnavailable) && !errors.Is(err, providers.ErrRateLimited) {
+		return nil
+	}
+	_, err = p.records.ChangeSandbox(ctx, userID, ref, state.Change.UndoRestart)
+	return err
 }

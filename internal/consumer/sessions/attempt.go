@@ -31,6 +31,8 @@ type attempt struct {
 	canFallBack bool
 	// setAside means that this search has set a sandbox aside at this provider already.
 	setAside bool
+	// restarted means that this attempt has asked for a restart, whatever came of that.
+	restarted bool
 	// callCtx ends when the provider's time is up.
 	callCtx context.Context
 	// began is from when the session pays for the sandbox. trying is the same, until a restart moves it.
@@ -87,8 +89,10 @@ func (a *attempt) run(ctx context.Context) (*placed, error) {
 		case changeErr != nil:
 			return nil, changeErr
 		case step == placement.Restart:
-			a.pool.Restart(a.callCtx, c.box.ID)
-			a.trying = a.records.Now()
+			if err := a.pool.Restart(ctx, a.callCtx, a.seeker.userID, c.box.Ref); err != nil {
+				return nil, err
+			}
+			a.restarted, a.trying = true, a.records.Now()
 		case step == placement.Retry, step == placement.Replace && a.only == state.Ref{}:
 		default:
 			return nil, &failure{provider: a.pool.Name(), err: err, made: c.made, step: step}
@@ -155,7 +159,7 @@ func (a *attempt) decide(ctx context.Context, c candidate, cause error, began st
 			return
 		}
 		rec.NoteFailure(box, began)
-		f.HasFiles, f.CanRestart = !box.Fresh, a.pool.CanRestart() && !box.Trouble.Restarted
+		f.HasFiles, f.CanRestart = !box.Fresh, a.pool.CanRestart() && !box.Trouble.Restarted && !a.restarted
 		f.FailingFor, f.Acquires, f.AcquireTimeout = rec.Now.Sub(box.Trouble.Since), box.Trouble.Acquires, rec.Policy.AcquireTimeout
 		step = placement.Next(f)
 		switch {
@@ -187,7 +191,8 @@ func (a *attempt) bringFiles(ctx context.Context, c candidate, resumed bool) err
 // bind gives the session a sandbox that is ready. Nil with no error means that it should be tried again.
 func (a *attempt) bind(ctx context.Context, c candidate, facts guest.Facts, resumed bool) (*placed, error) {
 	userID, ref := a.seeker.userID, c.box.Ref
-	if c.rival != nil && a.worksAgain(ctx, c.rival.Ref) {
+	// Only a sandbox that nobody has held makes way. Any other would stay current, and be tried again without end.
+	if c.rival != nil && c.box.Fresh && a.worksAgain(ctx, c.rival.Ref) {
 		_, err := a.records.ChangeSandbox(ctx, userID, ref, func(rec state.Change, box *state.Sandbox) {
 			rec.AbortAcquire(box, true)
 			rec.TakeBack(box.Workspace, box.Provider)

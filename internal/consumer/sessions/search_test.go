@@ -176,6 +176,21 @@ func TestDeadAgentGetsOneRestart(t *testing.T) {
 	}
 }
 
+func TestRestartThatTheProviderDidNotTakeIsAskedForAgain(t *testing.T) {
+	c := setup(t, "")
+	home := c.Open("ada", "first", miosa)
+	dead, refused := failing(c, providers.ErrAgentDown, "", "exec"), failing(c, providers.ErrUnavailable, "", "restart")
+	c.MIOSA.Before(func(ctx context.Context, call inprocess.Call) error {
+		if c.MIOSA.Count("restart") > 1 {
+			return nil
+		}
+		return errors.Join(dead(ctx, call), refused(ctx, call))
+	})
+	equal(t, "the provider while the restart fails", c.Open("ada", "s1", miosa).Provider, e2b)
+	equal(t, "the sandbox afterwards", c.Open("ada", "s2", miosa).Identity, home.Identity)
+	equal(t, "restarts", c.MIOSA.Count("restart"), 2)
+}
+
 // acquireUntil tries once a minute, and gives the sandbox and the number of the try that got it.
 func acquireUntil(t *testing.T, c *inprocess.Core, most int) (*events.Sandbox, int) {
 	t.Helper()

@@ -24,6 +24,9 @@ func (rec Change) NoteFailedAcquire(box *Sandbox) { box.Trouble.Acquires++ }
 // NoteRestart stores the intent to restart the sandbox.
 func (rec Change) NoteRestart(box *Sandbox) { box.Trouble.Restarted = true }
 
+// UndoRestart lets a later acquire ask for the restart again.
+func (rec Change) UndoRestart(box *Sandbox) { box.Trouble.Restarted = false }
+
 // RequireProbe has the next command probe the sandbox before it is sent.
 func (rec Change) RequireProbe(box *Sandbox) { box.NeedsProbe = !box.Dead() }
 
@@ -51,11 +54,13 @@ func (rec Change) TakeBack(workspace WorkspaceName, provider string) {
 	}
 }
 
-// endTrouble follows a sandbox's being given to a session. Whichever was set aside for it now stays retired.
+// endTrouble follows a sandbox's being given to a session. Those that were set aside for it now stay retired.
 func (rec Change) endTrouble(box *Sandbox) {
 	box.Trouble = Trouble{}
-	if old := rec.SetAsideAt(box.Workspace, box.Provider); old != nil {
-		old.Trouble.SetAside = false
+	for _, old := range rec.Sandboxes {
+		if old.Workspace == box.Workspace && old.Provider == box.Provider {
+			old.Trouble.SetAside = false
+		}
 	}
 }
 
