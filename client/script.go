@@ -23,11 +23,11 @@ const exitNotFound = 66
 
 // script runs one of them, and turns every end but success into an error.
 func (s *Session) script(ctx context.Context, script string, args ...string) (*Result, error) {
-	line := "set --"
+	words := []string{"set", "--"}
 	for _, arg := range args {
-		line += " '" + strings.ReplaceAll(arg, "'", `'\''`) + "'"
+		words = append(words, "'"+strings.ReplaceAll(arg, "'", `'\''`)+"'")
 	}
-	result, err := s.Exec(ctx, Command{Line: line + "\n" + script, Timeout: events.MaxTimeout}, Output{})
+	result, err := s.Exec(ctx, Command{Line: strings.Join(words, " ") + "\n" + script, Timeout: events.MaxTimeout}, Output{})
 	if err != nil {
 		return result, err
 	}

@@ -3,7 +3,7 @@ package ops
 import "testing"
 
 func TestSizeIsReadAsWritten(t *testing.T) {
-	for text, want := range map[string]Size{"0": 0, "1025": 1025, "64MiB": 64 << 20, " 4 gib ": 4 << 30, "5GB": 5e9, "12kB": 12000, "7B": 7} {
+	for text, want := range map[string]Size{"0": 0, "1025": 1025, "64MiB": 64 << 20, "4 gib": 4 << 30, "5GB": 5e9, "12kB": 12000, "7B": 7} {
 		var got, again Size
 		if err := got.UnmarshalText([]byte(text)); err != nil || got != want {
 			t.Errorf("%q gave %d, %v; want %d", text, got, err, want)

@@ -22,7 +22,7 @@ func (v importVerb) Run(ctx context.Context, cfg settle.Config, log *slog.Logger
 		if file, err = os.Open(v.File); err != nil {
 			return err
 		}
-		defer file.Close()
+		defer func() { _ = file.Close() }()
 	}
 	result, err := settle.Import(ctx, cfg.NATS, file, settle.ImportOptions{Partial: v.Partial, Progress: showImportProgress()}, log)
 	switch {

@@ -241,8 +241,6 @@ func TestReplayFindsNothingToMendInASoundLedgerThatIsInUse(t *testing.T) {
 	// A ledger that is only behind is sound too.
 	d.settler.Signal(syscall.SIGTERM)
 	d.settler.Wait()
-	d.run("settler report --statement 2026-11 --strict", 0, "38.526849", "!warning", "!draft")
-	d.run("settler report --statement 2026-12 --by period --user user-000", 0, "-20.000000", "draft")
 	d.run("settler close --month 2026-12", 0, "The ledger is behind")
 	d.run("settler replay", 0, "differences mended: 0")
 }

@@ -118,7 +118,7 @@ func (h *handler) fit(result *events.Result) ([]byte, error) {
 	body, err := h.encode(*result)
 	if size := int64(len(body)); err == nil && size > smallCommand && !h.row.urgent {
 		switch {
-		case result.Exec != nil && !(h.excerpts.try(resultCopies*size) && h.room.add(2*size)):
+		case result.Exec != nil && (!h.excerpts.try(resultCopies*size) || !h.room.add(2*size)):
 			shorten(result.Exec)
 			body, err = h.encode(*result)
 		case result.Exec == nil && !h.row.journalled && !h.room.add(2*size):

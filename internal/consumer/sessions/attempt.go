@@ -68,14 +68,14 @@ func (a *attempt) run(ctx context.Context) (*placed, error) {
 		}
 		if err == nil {
 			// Waiting for another's create or pause costs only reads. A sandbox that stopped again was asked for.
-			pause := poll
+			pause, why := poll, "a create or pause of its sandbox is still under way"
 			if c.box != nil {
-				pause = retry
+				pause, why = retry, "sandbox "+c.box.ID+" stopped whenever it had been made ready"
 			}
 			if pause.Wait(a.callCtx) {
 				continue
 			}
-			err = fmt.Errorf("not ready within ACQUIRE_TIMEOUT: %w", a.callCtx.Err())
+			err = fmt.Errorf("not ready within ACQUIRE_TIMEOUT, since %s: %w", why, a.callCtx.Err())
 		}
 		if endsSearch(err) || ctx.Err() != nil {
 			return nil, errors.Join(err, ctx.Err())

@@ -40,11 +40,10 @@ func (f *failure) replaced() bool {
 
 // providerFailure gives nil for success, and for any error that no other provider would mend.
 func providerFailure(ctx context.Context, err error) *failure {
-	if ctx.Err() != nil {
-		return nil
+	if failed, ok := errors.AsType[*failure](err); ok && ctx.Err() == nil {
+		return failed
 	}
-	failed, _ := errors.AsType[*failure](err)
-	return failed
+	return nil
 }
 
 // endsSearch reports whether an error is about the session or its record, and not about a provider.

@@ -318,7 +318,7 @@ func (rec Change) EndAttempt(a Attempt, littered bool, swept int) {
 // WORKSPACE_STORE. That voids every sandbox's base, so each stores all its files again, and deletes none.
 func (rec Change) startOver(box *Sandbox, c *Checkpoints) {
 	const mostFormer = 16
-	own, former := c.CopyIn(box.Ref), append(c.Former, c.Lineage)
+	own, former := c.CopyIn(box.Ref), slices.Concat(c.Former, []string{c.Lineage})
 	*c = Checkpoints{
 		Lineage: rec.uniqueName(box), Former: former[max(len(former)-mostFormer, 0):],
 		Copies: []*Copy{{Ref: own.Ref, Tried: own.Tried, Failures: 1, Error: own.Error}},

@@ -94,7 +94,7 @@ func (a Acceptable) findOpen(ctx context.Context, snapshot *ledger.Snapshot, str
 		return nil, 0, err
 	}
 	if reader.after != snapshot.State.StreamSeq {
-		return nil, 0, errors.New(ForeignStream)
+		return nil, 0, errors.New("this usage stream is not the one that the ledger last read, so nothing was accepted; check NATS_URL")
 	}
 	if open, err = a.find(ctx, snapshot); err != nil {
 		return nil, 0, err

@@ -34,7 +34,7 @@ func (r Report) CheckLabels(ctx context.Context, snapshot *ledger.Snapshot) (war
 			return nil, fmt.Errorf("--by has %q, which is not a grouping", after)
 		}
 		if near := closest(key, known); near != "" {
-			return nil, fmt.Errorf("no entry has the label %q; did you mean %q?", key, near) //nolint:staticcheck // it is a question
+			return nil, fmt.Errorf("no entry has the label %q; did you mean %q?", key, near)
 		}
 		warning := fmt.Sprintf("No entry has the label %q.", key)
 		if len(known) > 0 {

@@ -113,11 +113,11 @@ func TestE2BTerminalCanBelongToRoot(t *testing.T) {
 	e.Set(func(s *e2b.Switches) { s.RootOwnsTerminal = true })
 	s := startStream(envd(e, r.seed()), "Start", `{"process":{"cmd":"/bin/bash","args":["-c","echo x >/dev/stderr"]},"pty":{"size":{"cols":80,"rows":24}}}`)
 	defer s.Close()
-	var shown string
+	var shown strings.Builder
 	for f := must(s.next()); !f.last; f = must(s.next()) {
-		shown += string(f.Event.Data.PTY)
+		shown.Write(f.Event.Data.PTY)
 	}
-	contains(t, shown, "Permission denied")
+	contains(t, shown.String(), "Permission denied")
 }
 
 func TestMIOSARestartMendsOnlyACrashedAgent(t *testing.T) {

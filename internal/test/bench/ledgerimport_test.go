@@ -60,7 +60,7 @@ func importRates(b *testing.B, load usageLoad, sync bool, name string, goal targ
 func publishLines(b *testing.B, js jetstream.JetStream, path string, load usageLoad) {
 	file, err := os.Open(path)
 	must(b, err)
-	defer file.Close()
+	defer func() { _ = file.Close() }()
 	lines := bufio.NewScanner(file)
 	for i := 0; lines.Scan(); i++ {
 		n := i % load.sandboxes

@@ -99,12 +99,11 @@ func (o *owner) leave() {
 	o.site.ok(o.TerminateAll())
 }
 
-func (o *owner) checkpoint() *events.CheckpointResult {
+func (o *owner) checkpoint() {
 	got := o.site.ok(&events.Checkpoint{InSandbox: o.Box()}).Checkpoint
 	if got.Files != o.tree.files {
 		o.site.b.Fatalf("the checkpoint has %d files, want %d", got.Files, o.tree.files)
 	}
-	return got
 }
 
 // restore times the acquire of the user's first sandbox on E2B.
@@ -129,7 +128,7 @@ func (s *fileSite) againstTar(t tree) {
 	for range rounds {
 		o := s.lend(t)
 		save.theirs = append(save.theirs, mb/seconds(func() { plain.save(o) }))
-		save.ours = append(save.ours, mb/seconds(func() { o.checkpoint() }))
+		save.ours = append(save.ours, mb/seconds(o.checkpoint))
 		other := newUserSession()
 		var box *events.Sandbox
 		restore.theirs = append(restore.theirs, mb/seconds(func() { box = plain.restore(other) }))
@@ -164,7 +163,7 @@ func (s *fileSite) againstRestic(t tree) {
 		must(s.b, os.WriteFile(filepath.Join(o.dir, t.name(i)), fmt.Appendf(nil, "package edited // %02000d\n", i), 0o644))
 		took.theirs = append(took.theirs, seconds(func() { restic("backup", o.dir) }))
 		before := s.storeWrites()
-		took.ours = append(took.ours, seconds(func() { o.checkpoint() }))
+		took.ours = append(took.ours, seconds(o.checkpoint))
 		stored.ours = append(stored.ours, float64(s.storedSince(before))/1000)
 	}
 	record(s.b, took)
@@ -228,7 +227,7 @@ func (s *fileSite) manySmallFiles() {
 		microseconds := 1e6 / float64(t.files)
 		for range rounds {
 			o := s.lend(t)
-			save = append(save, microseconds*seconds(func() { o.checkpoint() }))
+			save = append(save, microseconds*seconds(o.checkpoint))
 			restore = append(restore, microseconds*o.restore())
 			o.leave()
 		}

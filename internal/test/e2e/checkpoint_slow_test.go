@@ -66,6 +66,7 @@ func TestFailedRestoreLeaksNoSandboxAndIsMadeUpLater(t *testing.T) {
 	w := withStore(t)
 	first := w.OK(s1.Acquire(events.MIOSA)).Sandbox
 	w.prints(s1, "echo work >f", "")
+	w.OK(checkpointOf(s1)) // the one that follows the release may die with its consumer
 	w.OK(s1.Release())
 
 	// Once the files are staged, the sandbox stops answering. Nobody can say how much of them it has.

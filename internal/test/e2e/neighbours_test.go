@@ -17,11 +17,11 @@ import (
 )
 
 // setupSmall has the least COMMAND_STORE_BYTES, in a NATS store of twice that.
-func setupSmall(t *testing.T, env ...string) *world {
+func setupSmall(t *testing.T) *world {
 	t.Helper()
 	t.Parallel()
 	r := rig.New(t, rig.Options{
-		Env:  append(env, "COMMAND_STORE_BYTES=12MiB"),
+		Env:  []string{"COMMAND_STORE_BYTES=12MiB"},
 		NATS: []testenv.NATSOption{testenv.Tune(func(o *server.Options) { o.JetStreamMaxStore = 24 << 20 })},
 	})
 	return &world{r, t, r.Consumer()}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"math/rand/v2"
 
 	"github.com/sandmeter/sandmeter/internal/consumer/workspace/manifest"
@@ -102,9 +103,7 @@ func (j *Job) commit(ctx context.Context, from *checkpoint, m *manifest.Manifest
 		return 0, false, err
 	}
 	if !swapped {
-		for name, size := range offered {
-			j.written[name] = size
-		}
+		maps.Copy(j.written, offered)
 		return 0, false, nil
 	}
 	for name := range from.needs() {
