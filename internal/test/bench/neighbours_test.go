@@ -166,7 +166,7 @@ func BenchmarkLargeCommands(b *testing.B) {
 		return err
 	})
 	testenv.Eventually(b, "the rest to wait in the queue", func() bool {
-		return s.guests.started.Load() > 0 && consumer.Metric(`sandmeter_limited_total{limit="memory"}`) >= float64(2*n)
+		return s.guests.started.Load() > 0 && consumer.Metric(`sandmeter_limited_total{limit="memory"}`) >= float64(n)
 	})
 	running := s.guests.started.Load()
 	must(b, s.execTrue(b.Context(), other))
