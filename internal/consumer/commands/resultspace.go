@@ -109,6 +109,11 @@ func (s *resultSpace) mayRefuse(user string) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	free, reserve := s.room()
+	// A large result counts twice or more until it is stored and measured. Whoever may fit after that waits for it.
+	unsettled := s.fromReserve > reserve/4 || s.written > s.measured.Limit/32
+	if unsettled && s.held[user] <= reserve {
+		return false
+	}
 	if s.held[user] > reserve/4 {
 		return free > reserve/2
 	}
