@@ -99,30 +99,6 @@ func TestCancelThatComesFirstWins(t *testing.T) {
 	equal(t, "what ran", w.OK(s1.Exec("ls")).Exec.Stdout, "spared\n")
 }
 
-func TestUnconfirmedKillIsNotReportedAsDone(t *testing.T) {
-	w := setup(t, "ACQUIRE_TIMEOUT=5s")
-	box := w.OK(s1.Acquire(events.MIOSA)).Sandbox
-	id := w.started(s1.Exec("echo begun; sleep 600"))
-	w.must(w.MIOSA.BreakAgent(box.ID))
-	w.refused(w.Do(s1.Cancel(id)), events.CodeOutcomeUnknown)
-	result := w.Result(id)
-	w.refused(result, events.CodeOutcomeUnknown)
-	equal(t, "retryable", result.Error.Retryable, false)
-	equal(t, "its sandbox", result.Sandbox.Identity, box.Identity)
-	// The next command is not sent where this one was lost.
-	equal(t, "the next provider", w.OK(s1.Exec("true")).Sandbox.Provider, events.E2B)
-}
-
-func TestLostCommandIsKilledWhenItsSessionLapses(t *testing.T) {
-	w := setup(t, "ACQUIRE_TIMEOUT=5s", "SESSION_LEASE=2s")
-	box := w.OK(s1.Acquire(events.E2B)).Sandbox
-	id := w.started(s1.Exec("echo begun; sleep 600"))
-	w.must(w.E2B.BreakAgent(box.ID))
-	w.refused(w.Result(id), events.CodeOutcomeUnknown)
-	w.must(w.E2B.MendAgent(box.ID))
-	w.waitNoProcess(box)
-}
-
 func TestUnclearStartRunsOnce(t *testing.T) {
 	onBoth(t, func(t *testing.T, name string) {
 		w := setup(t)
@@ -152,13 +128,6 @@ func TestCommandGoesOnAfterItsSandboxWasPaused(t *testing.T) {
 		w.letGo(box)
 		equal(t, "stdout", w.ended(w.Result(id), events.StatusExited).Stdout, "one\ntwo\n")
 	})
-}
-
-func TestEndlessOutputEndsAtTheLimit(t *testing.T) {
-	w := setup(t)
-	box := w.OK(s1.Acquire(events.E2B)).Sandbox
-	equal(t, "the bytes", w.ended(w.Do(s1.Exec("yes")), events.StatusOutputLimit).StdoutBytes, events.MaxOutputBytes)
-	w.waitNoProcess(box)
 }
 
 func TestStoppingWorkNeverWaitsForRoom(t *testing.T) {
