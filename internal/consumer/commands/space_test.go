@@ -31,7 +31,10 @@ func TestResultsStopAtTheUsersShareUntilTheyExpire(t *testing.T) {
 	if heavy, next := storeAll(s, "heavy", noon), storeAll(s, "next", noon); heavy != 810 || next != 45 {
 		t.Fatalf("stored %d and %d MiB, want 810 and 45", heavy, next)
 	}
-	if s.mayRefuse("heavy") || !s.mayRefuse("light") || s.exhausted() {
+	if s.mayRefuse("light") {
+		t.Fatal("a light user was refused on bytes that have yet to be measured")
+	}
+	if measure(855, noon); s.mayRefuse("heavy") || !s.mayRefuse("light") || s.exhausted() {
 		t.Fatal("with half of the reserve gone, only a heavy user's commands should wait")
 	}
 	// Other consumers have stored some too.
