@@ -92,7 +92,7 @@ func (l *lentReader) takeBack() error {
 func (c *Caller) OpenFile(ctx context.Context, r Request) (io.ReadCloser, error) {
 	r.Header.Set("Accept", "*/*")
 	r.Header.Set("Accept-Encoding", "identity") // what we move in bulk is compressed already
-	resp, err := c.Open(ctx, r) //nolint:bodyclose // the caller closes it
+	resp, err := c.Open(ctx, r)                 //nolint:bodyclose // the caller closes it
 	if err != nil {
 		return nil, err
 	}
