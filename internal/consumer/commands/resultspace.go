@@ -110,7 +110,7 @@ func (s *resultSpace) mayRefuse(user string) bool {
 	defer s.mu.Unlock()
 	free, reserve := s.room()
 	// A large result counts twice or more until it is stored and measured. Whoever may fit after that waits for it.
-	unsettled := s.fromReserve > reserve/4 || s.written > s.measured.Limit/32
+	unsettled := s.fromReserve > reserve/4 || s.muchUnmeasured()
 	if unsettled && s.held[user] <= reserve {
 		return false
 	}
@@ -132,8 +132,11 @@ func (s *resultSpace) exhausted() bool {
 func (s *resultSpace) stale() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.written > s.measured.Limit/32
+	return s.muchUnmeasured()
 }
+
+// muchUnmeasured is stale, for a caller that holds the lock.
+func (s *resultSpace) muchUnmeasured() bool { return s.written > s.measured.Limit/32 }
 
 // beginMeasuring returns the function that takes the measurement.
 func (s *resultSpace) beginMeasuring() func(streams.Use, time.Time) {
