@@ -23,6 +23,7 @@ const (
 type workbookReport struct {
 	out     io.Writer
 	report  Report
+	figures []figure
 	file    *excelize.File
 	charges *excelize.StreamWriter
 	rows    int
@@ -31,7 +32,7 @@ type workbookReport struct {
 }
 
 func newWorkbookReport(out io.Writer, report Report, file *excelize.File) (*workbookReport, error) {
-	w := &workbookReport{out: out, report: report, file: file}
+	w := &workbookReport{out: out, report: report, figures: report.figures(), file: file}
 	err := file.SetSheetName(file.GetSheetName(0), chargesSheet)
 	style := func(s excelize.Style) int {
 		id, styleErr := file.NewStyle(&s)
@@ -77,7 +78,7 @@ func (w *workbookReport) write(s ledger.Subtotal) error {
 		}
 		cells = append(cells, cell)
 	}
-	for _, f := range w.report.figures() {
+	for _, f := range w.figures {
 		cell := excelize.Cell{StyleID: w.count, Value: cellNumber(f.value(s))}
 		if f.inDollars {
 			cell.StyleID = w.dollars

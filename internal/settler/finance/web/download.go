@@ -44,8 +44,11 @@ func (s *site) download(w http.ResponseWriter, r *http.Request) {
 		if err != nil {
 			return err
 		}
-		if report.Warnings, err = finance.Warnings(ctx, snapshot, q.selection(), nil, time.Now()); err != nil {
-			return err
+		// Only a workbook has a place for warnings.
+		if report.Format == finance.FormatXLSX {
+			if report.Warnings, err = finance.Warnings(ctx, snapshot, q.selection(), nil, time.Now()); err != nil {
+				return err
+			}
 		}
 		file.name = fileName(r, q, closed != nil)
 		_, err = report.Write(ctx, snapshot, file)
