@@ -1,6 +1,7 @@
 package streams
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -38,19 +39,21 @@ func (w *Window) Publish(ctx context.Context, msg *nats.Msg) error {
 // Drain waits until every message has been stored.
 func (w *Window) Drain(ctx context.Context) error { return w.await(ctx, 0) }
 
-func (w *Window) await(ctx context.Context, left int) error {
+// await returns a failure only once every message in flight has its answer. Otherwise NATS could
+// still be storing some of them after the caller has said that it stopped.
+func (w *Window) await(ctx context.Context, left int) (failure error) {
 	for len(w.inFlight) > left || w.bytes > windowBytes {
 		oldest := w.inFlight[0]
 		select {
 		case ack := <-oldest.Ok():
 			w.acked(ack)
 		case err := <-oldest.Err():
-			return fmt.Errorf("publish on %s: %w", oldest.Msg().Subject, err)
+			failure, left = cmp.Or(failure, fmt.Errorf("publish on %s: %w", oldest.Msg().Subject, err)), 0
 		case <-ctx.Done():
-			return ctx.Err()
+			return cmp.Or(failure, ctx.Err())
 		}
 		w.inFlight[0] = nil
 		w.inFlight, w.bytes = w.inFlight[1:], w.bytes-len(oldest.Msg().Data)
 	}
-	return nil
+	return failure
 }
