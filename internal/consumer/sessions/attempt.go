@@ -136,7 +136,7 @@ func (a *attempt) want(ctx context.Context) (c candidate, err error) {
 	}
 	c.made = true
 	c.box, err = a.pool.Create(ctx, a.callCtx, a.seeker.userID, token)
-	if c.box != nil && c.box.Role == state.Doomed {
+	if c.box != nil && c.box.Role == state.ToDestroy {
 		return candidate{}, nil // given up on meanwhile
 	}
 	return c, err

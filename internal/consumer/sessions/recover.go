@@ -24,7 +24,7 @@ func (s *Service) Stopped(ctx context.Context, userID, sessionID, tag string, re
 			return box.Stops[i].Reason, false, nil
 		}
 	}
-	confirmed = box == nil || box.Role != state.Doomed || box.State == providers.Gone
+	confirmed = box == nil || box.Role != state.ToDestroy || box.State == providers.Gone
 	switch session := rec.Session(sessionID, rec.Now); {
 	case session != nil && (session.Exhausted || session.OverLimit || session.Tag != tag):
 		return events.StatusBudgetExceeded, confirmed, nil
@@ -66,7 +66,7 @@ func (s *Service) Recover(ctx, callCtx context.Context, userID, sessionID string
 		}
 	}
 	switch {
-	case box != nil && box.State == providers.Gone && box.DoomedBy != "":
+	case box != nil && box.State == providers.Gone && box.TerminatedBy != "":
 		return Terminated, nil
 	case box == nil || box.State == providers.Gone || box.State == providers.Broken:
 		return Lost, nil

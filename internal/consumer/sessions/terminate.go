@@ -105,7 +105,7 @@ func (t *termination) fail(ref state.Ref, err error) {
 
 // destroyAll destroys what the command has marked at one provider, apart from what it had marked in an earlier record.
 func (t *termination) destroyAll(ctx context.Context, pool *sandboxes.Pool, record, earlier *state.Record) {
-	marked := func(box *state.Sandbox) bool { return box != nil && box.DoomedBy == t.command.ID }
+	marked := func(box *state.Sandbox) bool { return box != nil && box.TerminatedBy == t.command.ID }
 	var group errgroup.Group
 	group.SetLimit(8)
 	for _, box := range record.Sandboxes {
@@ -147,7 +147,7 @@ func (t *termination) destroyUnrecorded(ctx context.Context, pool *sandboxes.Poo
 	rec, err := t.records.Change(ctx, userID, func(rec state.Change) error {
 		for _, observation := range found {
 			// One that has become current belongs to a session that opened after the terminate.
-			if box := rec.Discover(pool.Name(), observation); box.Role == state.Stray || box.Role == state.Doomed {
+			if box := rec.Discover(pool.Name(), observation); box.Role == state.Stray || box.Role == state.ToDestroy {
 				rec.MarkForDestroy(box, t.command.ID)
 			}
 		}
@@ -164,7 +164,7 @@ func (t *termination) tally(record *state.Record, only state.Ref) *events.Termin
 	out := &events.Terminated{Failed: []events.TerminateFailure{}}
 	for _, box := range record.Sandboxes {
 		failure, tried := t.failures[box.Ref]
-		if box.DoomedBy != t.command.ID && !tried {
+		if box.TerminatedBy != t.command.ID && !tried {
 			continue
 		}
 		out.Total++

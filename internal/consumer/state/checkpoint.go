@@ -212,7 +212,7 @@ func (rec Change) AttemptOn(box *Sandbox) Attempt {
 
 // Own gives the checkpoints that an attempt may change, or nil if it has lost its claim or they were erased.
 func (r *Record) Own(a Attempt) *Checkpoints {
-	if box := r.Sandbox(a.Ref); box != nil && box.Role != Doomed && a.Name != "" && r.copyIn(box).Attempt == a.Name {
+	if box := r.Sandbox(a.Ref); box != nil && box.Role != ToDestroy && a.Name != "" && r.copyIn(box).Attempt == a.Name {
 		return r.CheckpointsOf(box.Workspace)
 	}
 	return nil

@@ -87,7 +87,7 @@ func (rec Change) Take(box *Sandbox, kind TaskKind) {
 		rec.beginAttempt(box)
 	}
 	if kind == Destroy {
-		box.Role = Doomed
+		box.Role = ToDestroy
 	}
 	if kind == Pause || kind == Destroy {
 		box.StopAsked = cmp.Or(box.StopAsked, rec.Now)

@@ -74,7 +74,7 @@ func (rec Change) Reserve(box *Sandbox) bool {
 func (rec Change) AbortAcquire(box *Sandbox, made bool) {
 	box.WantedUntil, box.CheckAt = 0, rec.Now
 	if made && box.Fresh && box.Role != Stray {
-		box.Role = Doomed
+		box.Role = ToDestroy
 	}
 }
 
@@ -103,7 +103,7 @@ func (rec Change) CompleteCreate(token string, s Observation) *Sandbox {
 	}
 	role := Current
 	if c.Abandoned || rec.Current(c.Workspace, c.Provider) != nil {
-		role = Doomed
+		role = ToDestroy
 	}
 	box := rec.add(Ref{c.Provider, s.ID}, role, c.At)
 	box.Workspace, box.Token, box.Fresh, box.Booting = c.Workspace, token, true, true

@@ -51,7 +51,7 @@ func (rec Change) WorkedIn(box *Sandbox) {
 // GaveUp reports whether the sandbox that the session last held was terminated or is long gone, and is not where its workspace's latest files are.
 func (rec Change) GaveUp(s *Session) bool {
 	box := rec.Sandbox(s.Binding.Ref)
-	return rec.LastWorked(s.Workspace) != s.Binding.Ref && (box == nil || box.DoomedBy != "")
+	return rec.LastWorked(s.Workspace) != s.Binding.Ref && (box == nil || box.TerminatedBy != "")
 }
 
 // Bind makes the session hold a sandbox from the given time. It reports false

@@ -94,7 +94,7 @@ func (rec Change) due(box *Sandbox, kind TaskKind) Time {
 	switch kind {
 	case Kill:
 		// A destroy ends the commands by itself, unless it fails.
-		if len(box.Stops) > 0 && box.State == providers.Running && (box.Role != Doomed || !box.Waits[Destroy].Untried()) {
+		if len(box.Stops) > 0 && box.State == providers.Running && (box.Role != ToDestroy || !box.Waits[Destroy].Untried()) {
 			at = box.Changed
 		}
 	case Resume:
@@ -111,7 +111,7 @@ func (rec Change) due(box *Sandbox, kind TaskKind) Time {
 			at = rec.pauseAfterCheckpoint(box, rec.idleAt(box))
 		}
 	case Destroy:
-		if box.Role == Doomed && box.State != providers.Gone {
+		if box.Role == ToDestroy && box.State != providers.Gone {
 			at = box.Changed
 		} else if unused {
 			at = rec.idleAt(box)

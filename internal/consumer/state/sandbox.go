@@ -31,8 +31,8 @@ const (
 	Retired Role = "retired"
 	// Stray bears our mark, but we have no record of making it. It is only metered.
 	Stray Role = "stray"
-	// Doomed is to be destroyed.
-	Doomed Role = "doomed"
+	// ToDestroy has been marked for that, and is kept until the provider confirms it.
+	ToDestroy Role = "doomed"
 )
 
 // Sandbox is one machine.
@@ -81,9 +81,9 @@ type Sandbox struct {
 	// IdleFrom is when its last holder left, and WantedUntil how long an acquire may still take.
 	IdleFrom    Time `json:"idle_from,omitempty"`
 	WantedUntil Time `json:"wanted_until,omitempty"`
-	// DoomedBy is the terminate command that doomed it, and Killed says that it was we who destroyed it.
-	DoomedBy string `json:"doomed_by,omitempty"`
-	Killed   bool   `json:"killed,omitempty"`
+	// TerminatedBy is the terminate command that marked it, and Killed says that it was we who destroyed it.
+	TerminatedBy string `json:"doomed_by,omitempty"`
+	Killed       bool   `json:"killed,omitempty"`
 
 	ReadingAt Time `json:"reading_at,omitempty"`
 	RenewAt   Time `json:"renew_at,omitempty"`
@@ -107,7 +107,7 @@ func (s *Sandbox) Running(now Time) bool { return s.State == providers.Running &
 
 // Dead reports whether it will never take a command again.
 func (s *Sandbox) Dead() bool {
-	return s.Role == Doomed || s.State == providers.Gone || s.State == providers.Broken
+	return s.Role == ToDestroy || s.State == providers.Gone || s.State == providers.Broken
 }
 
 func (s *Sandbox) retire() {

@@ -33,11 +33,11 @@ func TestHistoryGivesTheRunsThatNobodySaw(t *testing.T) {
 			at := func(s int) time.Time { return start.Add(time.Duration(s) * time.Second).UTC() }
 			runs := []providers.Run{{From: at(0), To: at(10)}, {From: at(30), To: at(35)}}
 			w.pass(100 * time.Second)
-			sighting := state.Observation{Sandbox: providers.Sandbox{State: providers.Running, RunStarted: at(80)}, Generation: w.Sandbox(ref).Generation, At: w.Now, TTL: ttl}
+			observation := state.Observation{Sandbox: providers.Sandbox{State: providers.Running, RunStarted: at(80)}, Generation: w.Sandbox(ref).Generation, At: w.Now, TTL: ttl}
 			if !late {
-				sighting.Runs = runs
+				observation.Runs = runs
 			}
-			w.Observe(w.Sandbox(ref), sighting)
+			w.Observe(w.Sandbox(ref), observation)
 			w.settle()
 			w.ApplyHistory(w.Sandbox(ref), runs, nil)
 			w.ApplyHistory(w.Sandbox(ref), runs, nil)

@@ -26,8 +26,8 @@ func (s Scope) hasSandbox(box *Sandbox) bool {
 	return s.All() || box.Ref == s.Sandbox || (s.HasWorkspace(box.Workspace) && box.Role != Stray)
 }
 
-// Terminate dooms the sandboxes in a scope, and closes the sessions that held
-// them. The same command dooms nothing a second time.
+// Terminate marks the sandboxes in a scope to be destroyed, and closes the sessions that held
+// them. The same command marks nothing a second time.
 func (rec Change) Terminate(commandID string, scope Scope) {
 	if slices.Contains(rec.Terminates, commandID) {
 		return
@@ -71,10 +71,10 @@ func (rec Change) forgetLatestFiles(name WorkspaceName) {
 
 // MarkForDestroy marks a sandbox for destruction by a terminate command, unless an earlier one has accounted for it.
 func (rec Change) MarkForDestroy(box *Sandbox, commandID string) {
-	if box.State == providers.Gone && (box.Killed || box.DoomedBy != "") {
+	if box.State == providers.Gone && (box.Killed || box.TerminatedBy != "") {
 		return
 	}
-	box.Role, box.DoomedBy = Doomed, commandID
+	box.Role, box.TerminatedBy = ToDestroy, commandID
 	// The command destroys it at once, and background work only steps in if that fails.
 	*box.wait(Destroy) = Wait{Until: rec.Now.Add(rec.Policy.ClaimFor(Destroy)), Held: true}
 }

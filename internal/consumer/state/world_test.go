@@ -86,7 +86,7 @@ func (w *world) see(ref state.Ref, seen providers.Sandbox, caused bool) {
 	w.t.Helper()
 	box := w.Sandbox(ref)
 	if !w.Observe(box, state.Observation{Sandbox: seen, Generation: box.Generation, At: w.Now, Caused: caused, TTL: ttl}) {
-		w.t.Fatalf("the sighting %+v was not taken", seen)
+		w.t.Fatalf("the observation %+v was not taken", seen)
 	}
 }
 

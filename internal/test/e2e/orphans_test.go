@@ -113,7 +113,7 @@ func TestTerminateWithMiosaFailingStillDestroysE2B(t *testing.T) {
 
 func TestTerminateOfASessionSparesTheUsersOtherSandbox(t *testing.T) {
 	w := setup(t)
-	doomed := w.OK(s1.Acquire(events.MIOSA)).Sandbox
+	terminated := w.OK(s1.Acquire(events.MIOSA)).Sandbox
 	w.OK(s2.Acquire(events.E2B))
 	terminate := func() *events.Terminated {
 		c := s1.TerminateAll()
@@ -121,7 +121,7 @@ func TestTerminateOfASessionSparesTheUsersOtherSandbox(t *testing.T) {
 		return w.OK(c).Terminated
 	}
 	equal(t, "killed", terminate().Killed, 1)
-	equal(t, "its state", w.truth(doomed).State, standin.StateDestroyed)
+	equal(t, "its state", w.truth(terminated).State, standin.StateDestroyed)
 	equal(t, "already gone", terminate().AlreadyGone, 1)
 	w.ended(w.Do(s2.Exec("true")), events.StatusExited)
 }

@@ -29,8 +29,8 @@ type Provider interface {
 	Entered(sb *Record, from standin.State)
 	// Expire acts on a deadline or an idle timeout.
 	Expire(sb *Record)
-	// Shelves are the lists in which a sandbox now belongs.
-	Shelves(sb *Record) []Shelf
+	// Lists are the lists in which a sandbox now belongs.
+	Lists(sb *Record) []ListKey
 }
 
 // Record is guarded by the cloud's lock. Its tags are the stored format.
@@ -66,7 +66,7 @@ type Record struct {
 	timer   *time.Timer
 	moved   chan struct{} // closed at the next change of state
 	streams map[*Stream]struct{}
-	shelved []Shelf
+	lists   []ListKey
 }
 
 // Cloud is what the providers have in common: sandboxes that change state. Its fields
@@ -88,7 +88,7 @@ type Cloud struct {
 	All       []*Record
 	ByID      map[string]*Record
 	ByKey     map[string]*Record
-	index     map[Shelf][]*Record
+	index     map[ListKey][]*Record
 	InState   map[standin.State]int
 	Order     int64
 	Changes   int
@@ -120,7 +120,7 @@ func New(name, keyPrefix string, p Provider, options standin.Options) (*Cloud, e
 		Server: loopback.New(), provider: p, Options: options, name: name, Dir: dir, APIKey: keyPrefix + loopback.RandomHex(20),
 		log:  requestLog{counts: map[standin.Call]int{}},
 		ByID: map[string]*Record{}, ByKey: map[string]*Record{},
-		index: map[Shelf][]*Record{}, InState: map[standin.State]int{},
+		index: map[ListKey][]*Record{}, InState: map[standin.State]int{},
 	}, nil
 }
 
@@ -233,5 +233,5 @@ func (c *Cloud) register(sb *Record) {
 	c.Order = max(c.Order, sb.Order)
 	c.InState[sb.State]++
 	c.Changes++
-	c.Shelve(sb, c.provider.Shelves(sb))
+	c.SetLists(sb, c.provider.Lists(sb))
 }

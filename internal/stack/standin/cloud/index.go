@@ -8,9 +8,9 @@ import (
 	"github.com/sandmeter/sandmeter/internal/stack/standin/loopback"
 )
 
-// Shelf names a list of sandboxes that is kept in order, so that a page of a
+// ListKey names a list of sandboxes that is kept in order, so that a page of a
 // common query is a slice of it, however many sandboxes there are.
-type Shelf struct {
+type ListKey struct {
 	// state is "" for the states that a list shows unasked.
 	state standin.State
 	// label and value are "" for the whole account.
@@ -23,11 +23,11 @@ func Position(list []*Record, order int64) int {
 	return i
 }
 
-// Shelve puts a sandbox on these shelves and no others. Its Order may change
+// SetLists puts a sandbox on these lists and no others. Its Order may change
 // only while it is on none.
-func (c *Cloud) Shelve(sb *Record, shelves []Shelf) {
-	for _, s := range sb.shelved {
-		if slices.Contains(shelves, s) {
+func (c *Cloud) SetLists(sb *Record, lists []ListKey) {
+	for _, s := range sb.lists {
+		if slices.Contains(lists, s) {
 			continue
 		}
 		list := c.index[s]
@@ -40,35 +40,35 @@ func (c *Cloud) Shelve(sb *Record, shelves []Shelf) {
 			c.index[s] = slices.Delete(list, i, i+1)
 		}
 	}
-	for _, s := range shelves {
-		if list := c.index[s]; !slices.Contains(sb.shelved, s) {
+	for _, s := range lists {
+		if list := c.index[s]; !slices.Contains(sb.lists, s) {
 			c.index[s] = slices.Insert(list, Position(list, sb.Order), sb)
 		}
 	}
-	sb.shelved = shelves
+	sb.lists = lists
 }
 
-// ShelvesFor gives the shelves of a state: the account's, and one for each label.
-func ShelvesFor(state standin.State, labels map[string]string) []Shelf {
-	shelves := append(make([]Shelf, 0, len(labels)+1), Shelf{state: state})
+// ListsFor gives the lists of a state: the account's, and one for each label.
+func ListsFor(state standin.State, labels map[string]string) []ListKey {
+	lists := append(make([]ListKey, 0, len(labels)+1), ListKey{state: state})
 	for label, value := range labels {
 		if label != "" {
-			shelves = append(shelves, Shelf{state, label, value})
+			lists = append(lists, ListKey{state, label, value})
 		}
 	}
-	return shelves
+	return lists
 }
 
 // Lookup gives the sandboxes in a state that have all the labels, oldest
 // first. The result must not be changed, nor kept past the lock.
 func (c *Cloud) Lookup(state standin.State, labels map[string]string) []*Record {
-	wanted := ShelvesFor(state, labels)
+	wanted := ListsFor(state, labels)
 	if len(wanted) <= 2 {
 		return c.index[wanted[len(wanted)-1]]
 	}
-	shortest := slices.MinFunc(wanted, func(a, b Shelf) int { return len(c.index[a]) - len(c.index[b]) })
+	shortest := slices.MinFunc(wanted, func(a, b ListKey) int { return len(c.index[a]) - len(c.index[b]) })
 	return loopback.Keep(c.index[shortest], func(sb *Record) bool {
-		return !slices.ContainsFunc(wanted, func(s Shelf) bool { return !slices.Contains(sb.shelved, s) })
+		return !slices.ContainsFunc(wanted, func(s ListKey) bool { return !slices.Contains(sb.lists, s) })
 	})
 }
 

@@ -47,7 +47,7 @@ func (c *Cloud) enterAt(sb *Record, state standin.State, now time.Time) {
 	sb.Machine.Want(mode)
 	c.Unsettled = append(c.Unsettled, sb.Machine)
 	c.provider.Entered(sb, from)
-	c.Shelve(sb, c.provider.Shelves(sb))
+	c.SetLists(sb, c.provider.Lists(sb))
 	if c.Options.Persist && from == standin.StateStarting {
 		_ = c.saveLocked() // Close saves again, and reports a failure
 	}

@@ -44,7 +44,7 @@ func (c *Cloud) OpenStreams() (n int) {
 func (c *Cloud) eachStream(visit func(*Stream)) {
 	c.Mu.Lock()
 	defer c.Mu.Unlock()
-	for _, sb := range c.index[Shelf{state: standin.StateRunning}] {
+	for _, sb := range c.index[ListKey{state: standin.StateRunning}] {
 		for s := range sb.streams {
 			visit(s)
 		}

@@ -233,7 +233,7 @@ func (e *Server) Blank() *sandbox {
 
 func (e *Server) Entered(sb *sandbox, from standin.State) {
 	if sb.State == standin.StateRunning { // lists are in order of the latest start
-		e.Shelve(sb, nil)
+		e.SetLists(sb, nil)
 		e.Order++
 		sb.Order = e.Order
 		if longest := e.switches.Get().PauseRunsAt; longest > 0 && sb.TTL > longest {
@@ -261,9 +261,9 @@ func (e *Server) Expire(sb *sandbox) {
 	}
 }
 
-func (e *Server) Shelves(sb *sandbox) []cloud.Shelf {
+func (e *Server) Lists(sb *sandbox) []cloud.ListKey {
 	if shownAs(sb) == "" {
 		return nil
 	}
-	return append(cloud.ShelvesFor(shownAs(sb), sb.Metadata), cloud.ShelvesFor("", sb.Metadata)...)
+	return append(cloud.ListsFor(shownAs(sb), sb.Metadata), cloud.ListsFor("", sb.Metadata)...)
 }

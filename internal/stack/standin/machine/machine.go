@@ -44,10 +44,10 @@ const (
 // and [Machine.WantKill], which never block, and carried out by [Machine.Settle].
 // So a caller can order them under its own lock and wait outside it.
 type Machine struct {
-	dir    string
-	mark   uint64
-	wanted atomic.Int32
-	doomed atomic.Bool
+	dir        string
+	mark       uint64
+	wanted     atomic.Int32
+	killWanted atomic.Bool
 	// These ask for a copy of the disk, and for a return to it.
 	wantSnapshot, wantRollBack atomic.Bool
 
@@ -123,7 +123,7 @@ func (m *Machine) HostPath(name string) string {
 func (m *Machine) Want(mode Mode) { m.wanted.Store(int32(mode)) }
 
 // WantKill asks for the end of every process, whatever the mode.
-func (m *Machine) WantKill() { m.doomed.Store(true) }
+func (m *Machine) WantKill() { m.killWanted.Store(true) }
 
 // Settle carries out what has been asked for.
 func (m *Machine) Settle() {
@@ -134,7 +134,7 @@ func (m *Machine) Settle() {
 
 func (m *Machine) settle() {
 	wanted := Mode(m.wanted.Load())
-	if m.doomed.Swap(false) || wanted == Removed {
+	if m.killWanted.Swap(false) || wanted == Removed {
 		m.kill()
 	}
 	m.settleDisk()

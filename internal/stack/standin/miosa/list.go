@@ -17,16 +17,16 @@ func externalIDs(user, workspace, project string) map[string]string {
 	return ids
 }
 
-func (m *Server) Shelves(sb *sandbox) []cloud.Shelf {
+func (m *Server) Lists(sb *sandbox) []cloud.ListKey {
 	ids := externalIDs(sb.UserID, own(sb).Workspace, own(sb).Project)
-	shelves := cloud.ShelvesFor(sb.State, ids)
+	lists := cloud.ListsFor(sb.State, ids)
 	switch sb.State {
 	case standin.StateDestroyed:
-		return shelves
+		return lists
 	case standin.StateBroken: // shown unasked only under an external ID
-		return append(shelves, cloud.ShelvesFor("", ids)[1:]...)
+		return append(lists, cloud.ListsFor("", ids)[1:]...)
 	}
-	return append(shelves, cloud.ShelvesFor("", ids)...)
+	return append(lists, cloud.ListsFor("", ids)...)
 }
 
 // matching gives a query's sandboxes, oldest first. Only rare queries scan.
