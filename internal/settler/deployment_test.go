@@ -59,7 +59,7 @@ func (d *deployment) startSettler() {
 	d.awaitSettled()
 }
 
-// awaitSettled waits until the ledger has the whole stream, and knows that it has.
+// awaitSettled waits until the ledger has the whole stream.
 func (d *deployment) awaitSettled() {
 	d.t.Helper()
 	testenv.Eventually(d.t, "the ledger catches up", func() bool {
@@ -82,12 +82,14 @@ func (d *deployment) run(line string, code int, phrases ...string) (stdout strin
 	d.t.Helper()
 	p := d.start(line)
 	got := p.Wait()
+	// In the two streams as they arrived, one can cut a phrase of the other in two.
+	output := p.Stdout() + p.Stderr()
 	wrong := slices.ContainsFunc(phrases, func(phrase string) bool {
 		phrase, banned := strings.CutPrefix(phrase, "!")
-		return strings.Contains(p.Output(), phrase) == banned
+		return strings.Contains(output, phrase) == banned
 	})
 	if got != code || wrong {
-		d.t.Fatalf("$ %s\n%.3000s\nexited %d, want %d and %q", line, p.Output(), got, code, phrases)
+		d.t.Fatalf("$ %s\n%.3000s\nexited %d, want %d and %q", line, output, got, code, phrases)
 	}
 	return p.Stdout()
 }

@@ -241,6 +241,8 @@ func TestReplayFindsNothingToMendInASoundLedgerThatIsInUse(t *testing.T) {
 	// A ledger that is only behind is sound too.
 	d.settler.Signal(syscall.SIGTERM)
 	d.settler.Wait()
+	_, err := d.js.Publish(t.Context(), "sandbox.usage.e2b.x", ledgertest.Body(ledgertest.Minute("unsettled", 1)))
+	must(t, err)
 	d.run("settler close --month 2026-12", 0, "The ledger is behind")
 	d.run("settler replay", 0, "differences mended: 0")
 }

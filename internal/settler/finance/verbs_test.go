@@ -100,7 +100,6 @@ func TestReportWarnsOnStandardErrorAndNeedsNoNATS(t *testing.T) {
 		}
 	}
 	alone := newAnalyst(t, o)
-	o.Settle()
 	check(alone, line)
 	use := financetest.Use{Provider: "e2b", Sandbox: "e-dee", User: "dee", From: "2026-11-04 10:00", Time: time.Hour}
 	o.Lose(use)

@@ -193,7 +193,11 @@ func (o *Office) RecreateStream() {
 }
 
 // Settle brings the ledger up to the end of the stream.
-func (o *Office) Settle() { o.SettleAsOf(time.Now()) }
+func (o *Office) Settle() { o.SettleAsOf(afterTheTest()) }
+
+// afterTheTest stands in for a running settler, which keeps settled_through fresh.
+// With the present time, reports would call the ledger behind once a test had taken 20 s.
+func afterTheTest() time.Time { return time.Now().Add(time.Hour) }
 
 // SettleAsOf is Settle by a settler that has not run since the given time.
 func (o *Office) SettleAsOf(through time.Time) {

@@ -9,7 +9,7 @@ import (
 
 // November gives a settled ledger of the month that docs/finance.md works
 // through. An hour costs $0.1656 on E2B and $0.089262 on MIOSA.
-func November(t testing.TB) *Office { return NovemberAsOf(t, time.Now()) }
+func November(t testing.TB) *Office { return NovemberAsOf(t, afterTheTest()) }
 
 // NovemberAsOf is November with a settler that has not run since the given time.
 func NovemberAsOf(t testing.TB, through time.Time) *Office {

@@ -22,6 +22,7 @@ import (
 	"github.com/chromedp/chromedp/kb"
 
 	"github.com/sandmeter/sandmeter/internal/events"
+	"github.com/sandmeter/sandmeter/internal/settler/finance"
 	"github.com/sandmeter/sandmeter/internal/settler/finance/financetest"
 	"github.com/sandmeter/sandmeter/internal/settler/finance/web"
 	"github.com/sandmeter/sandmeter/internal/test/testenv"
@@ -194,7 +195,7 @@ func saveScreenshots(t *testing.T, b browser) {
 		b.load(chromedp.Navigate(server.URL + "/?month=2026-11"))
 		save("overview")
 		for _, next := range [][2]string{{"#fallbacks a", "session"}, {".trail .name", "user"}, {`.tabs [href^="adjustments"]`, "adjustments"},
-			{`.tabs [href^="statements"]`, "statements"}, {"#statements tr:last-child a", "statement"}, {"#customers a", "customer"}} {
+			{`.tabs [href^="statements"]`, "statements"}, {`#statements [href*="month=2026-11"]`, "statement"}, {"#customers a", "customer"}} {
 			b.click(next[0])
 			save(next[1])
 		}
@@ -234,6 +235,12 @@ func sampleMonth(t *testing.T) *financetest.Office {
 		}
 	}
 	o.Adjust(events.Adjustment{ID: "INC-1001", UserID: "support-agent", AmountMicros: -12_500_000, Reason: "Outage of 18 November", Author: "finance", Labels: events.Labels{"org": "Globex"}}, "2026-11-20 12:00")
+	o.Settle()
+	// The page lists every month since the last close, and so November whatever today is.
+	stream, err := finance.OpenStream(t.Context(), o.JS)
+	must(t, err)
+	_, err = finance.Close(t.Context(), o.Ledger, stream, finance.MonthOf(o.At("2026-10-01 00:00")), "finance")
+	must(t, err)
 	o.Settle()
 	return o
 }
