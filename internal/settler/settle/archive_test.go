@@ -155,6 +155,29 @@ func TestNoMonthClosesInTheMidstOfAnImport(t *testing.T) {
 	r.await(`SELECT settled_through > '2025-12-01T00:00:00Z' FROM ledger.status`, "t")
 }
 
+func TestAnImportRefusesTheClosesOfAnotherLedger(t *testing.T) {
+	r := setup(t)
+	closeOf := func(id, month string) string {
+		body, err := events.Marshal(events.NewCloseEvent(events.Close{
+			ID: id, Month: month, ClosedAt: ledgertest.Start, Author: "maria", Digest: strings.Repeat("0", 64), Part: 1, Parts: 1,
+		}))
+		check(t, err)
+		return string(body) + "\n"
+	}
+	may, june, july := closeOf("ours1", "2025-05"), closeOf("ours2", "2025-06"), closeOf("ours3", "2025-07")
+	reading := string(ledgertest.Body(ledgertest.Minute("a", 1))) + "\n"
+	r.wantImport(may+june, 2, 0)
+	for _, foreign := range []string{closeOf("theirs", "2025-06"), closeOf("theirs", "2025-07"), may + closeOf("theirs", "2025-06")} {
+		_, err := settle.Import(t.Context(), r.cfg.NATS, strings.NewReader(reading+foreign), settle.ImportOptions{}, testenv.Logger(t))
+		if !errors.Is(err, settle.ErrOtherCloses) {
+			t.Errorf("%s: got %v", foreign, err)
+		}
+	}
+	// An older archive of the same ledger imports, and so does a newer one.
+	r.wantImport(reading+may, 1, 1)
+	r.wantImport(may+june+july, 1, 2)
+}
+
 func TestArchivesAsPeopleSaveThem(t *testing.T) {
 	r := setup(t)
 	conn, _ := r.settled()

@@ -34,6 +34,8 @@ type archived struct {
 
 	message importMessage
 	fact    fact
+	// closing is set if the event is a part of a close.
+	closing *events.Close
 	// announces is how many events the archive that begins here has, or 0, and ends says that one ends here.
 	announces int
 	ends      bool
@@ -54,7 +56,7 @@ func (a *archived) parse() error {
 	booked, err := readBooking(cut.bookedAt)
 	a.message, a.fact = importMessage{Subject: event.NATSSubject(), Body: body, Booked: booked}, factOf(event, booked)
 	a.announces, _ = strconv.Atoi(string(cut.count)) // anything else announces nothing
-	a.ends = cut.end != nil
+	a.ends, a.closing = cut.end != nil, event.Close
 	return err
 }
 

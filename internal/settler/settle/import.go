@@ -37,6 +37,9 @@ const (
 // ErrCutShort means that an archive lacks its end.
 var ErrCutShort = errors.New("the archive was cut short")
 
+// ErrOtherCloses means that an archive and the stream each have a close that the other lacks.
+var ErrOtherCloses = errors.New("the archive and the stream were closed apart from each other")
+
 // ImportStage is what an import is doing.
 type ImportStage int
 
@@ -84,7 +87,10 @@ func Import(ctx context.Context, cfg streams.Config, archive io.Reader, opts Imp
 	defer js.Conn().Close()
 	scratch := newScratch()
 	defer scratch.close()
-	imp := importer{js: js, opts: opts, plan: newImportPlan(scratch), messages: spill[importMessage]{scratch: scratch, limit: messageChunk}}
+	imp := importer{
+		js: js, opts: opts, plan: newImportPlan(scratch), messages: spill[importMessage]{scratch: scratch, limit: messageChunk},
+		archiveCloses: closes{}, streamCloses: closes{},
+	}
 	if err := imp.readArchive(ctx, archive); err != nil || imp.events == 0 {
 		return Imported{}, err
 	}
@@ -92,6 +98,9 @@ func Import(ctx context.Context, cfg streams.Config, archive io.Reader, opts Imp
 		return Imported{}, err
 	}
 	if err := imp.readStream(ctx); err != nil {
+		return Imported{}, err
+	}
+	if err := checkCloses(imp.archiveCloses, imp.streamCloses); err != nil {
 		return Imported{}, err
 	}
 	if err := imp.plan.decide(); err != nil {
@@ -103,7 +112,7 @@ func Import(ctx context.Context, cfg streams.Config, archive io.Reader, opts Imp
 	return Imported{
 		Added: imp.plan.count, Present: imp.events - imp.plan.count, Rivals: imp.plan.rivals,
 		Missing: max(imp.announced-imp.events, 0), Unfinished: imp.cutShort(),
-		Months: imp.plan.pastMonths(time.Now(), imp.closedThrough), Gaps: imp.plan.gaps, GapCount: imp.plan.gapCount,
+		Months: imp.plan.pastMonths(time.Now(), imp.streamCloses.lastNotIn(nil)), Gaps: imp.plan.gaps, GapCount: imp.plan.gapCount,
 	}, nil
 }
 
@@ -120,8 +129,38 @@ type importer struct {
 
 	// resumed means that the stream has the beginning of an import of this archive, and no end.
 	resumed bool
-	// closedThrough is the last month that the stream has a close of.
-	closedThrough string
+
+	archiveCloses, streamCloses closes
+}
+
+// closes has the month of each close, by its ID.
+type closes map[string]string
+
+func (c closes) add(part *events.Close) {
+	if part != nil {
+		c[part.ID] = part.Month
+	}
+}
+
+// lastNotIn gives the latest month of the closes that other lacks, or "".
+func (c closes) lastNotIn(other closes) (last string) {
+	for id, month := range c {
+		if other[id] == "" {
+			last = max(last, month)
+		}
+	}
+	return last
+}
+
+// checkCloses refuses to join two histories. Each close took what those before it had left,
+// so two that were made in ignorance of each other may both have taken the same entry.
+func checkCloses(archive, stream closes) error {
+	theirs, ours := archive.lastNotIn(stream), stream.lastNotIn(archive)
+	if theirs == "" || ours == "" {
+		return nil
+	}
+	return fmt.Errorf("%w: the archive has a close of %s that the stream lacks, and lacks the stream's close of %s, so an entry could be invoiced twice. "+
+		"Nothing was imported; check NATS_URL, or import a newer archive that has both", ErrOtherCloses, theirs, ours)
 }
 
 // importMessage is an event that is ready to publish.
@@ -187,6 +226,7 @@ func (imp *importer) add(a *archived) error {
 	if a.ends {
 		imp.ended++
 	}
+	imp.archiveCloses.add(a.closing)
 	imp.progress(StageChecking, imp.events, imp.announced)
 	return errors.Join(imp.plan.add(f), imp.messages.add(a.message, len(a.message.Body)))
 }
@@ -222,9 +262,7 @@ func (imp *importer) readStream(ctx context.Context) error {
 			if r.Problem != nil || r.Inert {
 				continue
 			}
-			if part := r.Event.Close; part != nil {
-				imp.closedThrough = max(imp.closedThrough, part.Month)
-			}
+			imp.streamCloses.add(r.Event.Close)
 			if err := imp.plan.add(factOf(r.Event, r.BookedAt().UnixMicro())); err != nil {
 				return err
 			}
