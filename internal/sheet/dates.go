@@ -39,7 +39,13 @@ var layouts = map[Precision][]string{
 var (
 	midnight = regexp.MustCompile(`[ T]0?0:00(:00)?$`)
 	serial   = regexp.MustCompile(`^\d{5}$`)
+	// sept is September as British spreadsheets shorten it.
+	sept     = regexp.MustCompile(`(?i)\bsept\b`)
+	fullYear = regexp.MustCompile(`\d{4}`)
 )
+
+// firstShortYear is the earliest year that may be written in two digits. Nov-03 and 26/11/03 do not mean 2003.
+const firstShortYear = 2025
 
 // ErrNoDate means that text is no date in any spelling that we know.
 var ErrNoDate = errors.New("is not a date")
@@ -47,6 +53,7 @@ var ErrNoDate = errors.New("is not a date")
 // ParseDate reads the usual spellings of a month or a day, and a time that has its zone.
 func ParseDate(text string) (Date, error) {
 	text = midnight.ReplaceAllString(strings.Join(strings.Fields(text), " "), "")
+	text = sept.ReplaceAllString(text, "Sep")
 	var found []Date
 	for precision := Month; precision <= Instant; precision++ {
 		for _, layout := range layouts[precision] {
@@ -56,6 +63,8 @@ func ParseDate(text string) (Date, error) {
 		}
 	}
 	switch {
+	case len(found) > 0 && found[0].Start.Year() < firstShortYear && !fullYear.MatchString(text):
+		return Date{}, fmt.Errorf("would be in %d; write the year in full", found[0].Start.Year())
 	case len(found) > 1:
 		return Date{}, fmt.Errorf("could be %s or %s; write the one that you mean", found[0].Start.Format(time.DateOnly), found[1].Start.Format(time.DateOnly))
 	case len(found) == 1:
