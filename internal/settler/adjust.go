@@ -68,7 +68,8 @@ func (v adjustVerb) Run(ctx context.Context, parsed *kong.Context, cfg settle.Co
 }
 
 func (v adjustVerb) adjustment() (events.Adjustment, error) {
-	a := events.Adjustment{ID: string(v.ID), UserID: string(v.User), Reason: string(v.Reason), SessionID: string(v.Session), Author: v.author()}
+	// A spreadsheet's cell loses the space around it, and the same ticket must not be posted once by each way.
+	a := events.Adjustment{ID: strings.TrimSpace(string(v.ID)), UserID: string(v.User), Reason: string(v.Reason), SessionID: string(v.Session), Author: v.author()}
 	var amountErr, labelErr error
 	a.AmountMicros, amountErr = finance.ParseUSD(string(v.USD))
 	a.Labels, labelErr = parseLabels(v.Label)

@@ -76,7 +76,7 @@ func TestASheetOfCreditsIsPostedWholeOnceItsSlipsAreMended(t *testing.T) {
 func TestOneBadRowPostsNone(t *testing.T) {
 	t.Parallel()
 	o, a := creditedUsers(t)
-	a.want("settler adjust --id taken --user user-000 --usd -1 --reason r", 0)
+	a.want("settler adjust --id 'taken ' --user user-000 --usd -1 --reason r", 0)
 	before := o.Messages()
 	for rows, phrase := range map[string]string{
 		"b,user-001,lots,r":          `row 3: the amount "lots"`,
