@@ -81,11 +81,15 @@ func (v reportVerb) Run(ctx context.Context, parsed *kong.Context, cfg settle.Co
 		if err != nil {
 			return err
 		}
+		unknownUser, err := report.CheckUser(ctx, snapshot)
+		if err != nil {
+			return err
+		}
 		warnings, err := d.warnings(ctx, snapshot, report.Selection())
 		if err != nil {
 			return err
 		}
-		report.Warnings = slices.Concat(warnings, slips)
+		report.Warnings = slices.Concat(warnings, slips, unknownUser)
 		sum, err := report.Write(ctx, snapshot, os.Stdout)
 		if err != nil {
 			return err

@@ -98,6 +98,8 @@ func TestReportTakesFlagsAsPeopleTypeThem(t *testing.T) {
 	a.want("settler report --month 2026-11 --by label:ogr", 1, `did you mean "org"?`)
 	a.want("settler report --month 2026-11 --by label:org,usr", 1, `"usr", which is not a grouping`)
 	a.want("settler report --month 2026-11 --label org=Acme", 0, `Did you mean "acme"?`)
+	a.want("settler report --month 2026-11 --user 'Ada ' --strict", 1, `No entry has the user "Ada ". Did you mean "ada"?`)
+	a.want("settler report --month 2026-10 --user ada --strict", 0)
 	a.want("settler report --month 2026-11 --by label:department --strict", 1, `No entry has the label "department"`)
 	a.want("settler report --month 2026-11 --month 2026-10", 80, "--month is given twice")
 	a.want("settler report --statement 2026-11 --month 2026-11", 1, "--statement")

@@ -10,6 +10,18 @@ import (
 	"github.com/sandmeter/sandmeter/internal/ledger"
 )
 
+// CheckUser warns if the report is of a user who has never had an entry, which may be a slip.
+func (r Report) CheckUser(ctx context.Context, snapshot *ledger.Snapshot) ([]string, error) {
+	if r.User == "" {
+		return nil, nil
+	}
+	if known, err := snapshot.HasUser(ctx, r.User); err != nil || known {
+		return nil, err
+	}
+	near, err := (&nameCheck{snapshot: snapshot}).nearestUser(ctx, r.User)
+	return []string{fmt.Sprintf("No entry has the user %q.%s", r.User, didYouMean(near))}, err
+}
+
 // CheckLabels looks for keys that no entry has ever had, under which a report would show nothing, or all as "(none)".
 // One that is near a known key is a slip, and an error. Another may be yet to come, and is a warning.
 func (r Report) CheckLabels(ctx context.Context, snapshot *ledger.Snapshot) (warnings []string, err error) {
