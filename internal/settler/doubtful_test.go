@@ -22,7 +22,7 @@ func TestATrueUpAfterARepricingBlocksTheCloseUntilItIsRepricedAgain(t *testing.T
 	d.Want(t, `SELECT sandbox_id, difference_usd FROM ledger.variance`, "late|0.214760")
 	d.run("settler report --month 2026-10", 0, "A true-up came after the repricing of 1 sandbox (late)")
 	d.run("settler report --month 2026-09", 0, "!warning")
-	d.run("settler close --month 2026-10 --apply", 1, "settler reprice --from 2026-10-10 --to 2026-10-10 --apply")
+	d.run("settler close --month 2026-10 --apply", 1, "settler reprice --from 2026-10-10 --to 2026-10-10 --apply --provider miosa")
 
 	d.post(reprice)
 	d.Want(t, charged, "late|2.000000", "over|2.000000")

@@ -84,13 +84,18 @@ func describeWarnings(c ledger.WarningCount) string {
 func describeStale(stale []staleRepricing) string {
 	days, excess := stale[0].days, events.Micros(0)
 	var names []string
+	// The rates that were used may have covered only this provider.
+	provider := " --provider " + stale[0].Provider
 	for _, r := range stale {
+		if r.Provider != stale[0].Provider {
+			provider = ""
+		}
 		days, excess = Period{Start: earlier(days.Start, r.days.Start), End: later(days.End, r.days.End)}, excess+r.excess
 		names = append(names, r.SandboxID)
 	}
-	return fmt.Sprintf(`A true-up came after the repricing of %s (%s), and repricing again would change the charge by %s. Run "settler reprice --from %s --to %s --apply" with the same rates.`,
+	return fmt.Sprintf(`A true-up came after the repricing of %s (%s), and repricing again would change the charge by %s. Run "settler reprice --from %s --to %s --apply%s" with the same rates.`,
 		count(int64(len(stale)), "sandbox", "sandboxes"), someOf(names[:min(len(names), 3)], int64(len(stale))), Dollars(-excess),
-		days.Start.Format(time.DateOnly), days.End.AddDate(0, 0, -1).Format(time.DateOnly))
+		days.Start.Format(time.DateOnly), days.End.AddDate(0, 0, -1).Format(time.DateOnly), provider)
 }
 
 // someOf lists the first few of so many names.
