@@ -39,6 +39,7 @@ func TestSearchForgivesCaseAccentsAndSpaces(t *testing.T) {
 		wantText(t, h, "/search?month=2026-11&q="+typed, http.StatusOK, "Users José Müller")
 	}
 	wantText(t, h, "/search?q=nobody", http.StatusOK, "no such user")
+	wantText(t, h, "/search?month=2027-01&q=globex", http.StatusOK, "labels in January 2027 None matches in this month")
 	wantText(t, h, "/user?user=nobody", http.StatusNotFound, "no such user")
 	wantText(t, h, "/user?user=jos%C3%A9", http.StatusNotFound, "Users José Müller")
 	for _, page := range []string{"/", "/customers", "/users", "/user?user=ada", "/session?user=ada", "/adjustments", "/statements", "/fallbacks", "/variance", "/?month=soon", "/nowhere"} {
