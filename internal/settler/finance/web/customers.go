@@ -15,7 +15,23 @@ type group struct {
 	Before events.Micros
 }
 
+// loadLastMonth gives nothing for a statement, whose entries can be of any month.
+func loadLastMonth(ctx context.Context, snapshot *ledger.Snapshot, q query, by ledger.Grouping) ([]ledger.GroupAmount, error) {
+	if q.Statement {
+		return nil, nil
+	}
+	return snapshot.BookedInMonth(ctx, q.MonthsOn(-1).selection(), by)
+}
+
 func loadGroups(ctx context.Context, snapshot *ledger.Snapshot, q query, by ledger.Grouping, size int) (list[group], error) {
+	lastMonth, err := loadLastMonth(ctx, snapshot, q, by)
+	if err != nil {
+		return list[group]{}, err
+	}
+	return loadGroupsBeside(ctx, snapshot, q, by, size, lastMonth)
+}
+
+func loadGroupsBeside(ctx context.Context, snapshot *ledger.Snapshot, q query, by ledger.Grouping, size int, lastMonth []ledger.GroupAmount) (list[group], error) {
 	groups, err := loadList(ctx, q, size, func(ctx context.Context, s ledger.Selection, w ledger.Window) (rows []group, err error) {
 		top, err := snapshot.TopGroups(ctx, s, by, w)
 		for _, spend := range top {
@@ -23,10 +39,6 @@ func loadGroups(ctx context.Context, snapshot *ledger.Snapshot, q query, by ledg
 		}
 		return rows, err
 	})
-	if err != nil || q.Statement || len(groups.Rows) == 0 {
-		return groups, err
-	}
-	lastMonth, err := snapshot.BookedInMonth(ctx, q.MonthsOn(-1).selection(), by)
 	for _, before := range lastMonth {
 		key := before.Key
 		i := slices.IndexFunc(groups.Rows, func(g group) bool { return g.Key == key || (g.Key != nil && key != nil && *g.Key == *key) })
@@ -110,11 +122,10 @@ type users struct {
 }
 
 func loadUsers(ctx context.Context, snapshot *ledger.Snapshot, q query) (u users, err error) {
-	if q.Customer != nil {
-		if u.Spending, err = loadSpending(ctx, snapshot, q); err != nil {
-			return u, err
-		}
+	if q.Customer == nil {
+		u.list, err = loadGroups(ctx, snapshot, q, ledger.ByUser(), pageRows)
+	} else if u.Spending, err = loadSpending(ctx, snapshot, q); err == nil {
+		u.list, err = loadGroupsBeside(ctx, snapshot, q, ledger.ByUser(), pageRows, u.Spending.lastMonth)
 	}
-	u.list, err = loadGroups(ctx, snapshot, q, ledger.ByUser(), pageRows)
 	return u, err
 }

@@ -38,6 +38,9 @@ type spending struct {
 	Before events.Micros
 	Chart  chart
 	Empty  bool
+
+	// lastMonth is Before by user.
+	lastMonth []ledger.GroupAmount
 }
 
 func loadSpending(ctx context.Context, snapshot *ledger.Snapshot, q query) (spending, error) {
@@ -50,8 +53,8 @@ func loadSpending(ctx context.Context, snapshot *ledger.Snapshot, q query) (spen
 		return s, err
 	}
 	s.Chart = newChart(q.Month, days)
-	users, err := snapshot.BookedInMonth(ctx, q.MonthsOn(-1).selection(), ledger.ByUser())
-	for _, user := range users {
+	s.lastMonth, err = loadLastMonth(ctx, snapshot, q, ledger.ByUser())
+	for _, user := range s.lastMonth {
 		s.Before += user.Amount
 	}
 	return s, err
@@ -75,7 +78,7 @@ func loadOverview(ctx context.Context, snapshot *ledger.Snapshot, asked query) (
 	if o.Customers, err = loadTopCustomers(ctx, snapshot, q, overviewRows); err != nil {
 		return o, err
 	}
-	if o.Users, err = loadGroups(ctx, snapshot, q, ledger.ByUser(), overviewRows); err != nil {
+	if o.Users, err = loadGroupsBeside(ctx, snapshot, q, ledger.ByUser(), overviewRows, o.Spending.lastMonth); err != nil {
 		return o, err
 	}
 	if o.Adjustments, err = loadList(ctx, q, overviewRows, snapshot.Adjustments); err != nil {
