@@ -4,8 +4,8 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"hash"
 	"io"
-	"strings"
 
 	"golang.org/x/sync/errgroup"
 
@@ -28,10 +28,10 @@ type parts struct {
 	spare   chan []byte
 
 	stream string
-	count  int
 	buffer []byte
-	// sums is input for sha256sum --check.
-	sums strings.Builder
+	// counts has the number of parts of each stream, and sums the digest of what sha256sum prints for them all.
+	counts map[string]int
+	sums   hash.Hash
 }
 
 // newParts also gives a context that ends when an upload fails.
@@ -40,15 +40,18 @@ func (j *Job) newParts(ctx context.Context) (*parts, context.Context, error) {
 	if err != nil {
 		return nil, ctx, err
 	}
-	p := &parts{job: j, files: files, size: int(min(files.MaxWrite(), partSize)), spare: make(chan []byte, partWorkers+1)}
+	p := &parts{
+		job: j, files: files, size: int(min(files.MaxWrite(), partSize)), spare: make(chan []byte, partWorkers+1),
+		counts: map[string]int{}, sums: sha256.New(),
+	}
 	p.workers, p.ctx = errgroup.WithContext(ctx)
 	p.workers.SetLimit(partWorkers)
 	return p, p.ctx, nil
 }
 
-// send begins to upload what write writes. Joined in the order of their names, the parts are the stream.
+// send begins to upload what write writes. Joined in the order of their numbers, the parts are the stream.
 func (p *parts) send(stream string, write func(io.Writer) error) error {
-	p.stream, p.count = stream, 0
+	p.stream = stream
 	if err := write(p); err != nil {
 		return err
 	}
@@ -71,9 +74,9 @@ func (p *parts) Write(data []byte) (int, error) {
 }
 
 func (p *parts) flush() {
-	name, content := fmt.Sprintf("%s-%06d", p.stream, p.count), p.buffer
-	p.count++
-	fmt.Fprintf(&p.sums, "%x  %s\n", sha256.Sum256(content), name)
+	name, content := fmt.Sprintf("%s-%06d", p.stream, p.counts[p.stream]), p.buffer
+	p.counts[p.stream]++
+	fmt.Fprintf(p.sums, "%x  %s\n", sha256.Sum256(content), name)
 	p.workers.Go(func() error {
 		defer func() { p.spare <- content[:0] }()
 		return p.job.upload(p.ctx, p.files, name, content)
@@ -85,7 +88,5 @@ func (p *parts) flush() {
 	}
 }
 
-// wait ends the uploads, and gives the parts' digests.
-func (p *parts) wait() (sums string, err error) {
-	return strings.TrimSuffix(p.sums.String(), "\n"), p.workers.Wait()
-}
+// wait ends the uploads.
+func (p *parts) wait() error { return p.workers.Wait() }

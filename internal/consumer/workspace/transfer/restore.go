@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"context"
 	"encoding/base64"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -68,7 +69,7 @@ func (j *Job) bringUpToDate(ctx context.Context, r *Restored) (ended bool, err e
 			return false, err
 		}
 		wanted := latest.Pull(j.seen)
-		staged, err := j.stageRestore(ctx, latest.Manifest, wanted)
+		arguments, err := j.stageRestore(ctx, latest.Manifest, wanted)
 		if j.overtaken(ctx, latest.head, err) {
 			continue
 		}
@@ -81,7 +82,7 @@ func (j *Job) bringUpToDate(ctx context.Context, r *Restored) (ended bool, err e
 				r.Conflicts = append(r.Conflicts, e.Path)
 			}
 		}
-		return j.apply(ctx, latest.Rev, staged, r)
+		return j.apply(ctx, latest.Rev, arguments, r)
 	}
 	return false, errContended
 }
@@ -104,17 +105,11 @@ func (j *Job) resolved(ctx context.Context) (*checkpoint, error) {
 	return nil, errContended
 }
 
-// staged is a restore that is in the sandbox's staging folder.
-type staged struct {
-	sums string
-	// needed is the room that it takes on the disk.
-	needed int64
-}
-
-func (j *Job) stageRestore(ctx context.Context, m *manifest.Manifest, wanted []*manifest.Entry) (s staged, err error) {
+// stageRestore fills the sandbox's staging folder, and gives the arguments with which scripts/apply.sh finishes the restore.
+func (j *Job) stageRestore(ctx context.Context, m *manifest.Manifest, wanted []*manifest.Entry) (arguments map[string]string, err error) {
 	parts, ctx, err := j.newParts(ctx)
 	if err != nil {
-		return s, err
+		return nil, err
 	}
 	var p plan
 	err = parts.send("plan", func(w io.Writer) error {
@@ -126,11 +121,13 @@ func (j *Job) stageRestore(ctx context.Context, m *manifest.Manifest, wanted []*
 	if err == nil {
 		err = parts.send("files", func(w io.Writer) error { return j.writeFiles(ctx, w, m, wanted, p.parents) })
 	}
-	sums, sendErr := parts.wait()
-	if sendErr != nil {
-		return s, sendErr
+	if sendErr := parts.wait(); sendErr != nil {
+		return nil, sendErr
 	}
-	return staged{sums: sums, needed: p.needed}, err
+	return map[string]string{
+		"PLAN_PARTS": strconv.Itoa(parts.counts["plan"]), "FILES_PARTS": strconv.Itoa(parts.counts["files"]),
+		"SUMS": hex.EncodeToString(parts.sums.Sum(nil)), "NEEDED": strconv.FormatInt(p.needed, 10),
+	}, err
 }
 
 // writeFiles writes the archive: contents first, then links and folders, which only the manifest describes.
@@ -199,9 +196,10 @@ func writeHardLinks(archive *tar.Writer, wanted []*manifest.Entry) error {
 	return nil
 }
 
-func (j *Job) apply(ctx context.Context, rev uint32, s staged, r *Restored) (ended bool, err error) {
+func (j *Job) apply(ctx context.Context, rev uint32, arguments map[string]string, r *Restored) (ended bool, err error) {
 	seen := manifest.SeenThrough(rev)
-	out, err := j.run(ctx, applyScript, map[string]string{"SEEN": seen.String(), "SUMS": s.sums, "NEEDED": strconv.FormatInt(s.needed, 10)})
+	arguments["SEEN"] = seen.String()
+	out, err := j.run(ctx, applyScript, arguments)
 	j.staged = false
 	if err != nil {
 		return true, fmt.Errorf("%w: %w", ErrHalfRestored, err)

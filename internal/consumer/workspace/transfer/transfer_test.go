@@ -226,8 +226,9 @@ func TestDamageIsFoundBeforeHomeIsTouched(t *testing.T) {
 		}
 		b.want("ls", "")
 	}
-	b.wrap("sha256sum", `rm ~/../bin/sha256sum; rm -f files-000001; echo other >files-000001; real "$@"`)
+	b.wrap("sha256sum", `(($#)) && rm -f files-000001 && echo other >files-000001; real "$@"`)
 	try("on the way")
+	b.sh("rm ../bin/sha256sum")
 	for name, data := range w.objects {
 		if strings.Contains(name, "pack") {
 			data[len(data)/2]++

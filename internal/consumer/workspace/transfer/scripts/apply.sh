@@ -9,8 +9,13 @@ refuse() {
 	exit 0
 }
 
-# unpack STREAM reads only the parts that SUMS names. A restore that started over has left others.
-unpack() { (cd -- "$stage" && grep -o "$1-.*" <<<"$SUMS" | xargs cat --) | "$codec" -d -c -q; }
+# parts STREAM names the parts of a stream, by their count. A restore that started over has left others.
+parts() {
+	local count=${1^^}_PARTS n
+	for ((n = 0; n < ${!count}; n++)); do printf '%s-%06d\n' "$1" "$n"; done
+}
+
+unpack() { (cd -- "$stage" && parts "$1" | xargs cat --) | "$codec" -d -c -q; }
 
 planned() { sed -z -n "s/^$1//p" -- "$stage/plan"; }
 
@@ -32,7 +37,7 @@ still_folders() {
 }
 
 [[ $base == "$ATTEMPT" ]] || refuse "the sandbox's files were listed again meanwhile"
-(cd -- "$stage" && sha256sum --check --status <<<"$SUMS") || refuse "the files were damaged on their way into the sandbox"
+[[ $(cd -- "$stage" && { parts plan && parts files; } | xargs sha256sum -- | sha256sum) == "$SUMS  -" ]] || refuse "the files were damaged on their way into the sandbox"
 read -r blocks block_size < <(stat -f -c '%a %S' .)
 ((blocks * block_size >= NEEDED)) || refuse "the sandbox's disk has too little room"
 unpack plan >"$stage/plan" && planned B | sort -z -T "$own" -o "$own/replaced" && planned T >"$own/touched.new" || refuse "the sandbox's disk is full"
