@@ -56,7 +56,9 @@ type Copy struct {
 	// Tried is when the latest attempt that ended had begun, and Saved the same for one that succeeded.
 	Tried Time `json:"tried,omitempty"`
 	Saved Time `json:"saved,omitempty"`
-	// Settled means that nothing was running in it at Saved, and that no session has held it since.
+	// Unreadable counts the paths that the checkpoint at Saved had to leave out.
+	Unreadable int64 `json:"unreadable,omitempty"`
+	// Settled means that the checkpoint has all its files: at Saved none was unreadable and nothing was running, and no session has held it since.
 	Settled  bool   `json:"settled,omitempty"`
 	Failures int    `json:"failures,omitempty"`
 	Error    string `json:"error,omitempty"`
@@ -100,12 +102,17 @@ func (c *Checkpoints) find(ref Ref) *Copy {
 
 func (r *Record) copyIn(box *Sandbox) Copy { return r.CheckpointsOf(box.Workspace).CopyIn(box.Ref) }
 
-// CheckpointError says why the checkpoints of a session's sandbox are failing, or gives "".
+// CheckpointError says why the checkpoints of a session's sandbox are failing or leave files out, or gives "".
 func (rec Change) CheckpointError(b Binding) string {
 	if !rec.Policy.Checkpoints {
 		return ""
 	}
-	return rec.CheckpointsOf(b.Workspace).CopyIn(b.Ref).Error
+	own := rec.CheckpointsOf(b.Workspace).CopyIn(b.Ref)
+	if own.Error != "" || own.Unreadable == 0 {
+		return own.Error
+	}
+	return fmt.Sprintf("all is stored but %d of the paths in home, which the ordinary account cannot read (see `find ~ ! -readable`) "+
+		"or which take 4,000 bytes or more; change their owner or mode, or list them in ~/.sandmeterignore", own.Unreadable)
 }
 
 // FailingCheckpoints counts the running sandboxes whose latest checkpoint or restore failed.
@@ -263,9 +270,10 @@ func (r *Record) SeenByAll(c *Checkpoints) uint32 {
 type Outcome struct {
 	// Error is why it failed, in words for the user.
 	Error string
-	// Through is as in [Copy]. Quiet means that nothing was running in the sandbox.
-	Through uint32
-	Quiet   bool
+	// Through and Unreadable are as in [Copy]. Quiet means that nothing was running in the sandbox.
+	Through    uint32
+	Unreadable int64
+	Quiet      bool
 	// Down means that the sandbox did not answer, so the next command makes sure of it first.
 	Down bool
 	// Missing means that the store answered, and does not have the latest checkpoint.
@@ -289,8 +297,8 @@ func (rec Change) NoteCheckpoint(a Attempt, o Outcome) {
 		own.Failures++
 		return
 	}
-	own.Saved, own.Through, own.Failures = a.Began, o.Through, 0
-	own.Settled = o.Quiet && box.Meter.Holders() == nil && box.IdleFrom <= a.Began
+	own.Saved, own.Through, own.Unreadable, own.Failures = a.Began, o.Through, o.Unreadable, 0
+	own.Settled = o.Quiet && o.Unreadable == 0 && box.Meter.Holders() == nil && box.IdleFrom <= a.Began
 }
 
 // EndAttempt gives the claim back. littered says that the attempt left objects behind, and swept how many such attempts it cleared up after.

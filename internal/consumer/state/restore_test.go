@@ -95,6 +95,26 @@ func TestRestoreIsCompleteOnlyIfThatStillHoldsWhenASessionIsTold(t *testing.T) {
 	}
 }
 
+func TestCheckpointThatLeftPathsOutSaysSoAndIsNeverComplete(t *testing.T) {
+	w := newWorldWithStore(t)
+	e2b, miosa := w.workOnBoth()
+	note := func(unreadable int64) string {
+		a := w.beginAttempt(miosa)
+		w.NoteCheckpoint(a, state.Outcome{Through: w.Own(a).Head.Rev, Quiet: true, Unreadable: unreadable})
+		w.EndAttempt(a, false, 0)
+		return w.CheckpointError(state.Binding{Ref: miosa})
+	}
+	if note(1) == "" || w.FailingCheckpoints() != 0 {
+		t.Error("an unreadable path should be told to the user, and be no failure to the operator")
+	}
+	w.restore("s", e2b)
+	w.open("s", events.E2B)
+	w.wantRestored("s", miosa, false, miosa)
+	if why := note(0); why != "" {
+		t.Errorf("once all is readable, checkpoint_error is %q", why)
+	}
+}
+
 func TestDiskThatWentBackIsToldTheAgeOfItsOwnCheckpoint(t *testing.T) {
 	w := newWorldWithStore(t)
 	_, miosa := w.workOnBoth()

@@ -120,7 +120,7 @@ func (a *attempt) outcome(saved transfer.Saved, err error) state.Outcome {
 	if missing {
 		err = fmt.Errorf("the workspace store has lost the latest checkpoint; if that lasts, all files are stored afresh: %w", err)
 	}
-	return state.Outcome{Error: inWords(err), Through: a.job.Seen().Through(), Quiet: saved.Quiet, Down: down, Missing: missing}
+	return state.Outcome{Error: inWords(err), Through: a.job.Seen().Through(), Quiet: saved.Quiet, Unreadable: saved.Unreadable, Down: down, Missing: missing}
 }
 
 // inWords bounds an error that goes into the record.

@@ -154,7 +154,7 @@ func (a *attempt) restore(ctx context.Context, told state.Restored, shared, mayb
 	}
 	_, err = a.change(ctx, func(rec state.Change) {
 		if !r.Saved.Skipped {
-			rec.NoteCheckpoint(a.Attempt, a.outcome(transfer.Saved{}, r.SaveErr))
+			rec.NoteCheckpoint(a.Attempt, a.outcome(transfer.Saved{Unreadable: r.Saved.Unreadable}, r.SaveErr))
 		}
 		through := rec.Own(a.Attempt).CopyIn(a.Ref).Through
 		if r.Saved.Answered {

@@ -25,6 +25,8 @@ type Saved struct {
 	StoredBytes int64
 	// Quiet means that no process of a command's was alive, so that nothing was about to change a file.
 	Quiet bool
+	// Unreadable counts the user's paths that were left out because the account cannot read them, or they are too long.
+	Unreadable int64
 	// Skipped means that a restore found nothing to bring, and so did not look for changes either.
 	Skipped bool
 	// Answered means that the sandbox has said what it has seen, and half that a restore was cut short.
@@ -38,7 +40,10 @@ func (j *Job) save(ctx context.Context, withListing bool) (saved Saved, err erro
 	var whole []string
 	for range maxRounds {
 		scanned, err := j.scan(ctx, whole, withListing)
-		saved = Saved{Quiet: scanned.has("quiet"), Skipped: scanned.has("current"), Answered: scanned != nil, half: scanned.has("half")}
+		saved = Saved{
+			Quiet: scanned.has("quiet"), Unreadable: number(scanned.text("unreadable")),
+			Skipped: scanned.has("current"), Answered: scanned != nil, half: scanned.has("half"),
+		}
 		if err != nil || !scanned.has("records") {
 			return saved, err
 		}

@@ -107,9 +107,24 @@ func TestIgnoredAndUnreadableFilesAreNeitherStoredNorDeleted(t *testing.T) {
 	a.sh(`printf '%s\r\n' '# comment' '*.log' '!keep.log' 'build/' '/top' 'src/**/gen-[0-9]?' '~/later' 'a+b/(c)' >.sandmeterignore
 		mkdir -p build src/{build,x/y} a+b; touch {.,src}/{x.log,keep.log,top} build/f src/build/f src/x/build src/x/y/gen-{1a,a1} src/gen-22 'a+b/(c)' later/new
 		chmod 0 locked secret; for _ in {1..17}; do mkdir "$(printf %0250d 1)"; cd 0*; done; touch too-deep`)
-	a.save()
+	if n := a.save().Unreadable; n != 3 {
+		t.Errorf("%d paths are said to be unreadable, want a folder, a file and a long path", n)
+	}
 	b.restore()
 	b.want("find . -type f | LC_ALL=C sort | xargs", "./.sandmeterignore ./keep.log ./later/f ./locked/f ./secret ./src/keep.log ./src/top ./src/x/build ./src/x/y/gen-a1")
+}
+
+func TestUnreadablePathsAreCountedUnlessIgnoredOrTheTemplates(t *testing.T) {
+	a := newWorld(t).newBornBox("mkdir -m 0 lost+found; install -m 0 /dev/null key")
+	for _, step := range []struct {
+		script string
+		want   int64
+	}{{"true", 0}, {"touch -d 2001-01-01 key", 1}, {"echo key >.sandmeterignore", 0}} {
+		a.sh(step.script)
+		if n := a.save().Unreadable; n != step.want {
+			t.Errorf("after %s, %d paths are said to be unreadable, want %d", step.script, n, step.want)
+		}
+	}
 }
 
 func TestRestoreSetsAsideWhatNoCheckpointHas(t *testing.T) {

@@ -3,4 +3,5 @@
 
 [[ -s $own/birth ]] && exit 0
 list_home birth
+sort -z -o "$own/birth.unreadable" -- "$own/unreadable"
 identify birth >"$own/birth"

@@ -48,7 +48,8 @@ read_ignore_file() {
 	done <.sandmeterignore
 }
 
-# list_home LISTING also writes the paths that are ignored or cannot be read to $own/hidden.
+# list_home LISTING also writes the paths that are ignored or cannot be read to $own/hidden,
+# and the latter with their times to $own/unreadable.
 list_home() {
 	local draft='.*/\.sandmeter-([a-z2-7]{26}|(upload|download)-[[:alnum:]-]{26,36})'
 	local ours=(-path ./.cache -o -path ./.sandmeter -o -path './.sandmeter.unusable-*' -o -name '.sandmeter-*' -regex "$draft")
@@ -61,7 +62,8 @@ list_home() {
 	done
 	read_ignore_file
 	find . -ignore_readdir_race -mindepth 1 -regextype posix-extended '(' "${ours[@]}" ')' -prune \
-		-o '(' '(' "${ignored[@]}" ')' -o "${unreadable[@]}" ')' -prune -fprintf "$own/hidden" 'H%p\0' \
+		-o '(' '(' "${ignored[@]}" ')' -o '(' "${unreadable[@]}" ')' -fprintf "$own/unreadable" '%T@ %p\0' ')' \
+		-prune -fprintf "$own/hidden" 'H%p\0' \
 		-o "${describe[@]}" 2>"$own/errors" | sort -z -S 32M -T "$own" -o "$own/$1.list"
 	status=("${PIPESTATUS[@]}")
 	# A listing with a hole in it would delete files. Only a path that vanished meanwhile is harmless.

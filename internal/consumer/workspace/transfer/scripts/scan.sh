@@ -22,6 +22,13 @@ differences() {
 
 count() { tr -dc '\0' | wc -c; }
 
+# report_unreadable counts the paths that stay behind though nobody chose that. The template's own are no loss.
+report_unreadable() {
+	[[ -s $own/unreadable ]] || return 0
+	: >>"$own/birth.unreadable"
+	echo "unreadable $(sort -z -T "$own" -- "$own/unreadable" | comm -z -23 - "$own/birth.unreadable" | count)"
+}
+
 only_files() { grep -az '^[^ ]* [^ ]* f ' || (($? == 1)); }
 
 compress() { "$codec" -1 -q -c; }
@@ -102,6 +109,7 @@ done
 
 [[ $ASK_QUIET ]] && report_quiet
 list_home "$ATTEMPT"
+report_unreadable
 differences || fail "could not write to $own; the disk may be full"
 if [[ -s $own/added || -s $own/removed || $LISTING ]]; then
 	echo "$ATTEMPT" >"$own/staged" && mkdir -- "$stage" || fail "could not write to $STAGING"
