@@ -46,7 +46,7 @@ func (j *Job) storePacks(ctx context.Context, sizes []string, changes *manifest.
 			return errors.Join(errDamaged, workers.Wait())
 		}
 		workers.Go(func() error {
-			return j.download(ctx, fmt.Sprint("pack-", i), func(ctx context.Context, r io.Reader) error { return in.storePack(ctx, r, size) })
+			return j.download(ctx, fmt.Sprintf("names.%06d.pack", i), func(ctx context.Context, r io.Reader) error { return in.storePack(ctx, r, size) })
 		})
 	}
 	if err := workers.Wait(); err != nil {

@@ -48,6 +48,22 @@ func TestAwkwardTreesTravelThereAndBack(t *testing.T) {
 	a.want("ls -A ../tmp", "")
 }
 
+func TestSeveralPacksAreMadeAndOneThatFailsStoresNothing(t *testing.T) {
+	w := newWorld(t)
+	a, b := w.newBox(), w.newBox()
+	a.sh("for f in a b c; do echo $f >$f; done; truncate -s 33M a")
+	a.wrap("tar", `real "$@"; [[ $* != *names.000000 ]] || exit 2`)
+	if _, err := a.job().Save(t.Context()); err == nil || len(w.objects) != 0 {
+		t.Errorf("got %v and %d objects", err, len(w.objects))
+	}
+	a.sh("rm ../bin/tar")
+	if a.save(); len(w.objects) != 3 {
+		t.Errorf("the store has %d objects, want a manifest and two packs", len(w.objects))
+	}
+	b.restore()
+	b.wantSameAs(a)
+}
+
 func TestSandboxesNeedNotShareACompressor(t *testing.T) {
 	w := newWorld(t)
 	a, b := w.newBornBox("true"), w.newBox()

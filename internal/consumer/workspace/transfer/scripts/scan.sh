@@ -33,41 +33,45 @@ only_files() { grep -az '^[^ ]* [^ ]* f ' || (($? == 1)); }
 
 compress() { "$codec" -1 -q -c; }
 
-# compress_pack is most of a checkpoint's work. A kernel that shares the processor out by session
-# ignores renice between sessions, so the compressor gets one of its own, and lowers that one's share.
-compress_pack() {
+# in_background COMMAND... yields the processor, unless an acquire waits. A kernel that shares the processor out
+# by session ignores renice between sessions, so the command gets one of its own, and lowers that one's share.
+in_background() {
 	if [[ $URGENT ]]; then
-		compress
+		"$@"
 	else
 		# shellcheck disable=SC2016
-		setsid -w bash -c '{ echo 10 >/proc/self/autogroup; } 2>/dev/null; exec "$0" -1 -q -c' "$codec"
+		setsid -w bash -c '{ echo 10 >/proc/self/autogroup; } 2>/dev/null; exec "$@"' _ "$@"
 	fi
 }
 
-# mark_unread NAMES PACK spoils the time of each listed file that tar could not read, so that the next scan finds it again.
+# mark_unread NAMES spoils the time of each listed file that tar could not read, so that the next scan finds it again.
 # It may come back with its record unchanged, as when its folder was moved away for a moment.
 mark_unread() {
 	local listing=$own/$ATTEMPT.list
-	"$codec" -d -c -q <"$2" | tar -t -f - --quoting-style=literal >"$stage/read" || return
+	"$codec" -d -c -q <"$1.pack" | tar -t -f - --quoting-style=literal >"$stage/read" || return
 	tr '\0' '\n' <"$1" | { grep -avxF -f "$stage/read" || (($? == 1)); } >"$stage/missed" || return
 	grep -azF -f "$stage/missed" -- "$stage/files" >"$stage/unread" || (($? == 1)) || return
 	{ comm -z -23 -- "$listing" "$stage/unread" && comm -z -12 -- "$listing" "$stage/unread" | sed -z -E 's/^(([^ ]* ){5})[^ ]*/\1unread/'; } |
 		sort -z -T "$own" -o "$own/marked" && mv -f -- "$own/marked" "$listing"
 }
 
-# pack BYTES FILES cuts the files into packs of about 32 MiB or 8,192 files.
+# pack_one CODEC NAMES writes NAMES.pack and NAMES.errors.
+pack_one() {
+	tar -c -f - -b 128 --format=posix --pax-option=exthdr.name=x,delete=atime,delete=ctime --numeric-owner --owner=0 --group=0 \
+		--no-recursion --hard-dereference --ignore-failed-read --null --no-unquote -T "$2" 2>"$2.errors" | "$1" -1 -q -c >"$2.pack"
+	# 1 means that a file changed while it was read. The next scan finds it again.
+	((PIPESTATUS[0] <= 1 && PIPESTATUS[1] == 0))
+}
+
+# pack BYTES FILES cuts the files into packs of about 32 MiB or 8,192 files. That is most of a checkpoint's work, so it makes two at a time.
 pack() {
-	local names status packs=$(($1 / 33554432 > $2 / 8192 ? $1 / 33554432 + 1 : $2 / 8192 + 1)) n=0
+	local lists names packs=$(($1 / 33554432 > $2 / 8192 ? $1 / 33554432 + 1 : $2 / 8192 + 1))
 	split -t '\0' -d -a 6 -l $((($2 + packs - 1) / packs)) -- "$stage/names" "$stage/names." || return
-	for names in "$stage"/names.*; do
-		tar -c -f - -b 128 --format=posix --pax-option=exthdr.name=x,delete=atime,delete=ctime --numeric-owner --owner=0 --group=0 \
-			--no-recursion --hard-dereference --ignore-failed-read --null --no-unquote -T "$names" 2>"$stage/errors" | compress_pack >"$stage/pack-$n"
-		status=("${PIPESTATUS[@]}")
-		# 1 means that a file changed while it was read. The next scan finds it again.
-		((status[0] <= 1 && status[1] == 0)) || return
-		! grep -aq ': Cannot ' -- "$stage/errors" || mark_unread "$names" "$stage/pack-$n" || return
-		echo "pack $(stat -c %s -- "$stage/pack-$n")"
-		n=$((n + 1))
+	lists=("$stage"/names.*)
+	printf '%s\0' "${lists[@]}" | in_background xargs -0 -n 1 -P 2 bash -c "$(declare -f pack_one)"'; pack_one "$@"' _ "$codec" || return
+	for names in "${lists[@]}"; do
+		! grep -aq ': Cannot ' -- "$names.errors" || mark_unread "$names" || return
+		echo "pack $(stat -c %s -- "$names.pack")"
 	done
 }
 
