@@ -266,6 +266,14 @@ func (r *Record) SeenByAll(c *Checkpoints) uint32 {
 	return rev
 }
 
+// SeenByAny is the latest checkpoint of which some sandbox has everything.
+func (c *Checkpoints) SeenByAny() (rev uint32) {
+	for _, own := range c.Copies {
+		rev = max(rev, own.Through)
+	}
+	return rev
+}
+
 // Outcome is how an attempt to checkpoint a sandbox went.
 type Outcome struct {
 	// Error is why it failed, in words for the user.

@@ -76,7 +76,7 @@ func (s *Service) begin(ctx context.Context, claimed state.Change, box *state.Sa
 	}
 	a.job = &transfer.Job{
 		Box: s.pools[box.Provider].Box(box.ID), Store: s.store, Record: a, Lineage: checkpoints.Lineage, Attempt: a.Name,
-		Stored: transfer.Stored(own.Stored), MaxBytes: s.maxBytes, AskQuiet: box.Meter.Holders() == nil,
+		Stored: transfer.Stored(own.Stored), MaxBytes: s.maxBytes, AskQuiet: box.Meter.Holders() == nil, Delivered: checkpoints.SeenByAny(),
 	}
 	every := min(claimed.Policy.ClaimFor(state.Checkpoint), claimed.Policy.AcquireTimeout) / 3
 	a.stopLease = wait.Every(context.WithoutCancel(ctx), every, func(ctx context.Context) {

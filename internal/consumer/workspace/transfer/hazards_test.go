@@ -2,6 +2,7 @@ package transfer
 
 import (
 	"errors"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -73,6 +74,48 @@ func TestRestoreThatStartsOverUsesNothingOfItsFirstTry(t *testing.T) {
 	}
 	b.restore()
 	b.wantSameAs(a)
+}
+
+func TestConflictsAreNamedThoughTheFirstRestoreNeverReported(t *testing.T) {
+	w := newWorld(t)
+	a, b := w.newBox(), w.newBox()
+	a.sh("echo a | tee both >ignored")
+	b.sh("echo b | tee both >ignored; echo ignored >.sandmeterignore")
+	a.save()
+	unheard := b.restore()
+	b.save()
+	again, err := b.job().Restore(t.Context(), false, true)
+	if w.must(err); len(unheard) != 2 || !again.Wrote || !slices.Equal(again.Conflicts, unheard) {
+		t.Errorf("the first restore set %q aside, and the second says %+v", unheard, again)
+	}
+	a.sh("touch more")
+	a.save()
+	if conflicts := b.restore(); conflicts != nil {
+		t.Errorf("conflicts that were heard are named again: %q", conflicts)
+	}
+}
+
+func TestNewSandboxIsToldOfConflictsUntilARestoreHasDeliveredThem(t *testing.T) {
+	w := newWorld(t)
+	for _, content := range []string{"a", "b"} {
+		rival := w.newBox()
+		rival.sh("echo " + content + " >f")
+		rival.save()
+	}
+	// This settles the conflict in the checkpoint, and then fails.
+	w.fail = func(step string) error { return map[string]error{"swapped": errCrash}[step] }
+	if _, err := w.newBox().job().Restore(t.Context(), false, false); !errors.Is(err, errCrash) {
+		t.Fatalf("got %v, want the crash", err)
+	}
+	w.fail = nil
+	for delivered, want := range map[uint32]int{1: 1, w.head.Rev: 0} {
+		j := w.newBox().job()
+		j.Delivered = delivered
+		r, err := j.Restore(t.Context(), false, false)
+		if w.must(err); len(r.Conflicts) != want {
+			t.Errorf("with checkpoint %d delivered, conflicts are %q", delivered, r.Conflicts)
+		}
+	}
 }
 
 func TestLongNamesCannotGrowAManifestWithoutEnd(t *testing.T) {

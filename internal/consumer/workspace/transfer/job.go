@@ -73,7 +73,11 @@ type Job struct {
 	Urgent bool
 	// AskQuiet asks for [Saved.Quiet].
 	AskQuiet bool
+	// Delivered is the latest checkpoint of which some sandbox has everything, so that its conflicts have been reported.
+	Delivered uint32
 
+	// unheard means that an earlier restore never reported.
+	unheard bool
 	// These come from the scan.
 	seen         manifest.Seen
 	codec, stage string

@@ -3,6 +3,7 @@ package transfer
 import (
 	"bufio"
 	"context"
+	"encoding/base64"
 	"io"
 	"slices"
 
@@ -19,6 +20,8 @@ const (
 	stepRemove, stepRemoveFolder = 'R', 'D'
 	// stepClear sets a folder aside if it is still there, since a file needs its name.
 	stepClear = 'K'
+	// stepConflict is a line for the report, about a version that the merge has set aside.
+	stepConflict = 'C'
 )
 
 // plan is what the rest of a restore needs to know of the steps that come before unpacking.
@@ -62,6 +65,10 @@ func (j *Job) writePlan(ctx context.Context, w io.Writer, wanted []*manifest.Ent
 		step(stepTouch, "./", e.Path)
 		if delete(parents, e.Path); e.Live() {
 			p.needed += e.Size + block
+		}
+		// A new sandbox is not told of conflicts that were reported before it existed.
+		if e.SetAside && !j.seen.Has(e.Rev) && (j.seen != nil || e.Rev > j.Delivered) {
+			step(stepConflict, "aside ", base64.StdEncoding.EncodeToString([]byte("./"+e.Path)))
 		}
 	}
 	for parent := range parents {

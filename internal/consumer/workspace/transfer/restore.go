@@ -31,7 +31,7 @@ var ErrBusy = errors.New("a command is running in the sandbox")
 // Restore stores the sandbox's own changes, and then gives it all that it lacks of the checkpoint. If it lacks nothing,
 // neither is done. onlyIfQuiet keeps it from writing under a running command. maybeHalf says that an earlier restore never reported.
 func (j *Job) Restore(ctx context.Context, onlyIfQuiet, maybeHalf bool) (r Restored, err error) {
-	j.AskQuiet = onlyIfQuiet
+	j.AskQuiet, j.unheard = onlyIfQuiet, maybeHalf
 	r.Saved, r.SaveErr = j.save(ctx, true)
 	if _, answered := errors.AsType[*ScriptError](r.SaveErr); maybeHalf && !answered && !r.Saved.Answered {
 		r.Saved.half = true
@@ -47,6 +47,9 @@ func (j *Job) Restore(ctx context.Context, onlyIfQuiet, maybeHalf bool) (r Resto
 		if answered, err = j.bringUpToDate(ctx, &r); answered {
 			return r, err
 		}
+	}
+	if err == nil && r.Saved.aside != nil {
+		r.Wrote, r.Conflicts = true, r.Saved.aside
 	}
 	if err != nil && r.Saved.half {
 		err = fmt.Errorf("%w: %w", ErrHalfRestored, err)
@@ -68,19 +71,12 @@ func (j *Job) bringUpToDate(ctx context.Context, r *Restored) (ended bool, err e
 		if err != nil {
 			return false, err
 		}
-		wanted := latest.Pull(j.seen)
-		arguments, err := j.stageRestore(ctx, latest.Manifest, wanted)
+		arguments, err := j.stageRestore(ctx, latest.Manifest, latest.Pull(j.seen))
 		if j.overtaken(ctx, latest.head, err) {
 			continue
 		}
 		if err != nil {
 			return false, err
-		}
-		for _, e := range wanted {
-			// A new sandbox is not told of conflicts that were reported before it existed.
-			if e.SetAside && !j.seen.Has(e.Rev) && (j.seen != nil || e.Rev > head.Rev) {
-				r.Conflicts = append(r.Conflicts, e.Path)
-			}
 		}
 		return j.apply(ctx, latest.Rev, arguments, r)
 	}
@@ -207,16 +203,22 @@ func (j *Job) apply(ctx context.Context, rev uint32, arguments map[string]string
 	if out.has("refused") {
 		return false, &ScriptError{Reason: printable(out.text("refused"))}
 	}
-	r.Wrote = true
-	for _, encoded := range out["aside"] {
-		name, _ := base64.StdEncoding.DecodeString(encoded)
-		if path, ok := homePath(string(name)); ok {
-			r.Conflicts = append(r.Conflicts, path)
-		}
-	}
+	r.Wrote, r.Conflicts = true, out.conflicts()
 	if out.has("failed") {
 		return true, &ScriptError{Reason: "some files could not be written: " + printable(out.text("failed"))}
 	}
 	j.seen = seen
 	return true, nil
+}
+
+// conflicts gives the paths of the versions that were set aside. A restore that was done over has noted some twice.
+func (r report) conflicts() (paths []string) {
+	for _, encoded := range r["aside"] {
+		name, _ := base64.StdEncoding.DecodeString(encoded)
+		if path, ok := homePath(string(name)); ok {
+			paths = append(paths, path)
+		}
+	}
+	slices.Sort(paths)
+	return slices.Compact(paths)
 }

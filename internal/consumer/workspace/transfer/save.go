@@ -31,6 +31,8 @@ type Saved struct {
 	Skipped bool
 	// Answered means that the sandbox has said what it has seen, and half that a restore was cut short.
 	Answered, half bool
+	// aside has the conflicts of an earlier restore that never reported.
+	aside []string
 }
 
 // Save stores what has changed in the sandbox. If nothing has, it makes one request and does not touch the store.
@@ -42,7 +44,7 @@ func (j *Job) save(ctx context.Context, withListing bool) (saved Saved, err erro
 		scanned, err := j.scan(ctx, whole, withListing)
 		saved = Saved{
 			Quiet: scanned.has("quiet"), Unreadable: number(scanned.text("unreadable")),
-			Skipped: scanned.has("current"), Answered: scanned != nil, half: scanned.has("half"),
+			Skipped: scanned.has("current"), Answered: scanned != nil, half: scanned.has("half"), aside: scanned.conflicts(),
 		}
 		if err != nil || !scanned.has("records") {
 			return saved, err
@@ -64,7 +66,7 @@ func (j *Job) scan(ctx context.Context, whole []string, withListing bool) (repor
 	}
 	arguments := map[string]string{
 		"MAX_BYTES": strconv.FormatInt(j.MaxBytes, 10), "MAX_FILES": strconv.Itoa(MaxFiles),
-		"URGENT": flag(j.Urgent), "ASK_QUIET": flag(j.AskQuiet), "LISTING": flag(withListing),
+		"URGENT": flag(j.Urgent), "ASK_QUIET": flag(j.AskQuiet), "LISTING": flag(withListing), "UNHEARD": flag(j.unheard),
 		"WHOLE": base64.StdEncoding.EncodeToString([]byte(strings.Join(whole, "\n"))),
 	}
 	if withListing {

@@ -19,14 +19,14 @@ unpack() { (cd -- "$stage" && parts "$1" | xargs cat --) | "$codec" -d -c -q; }
 
 planned() { sed -z -n "s/^$1//p" -- "$stage/plan"; }
 
-# set_aside renames the paths on standard input, and reports their new names.
+# set_aside renames the paths on standard input, and notes their new names.
 set_aside() {
 	local path name aside
 	while IFS= read -r -d '' path; do
 		name=${path##*/}
 		aside=${path%/*}/${name:0:200}.conflict-${ATTEMPT:0:8}
 		mv -n -T -- "$path" "$aside" && echo "aside $(printf %s "$aside" | base64 -w 0)"
-	done
+	done >>"$own/aside"
 }
 
 still_folders() {
@@ -44,6 +44,7 @@ unpack plan >"$stage/plan" && planned B | sort -z -T "$own" -o "$own/replaced" &
 # What is in the way and not in the base was written since the scan, or is ignored. No checkpoint has it.
 describe_touched "$own/touched.new" | comm -z -23 - "$own/replaced" | sed -z '/^0 0 d /d' | paths_of >"$stage/unsaved" || refuse "the sandbox's disk is full"
 
+planned C | tr '\0' '\n' >>"$own/aside" || refuse "the sandbox's disk is full"
 echo "$boot $EPOCHSECONDS" >"$own/unflushed" && : >"$own/half" && mv -- "$own/touched.new" "$own/touched" || refuse "the sandbox's disk is full"
 planned W | xargs -0r chmod u+rwx -- 2>/dev/null
 set_aside <"$stage/unsaved"
@@ -68,3 +69,4 @@ else
 fi
 echo "$boot $EPOCHSECONDS" >"$own/unflushed"
 rm -f -- "$own/half"
+report_aside

@@ -89,6 +89,12 @@ absorb_restore() {
 	rm -f -- "$own/touched" "$own/replaced"
 }
 
+# report_aside names the versions that were set aside. They are kept in a file, since the consumer may die before it hears.
+report_aside() {
+	[[ -f $own/aside ]] && head -c 100000 -- "$own/aside"
+	echo
+}
+
 # drop_unflushed_base distrusts a base if the machine went down within a minute of a restore.
 # Files that never reached the disk would otherwise count as deleted.
 drop_unflushed_base() {

@@ -98,6 +98,11 @@ stage_changes() {
 }
 
 printf '%s\n' "seen $seen" "codec $codec" "stage $stage"
+if [[ $UNHEARD ]]; then
+	report_aside
+elif [[ $LISTING ]]; then
+	rm -f -- "$own/aside"
+fi
 if [[ -f $own/half ]]; then
 	echo half 1
 elif [[ $seen == "$UNLESS_SEEN" ]]; then
