@@ -9,15 +9,17 @@ import (
 
 const (
 	// A job that needs up to lightJob shares lightPool with others like it, so that no large one holds it up.
-	lightJob, lightPool = 8 << 20, 64 << 20
-	// heavyPool is there twice: for jobs that a command waits for, and for the rest. It holds one of the largest.
-	heavyPool = 160 << 20
+	lightJob, lightPool = 8 << 20, 48 << 20
+	// awaitedPool is for larger jobs that a command waits for, and backgroundPool for the rest. Only the first holds
+	// one of the largest, so it also takes a job that is too large for the second.
+	awaitedPool, backgroundPool = 128 << 20, 64 << 20
 )
 
-// memoryFor estimates what a job holds: its manifests, and the bytes on their way.
+// memoryFor estimates what a job holds: its manifests, and the bytes on their way. With 240,000 files, a first
+// checkpoint holds about 60 MiB, and one in which every file has changed about 110 MiB.
 func memoryFor(paths int, bytes int64) int64 {
-	const fixed, perPath, mostInFlight = 2 << 20, 512, 32 << 20
-	return min(fixed+int64(paths)*perPath+min(bytes, mostInFlight), heavyPool)
+	const fixed, perPath, mostInFlight = 2 << 20, 288, 32 << 20
+	return min(fixed+int64(paths)*perPath+min(bytes, mostInFlight), awaitedPool)
 }
 
 // memory bounds what all jobs hold together. Each pool serves jobs in order, and
@@ -51,7 +53,7 @@ func (r *reservation) release() {
 func newMemory() *memory {
 	return &memory{
 		light: semaphore.NewWeighted(lightPool), users: map[heavyUser]chan struct{}{},
-		heavy: map[bool]*semaphore.Weighted{true: semaphore.NewWeighted(heavyPool), false: semaphore.NewWeighted(heavyPool)},
+		heavy: map[bool]*semaphore.Weighted{true: semaphore.NewWeighted(awaitedPool), false: semaphore.NewWeighted(backgroundPool)},
 	}
 }
 
@@ -63,6 +65,7 @@ func (m *memory) grow(ctx context.Context, r *reservation, userID string, urgent
 	r.release()
 	pool, leave := m.light, func() {}
 	if size > lightJob {
+		urgent = urgent || size > backgroundPool
 		var err error
 		if leave, err = m.enter(ctx, heavyUser{userID: userID, urgent: urgent}); err != nil {
 			return err

@@ -19,8 +19,8 @@ func decompress(codec string, r io.Reader) (io.ReadCloser, error) {
 	case codecGzip:
 		return gzip.NewReader(r)
 	case codecZstd:
-		// A stream says itself how much memory it takes to read.
-		d, err := zstd.NewReader(r, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(8<<20), zstd.WithDecoderLowmem(false))
+		// A stream says itself how much memory it takes to read. Ours, and those of zstd -1, have a window of 512 KiB.
+		d, err := zstd.NewReader(r, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(1<<20), zstd.WithDecoderLowmem(false))
 		if err != nil {
 			return nil, err
 		}

@@ -23,7 +23,9 @@ import (
 const (
 	// packWorkers lets one pack be read through while another waits for the store.
 	packWorkers = 2
-	copyBuffer  = 128 << 10
+	// packMemory is the most that they hold of the packs.
+	packMemory = packWorkers * 4 << 20
+	copyBuffer = 128 << 10
 	// headerRoom is what tar may add to a file: its headers, a long name and padding.
 	headerRoom = 8 << 10
 )

@@ -134,7 +134,7 @@ func (j *Job) storeChanges(ctx context.Context, scanned report, whole []string, 
 	if err != nil {
 		return nil, err
 	}
-	if err := j.Record.Reserve(ctx, head.Files+int(records), number(scanned.text("bytes"))); err != nil {
+	if err := j.Record.Reserve(ctx, head.Files+int(records), min(number(scanned.text("bytes")), packMemory)); err != nil {
 		return nil, err
 	}
 	changes, err := j.readChanges(ctx, records)
