@@ -66,8 +66,10 @@ func TestFailedRestoreLeaksNoSandboxAndIsMadeUpLater(t *testing.T) {
 	w := withStore(t)
 	first := w.OK(s1.Acquire(events.MIOSA)).Sandbox
 	w.prints(s1, "echo work >f", "")
-	w.OK(checkpointOf(s1)) // the one that follows the release may die with its consumer
 	w.OK(s1.Release())
+	testenv.Eventually(t, "the checkpoint at the release, which must not die with its consumer", func() bool {
+		return w.consumer.Metric(`sandmeter_checkpoints_total{outcome="stored"}`) > 0
+	})
 
 	// Once the files are staged, the sandbox stops answering. Nobody can say how much of them it has.
 	var staged sync.Map
@@ -175,9 +177,16 @@ func TestWhatIsWrittenAfterTheReleaseIsStoredBeforeThePause(t *testing.T) {
 	w := withStore(t, "IDLE_PAUSE_AFTER=6s")
 	first := w.OK(s1.Acquire(events.MIOSA)).Sandbox
 	w.prints(s1, "touch early", "")
+	// The checkpoint at the release has listed home by its first download, and the next cannot begin before that ends.
+	home := w.MIOSA.Home(first.ID)
+	writeLate := sync.OnceValue(func() error { return os.WriteFile(filepath.Join(home, "late"), nil, 0o644) })
+	w.MIOSA.SetFault(func(r standin.Request) standin.Fault {
+		if r.Call == standin.CallFiles && writeLate() != nil {
+			t.Error(writeLate())
+		}
+		return standin.Fault{}
+	})
 	w.OK(s1.Release())
-	testenv.Eventually(t, "the checkpoint at the release", func() bool { return w.storeState().Msgs > 0 })
-	w.must(os.WriteFile(filepath.Join(w.MIOSA.Home(first.ID), "late"), nil, 0o644))
 	w.waitState(first, standin.StatePaused)
 
 	w.MIOSA.SetFault(failing(http.StatusServiceUnavailable))
