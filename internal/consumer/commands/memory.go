@@ -7,17 +7,17 @@ import (
 )
 
 // What the commands in hand may take of a consumer's memory, by our own estimate of each.
-// With two providers these come to 784 MiB, which leaves room under 1 GiB for all else.
+// With two providers these come to 736 MiB. Checkpoints and restores add 240, which leaves 48 of 1 GiB for all else.
 const (
 	// workMemory and urgentMemory hold the commands themselves. One that does not fit waits in the queue.
 	workMemory   = 448 << 20
 	urgentMemory = 64 << 20
 	// readMemory holds what is read from one provider's sandboxes, until its result is stored.
-	readMemory = 64 << 20
+	readMemory = 48 << 20
 	// excerptMemory holds the heads and tails of output.
 	excerptMemory = 96 << 20
 	// chunkMemory holds output on its way to NATS.
-	chunkMemory = 48 << 20
+	chunkMemory = 32 << 20
 )
 
 // The estimates.
