@@ -42,7 +42,8 @@ var (
 	}
 	endings = []string{
 		"", "", "; exit 3", "; exit 256", "; false", "; kill -TERM $$", "; kill -KILL $$", "; kill -INT $$", "; exec sh -c 'exit 5'",
-		"; exec >&- 2>&-; exit 6", "; (sleep 0.1; echo late) & exit 2", "; sleep 9 & kill -KILL $!; wait $! 2>/dev/null", "; : ${unset?is missing}", "; return",
+		"; exec >&- 2>&-; exit 6", "; (while kill -0 $$ 2>&-; do sleep 0.05; done; echo late) & exit 2",
+		"; sleep 9 & kill -KILL $!; wait $! 2>/dev/null", "; : ${unset?is missing}", "; return",
 	}
 )
 
@@ -109,6 +110,8 @@ func TestSameAsPlainBash(t *testing.T) {
 			want := s.plainBash(c)
 			must(t, os.RemoveAll(s.home+"/f"))
 
+			// Plain bash's reader waits for the pipes to close, however busy the machine is.
+			s.args["GRACE"] = "60000"
 			job, got := s.job("c", c.command), &streams{}
 			job.Stdin = []byte(c.stdin)
 			end, err := s.Start(s.ctx, job, got)

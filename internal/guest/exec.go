@@ -17,6 +17,8 @@ import (
 const (
 	// followLimit is how long one stream is asked to last. A longer command is followed again.
 	followLimit = time.Hour
+	// pipeGrace is how long a result waits, after the shell's end, for what it left running to close the output.
+	pipeGrace = 750 * time.Millisecond
 	// maxPID is the kernel's PID_MAX_LIMIT.
 	maxPID = 1 << 22
 )
@@ -34,6 +36,7 @@ func (b Box) Start(ctx context.Context, job Job, sink Sink) (End, error) {
 	c.args.setData(job.Stdin)
 	c.args.set("SUPERVISOR", supervisor)
 	c.args.setInt("LIMIT", events.MaxOutputBytes)
+	c.args.setInt("GRACE", pipeGrace.Milliseconds())
 	f := follower{ref: job.Ref, background: job.Background, sink: sink}
 	a, err := f.run(ctx, b, c)
 	if !errors.Is(err, errOverflow) && f.end.PID == 0 {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/guest"
+	"github.com/sandmeter/sandmeter/internal/guest/wire"
 	"github.com/sandmeter/sandmeter/internal/providers"
 )
 
@@ -29,6 +30,8 @@ type local struct {
 	env         []string
 	// account, if set, runs every script.
 	account *syscall.Credential
+	// args replace those that the guest gives its programs.
+	args map[string]string
 	// before may refuse or change a command.
 	before func(*providers.Command) error
 }
@@ -52,6 +55,9 @@ func (l *local) Exec(ctx context.Context, _ string, c providers.Command) (int, e
 	cmd := l.command(ctx, c.Script)
 	for name, value := range c.Env {
 		cmd.Env = append(cmd.Env, name+"="+value)
+	}
+	for name, value := range l.args {
+		cmd.Env = append(cmd.Env, wire.Prefix+name+"="+value)
 	}
 	cmd.Stdout = c.Stdout
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
@@ -138,6 +144,8 @@ func setup(t testing.TB) *sandbox {
 	must(t, errors.Join(os.Chmod(disk, 0o755), os.Mkdir(disk+"/home", 0o755)))
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
 	s := &sandbox{local: &local{home: disk + "/home", spool: disk + "/spool"}, t: t, ctx: ctx}
+	// A busy machine must not pass for a profile or a tool that hangs.
+	s.args = map[string]string{"ANSWER_WITHIN": "60"}
 	s.Box = guest.Box{Provider: s.local, ID: "local"}
 	s.write(claims+"epoch", "e1\n")
 	info, err := os.Stat(s.spool + "/.v1/claims/epoch")

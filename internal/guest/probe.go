@@ -46,7 +46,7 @@ func (b Box) ProbeTools(ctx context.Context, names []string) (Facts, error) {
 	if deadline, ok := ctx.Deadline(); ok {
 		maxWait = max(min(maxWait, time.Until(deadline)/3), 10*time.Millisecond)
 	}
-	c.args.set("PATIENCE", fmt.Sprintf("%.3f", maxWait.Seconds()))
+	c.args.set("ANSWER_WITHIN", fmt.Sprintf("%.3f", maxWait.Seconds()))
 	c.note = func(kind wire.Kind, f []string) error {
 		if kind != wire.Tool || len(f) != 2 || len(facts.Tools) == maxTools || len(f[0]) > events.MaxToolNameBytes || len(f[1]) > maxVersion {
 			return wire.ErrDamaged

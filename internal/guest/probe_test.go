@@ -4,9 +4,12 @@ import (
 	"context"
 	"os"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/sandmeter/sandmeter/internal/guest"
+	"github.com/sandmeter/sandmeter/internal/guest/wire"
+	"github.com/sandmeter/sandmeter/internal/providers"
 )
 
 // setupTools gives a sandbox whose login shell finds only the tools under ~/tools.
@@ -39,14 +42,30 @@ func TestProbeAsksEachToolOnceUntilItChanges(t *testing.T) {
 	equal(t, "node", s.probe().Tools["node"], "22.0.0")
 }
 
-func TestProbeLeavesOutAToolThatHangs(t *testing.T) {
+func TestProbeDoesNotWaitForAToolThatHangs(t *testing.T) {
 	s := setupTools(t)
-	s.write("tools/node", "#!/bin/sh\necho 1.0; exec /bin/sleep 300")
-	ctx, cancel := context.WithTimeout(s.ctx, 9*time.Second)
-	defer cancel()
-	facts, err := s.Probe(ctx)
+	// It is found whether or not the profile answers in so short a time.
+	s.write(".profile", "PATH=~/bin\n")
+	s.write("bin/hangs", "#!/bin/sh\necho 1.0; exec /bin/sleep 300")
+	s.args["ANSWER_WITHIN"] = "0.5"
+	facts, err := s.ProbeTools(s.ctx, []string{"hangs"})
 	must(t, err)
-	equal(t, "node", facts.Tools["node"], "")
+	equal(t, "its version", facts.Tools["hangs"], "unknown")
+}
+
+func TestProbeFitsItsWaitsIntoItsDeadline(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var within string
+		box := guest.Box{Provider: &local{before: func(c *providers.Command) error {
+			within = c.Env[wire.Prefix+"ANSWER_WITHIN"]
+			return errLeave
+		}}}
+		ctx, cancel := context.WithTimeout(t.Context(), 9*time.Second)
+		defer cancel()
+		_, err := box.Probe(ctx)
+		is(t, err, errLeave)
+		equal(t, "seconds for each wait", within, "3.000")
+	})
 }
 
 func TestProbeRenewsARemovedOrUnusableSpool(t *testing.T) {

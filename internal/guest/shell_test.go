@@ -14,7 +14,7 @@ func TestCommandRunsOnceWhateverTheProfileDoes(t *testing.T) {
 	s := setup(t)
 	for i, profile := range []string{
 		"exec sh", "exec bash --noprofile", "exit", "exit 1", "set -e; false", "read -r line", "cat", "cd /",
-		"exec env -i sh", "exec 2>/dev/null; exec sh", `unset "${!SMGUEST_@}"`, "exec 9<&- 10<&- 3<&-",
+		"exec env -i sh", "exec 2>/dev/null; exec sh", `unset "${!SMGUEST_@}"`, "exec 9<&- 10<&- 3<&-", "exec bash -l", "exec env -i sleep 300",
 	} {
 		s.write(".bash_profile", "export A=exported\n"+profile+"\n")
 		job := s.job(fmt.Sprint("c", i), `echo >>runs; echo "hi $A $B $(cat)"; exit 3`)
@@ -23,6 +23,26 @@ func TestCommandRunsOnceWhateverTheProfileDoes(t *testing.T) {
 		equal(t, profile, fmt.Sprint(end.ExitCode, got.text.String(), len(s.read("runs"))), fmt.Sprint(3, "hi exported env touch typed\n", i+1))
 	}
 	equal(t, "the input was run", s.exists("typed"), false)
+}
+
+func TestBackgroundCommandRunsAfterAProfileThatNeverGivesItsShellBack(t *testing.T) {
+	s := setup(t)
+	s.write(".bash_profile", "exec bash -l\n")
+	job := s.job("c", "touch up; exit 3")
+	s.detach(job)
+	end, err := s.follow(job)
+	must(t, err)
+	equal(t, "code", end.ExitCode, 3)
+}
+
+// The supervisor looks every 200 ms. However seldom it gets to, it must leave these shells alone.
+func TestProfileThatIsSlowOrHandsOnItsArgumentsIsReadOnce(t *testing.T) {
+	s := setup(t)
+	for i, profile := range []string{"sleep 0.3", `exec bash -c "sleep 0.3; $BASH_EXECUTION_STRING"`} {
+		s.write(".bash_profile", "echo >>read; "+profile+"\n")
+		end, _ := s.run(s.job(fmt.Sprint("c", i), "exec sleep 0.3"))
+		equal(t, profile, fmt.Sprint(end.ExitCode, len(s.read("read"))), fmt.Sprint(0, i+1))
+	}
 }
 
 func TestCommandThatWipesOurTracesIsNotRunAgain(t *testing.T) {

@@ -41,19 +41,16 @@ find_epoch() {
 # ask_path BASH-ARGUMENT... sets login_path. The answer ends in a NUL, since a
 # profile may leave its pipe open.
 ask_path() {
-	IFS= read -r -d '' -t "$SMGUEST_PATIENCE" login_path < <(
-		exec timeout -s KILL "$SMGUEST_PATIENCE" bash "$@" 8>&1 </dev/null >/dev/null
+	IFS= read -r -d '' -t "$SMGUEST_ANSWER_WITHIN" login_path < <(
+		exec timeout -s KILL "$SMGUEST_ANSWER_WITHIN" bash "$@" 8>&1 </dev/null >/dev/null
 	)
 }
 
 find_login_path() {
-	local tell='printf "%s\0" "$PATH" >&8' began
-	clock
-	began=$now
+	local tell='printf "%s\0" "$PATH" >&8'
 	ask_path -l -c "$tell" && return
-	clock
-	# A profile that is only slow is not read again.
-	((now - began < 1000)) && ask_path -c "$salvage_profile; $tell" || login_path=$PATH
+	# A profile that ended the shell is read again, and one that took too long is not.
+	(($? == 1)) && ask_path -c "$salvage_profile; $tell" || login_path=$PATH
 }
 
 # ask_version TOOL PATH sets text, and fails if the tool takes too long.
@@ -68,8 +65,8 @@ ask_version() {
 		[[ $text =~ \"version\":\ *\"[^\"]* ]] && text=${BASH_REMATCH[0]} && return
 		;;
 	esac
-	IFS= read -r -d '' -n 8192 -t "$SMGUEST_PATIENCE" text < <(
-		timeout -s KILL "$SMGUEST_PATIENCE" env PATH="$login_path" "$2" "$flag" 2>&1 </dev/null
+	IFS= read -r -d '' -n 8192 -t "$SMGUEST_ANSWER_WITHIN" text < <(
+		timeout -s KILL "$SMGUEST_ANSWER_WITHIN" env PATH="$login_path" "$2" "$flag" 2>&1 </dev/null
 		printf '\n=%s\0' $?
 	) && [[ $text != *=137 ]] || return
 	[[ $text == *=0 ]] || text=''

@@ -45,11 +45,10 @@ has_token() {
 run_command() {
 	local line=$SMGUEST_LINE status
 	[[ $SMGUEST_INPUT ]] && SMGUEST_INPUT=/proc/$BASHPID/fd/9
-	offer_token
 	(become_command -l -c "$line")
 	status=$?
 	# The caller knows a background command's pid, and may have killed it.
-	[[ $SMGUEST_BACKGROUND ]] && ((status > 128)) && return "$status"
+	[[ $SMGUEST_BACKGROUND ]] && ((status > 128 && status != 128 + dismissal)) && return "$status"
 	has_token || return "$status"
 	exec {token}<&-
 	offer_token
@@ -61,6 +60,7 @@ launch() {
 	pumps[0]=$!
 	exec 8> >(pump >&6)
 	pumps[1]=$!
+	offer_token
 	exec {waiter}< <(
 		trap : HUP TERM
 		run_command
@@ -99,6 +99,16 @@ stop() {
 	[[ $outcome == "$1" ]] && quietly=''
 }
 
+# dismiss_replacement ends a program that the profile put in the shell's place,
+# since one such as "bash -l" never ends by itself. Its arguments lack our line,
+# so it cannot take the token later. With the pipe open for writing too, read
+# tells whether the token is there, and leaves it.
+dismiss_replacement() {
+	local arguments=()
+	[[ $pid ]] && mapfile -d '' arguments <"/proc/$pid/cmdline"
+	[[ ${arguments[0]} && ${arguments[*]} != *SMGUEST_* ]] && read -r -t 0 <>"$SMGUEST_TOKEN" && kill "-$dismissal" "$pid"
+}
+
 # Exits ring the waiter's pipe and the files cannot outgrow the limit, so a
 # command that has run for a while is looked at only once a second.
 watch() {
@@ -120,6 +130,8 @@ watch() {
 			stop timed_out
 		elif overflowed; then
 			stop output_limit
+		else
+			dismiss_replacement
 		fi
 	done
 }
@@ -138,14 +150,14 @@ await_record() {
 # ">(tee log)" outlasts the shell, so the pipes get a moment to close, but only
 # a moment, since "server &" keeps them open.
 drain() {
-	local i limit=$((now + 5000)) grace=$((now + 750)) pause=0.001
-	while { inspect "${pumps[0]:-0}" || inspect "${pumps[1]:-0}"; } && ((now < grace)); do
+	local i since=$now pause=0.001
+	while { inspect "${pumps[0]:-0}" || inspect "${pumps[1]:-0}"; } && ((now - since < SMGUEST_GRACE)); do
 		nap "$pause"
 		clock
-		((grace - now < 740)) && pause=0.02
+		((now - since > 10)) && pause=0.02
 	done
 	for i in 0 1; do
-		while [[ ${pumps[i]} ]] && inspect "${pumps[i]}" && ((now < limit)); do
+		while [[ ${pumps[i]} ]] && inspect "${pumps[i]}" && ((now - since < 5000)); do
 			! read -r -t 0 -u "${pipes[i]}" && inspect "${pumps[i]}" && [[ $p_state == S ]] && break
 			nap 0.002
 			clock
@@ -162,6 +174,8 @@ write_exit_code() {
 	fi
 }
 
+# The signal is VTALRM, which no caller would send.
+dismissal=26
 SMGUEST_BEAT=0 quietly=quietly pump_failed=0 pumps=()
 trap : PIPE HUP TERM
 record run $$ "$own_ticks"
