@@ -56,7 +56,7 @@ func TestFileRefusals(t *testing.T) {
 	s := setup(t)
 	s.write("f", "")
 	s.write("locked/f", "")
-	must(t, syscall.Mkfifo(s.home+"/pipe", 0o666))
+	must(t, errors.Join(syscall.Mkfifo(s.home+"/pipe", 0o666), os.Symlink("loop", s.home+"/loop")))
 	s.unprivileged()
 	must(t, errors.Join(os.Chmod(s.home+"/f", 0), os.Chmod(s.home+"/locked", 0o500)))
 	defer func() { must(t, os.Chmod(s.home+"/locked", 0o700)) }()
@@ -70,6 +70,7 @@ func TestFileRefusals(t *testing.T) {
 		"not a directory":   {write("f/x"), write("f/x/y"), listed},
 		"is a directory":    {write("new/")},
 		"too long":          {write(strings.Repeat("n", 300))},
+		"loop of links":     {write("loop")},
 		"larger":            {far},
 	} {
 		for _, err := range errs {

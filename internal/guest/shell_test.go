@@ -15,6 +15,7 @@ func TestCommandRunsOnceWhateverTheProfileDoes(t *testing.T) {
 	for i, profile := range []string{
 		"exec sh", "exec bash --noprofile", "exit", "exit 1", "set -e; false", "read -r line", "cat", "cd /",
 		"exec env -i sh", "exec 2>/dev/null; exec sh", `unset "${!SMGUEST_@}"`, "exec 9<&- 10<&- 3<&-", "exec bash -l", "exec env -i sleep 300",
+		"trap : EXIT; exec sh",
 	} {
 		s.write(".bash_profile", "export A=exported\n"+profile+"\n")
 		job := s.job(fmt.Sprint("c", i), `echo >>runs; echo "hi $A $B $(cat)"; exit 3`)

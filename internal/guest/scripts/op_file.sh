@@ -62,7 +62,7 @@ file_write() {
 	lacks base64 chmod dd mkdir mv realpath stat && answer r "$why"
 	[[ $path == */ || $path == */. || $path == */.. ]] && answer r isdir
 	if [[ -L $path ]]; then
-		IFS= read -r -d '' path < <(realpath -z -m -- "$path") || answer r name
+		IFS= read -r -d '' path < <(realpath -z -m -- "$path") && [[ ! -L $path ]] || answer r name
 	fi
 	if [[ -e $path ]]; then
 		must_be_regular

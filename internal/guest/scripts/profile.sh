@@ -10,5 +10,6 @@ salvage_profile='IFS= read -r -d "" SMGUEST_EXPORTED < <(
 exec 9>&1 &>/dev/null
 trap "{ export -p; printf \"\\0\"; } >&9" EXIT
 exec() { (($# == 0)) || exit; }
+trap() { :; }
 '$read_profile'
 ); eval "$SMGUEST_EXPORTED" 2>/dev/null'
