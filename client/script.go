@@ -5,6 +5,7 @@ import (
 	_ "embed"
 	"strings"
 
+	"github.com/sandmeter/sandmeter/client/shell"
 	"github.com/sandmeter/sandmeter/internal/events"
 )
 
@@ -23,11 +24,7 @@ const exitNotFound = 66
 
 // script runs one of them, and turns every end but success into an error.
 func (s *Session) script(ctx context.Context, script string, args ...string) (*Result, error) {
-	words := []string{"set", "--"}
-	for _, arg := range args {
-		words = append(words, "'"+strings.ReplaceAll(arg, "'", `'\''`)+"'")
-	}
-	result, err := s.Exec(ctx, Command{Line: strings.Join(words, " ") + "\n" + script, Timeout: events.MaxTimeout}, Output{})
+	result, err := s.Exec(ctx, Command{Line: "set -- " + shell.Join(args...) + "\n" + script, Timeout: events.MaxTimeout}, Output{})
 	if err != nil {
 		return result, err
 	}

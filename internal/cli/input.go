@@ -10,6 +10,7 @@ import (
 	"path"
 
 	"github.com/sandmeter/sandmeter/client"
+	"github.com/sandmeter/sandmeter/client/shell"
 	"github.com/sandmeter/sandmeter/internal/events"
 )
 
@@ -74,7 +75,7 @@ func (in *input) exec(ctx context.Context, session *client.Session, command clie
 		return nil, err
 	}
 	// On the command's own first line, so that the numbers in bash's errors stay right.
-	command.Line = fmt.Sprintf("exec <%[1]s || exit %d; command -p rm -f %[1]s; %[3]s", quote(staged), exitNoStatus, command.Line)
+	command.Line = fmt.Sprintf("exec <%[1]s || exit %d; command -p rm -f %[1]s; %[3]s", shell.Quote(staged), exitNoStatus, command.Line)
 	result, err := session.Exec(ctx, command, to)
 	// The command has removed the file, unless it never started or its first line was not valid.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), grace)

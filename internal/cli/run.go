@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"os"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -13,6 +12,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/sandmeter/sandmeter/client"
+	"github.com/sandmeter/sandmeter/client/shell"
 )
 
 type runVerb struct {
@@ -75,24 +75,7 @@ func commandLineOf(words []string) string {
 	if len(words) == 1 {
 		return words[0]
 	}
-	quoted := make([]string, len(words))
-	for i, word := range words {
-		quoted[i] = quote(word)
-	}
-	if len(words) > 0 && quoted[0] == words[0] {
-		quoted[0] = "'" + words[0] + "'" // or it could be a keyword, such as if
-	}
-	return strings.Join(quoted, " ")
-}
-
-var plainWord = regexp.MustCompile(`^[A-Za-z0-9_./:,+@-]+$`)
-
-// quote makes text one word of a shell line.
-func quote(word string) string {
-	if plainWord.MatchString(word) {
-		return word
-	}
-	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+	return shell.Join(words...)
 }
 
 // lineWatcher knows whether what went through it ended a line.

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/sandmeter/sandmeter/client/shell"
 	"github.com/sandmeter/sandmeter/internal/consumer"
 	"github.com/sandmeter/sandmeter/internal/ops"
 	"github.com/sandmeter/sandmeter/internal/providers/registry"
@@ -93,9 +94,9 @@ Set MIOSA_API_KEY or E2B_API_KEY to use real providers, with a ledger of their o
 		r.NATSURL, r.DatabaseURL, r.FinanceURL, r.MetricsURL, r.Dir, r.LogFile())
 	b.WriteString("\nTry, in another terminal:\n\n")
 	if v.Home != "" {
-		fmt.Fprintf(&b, "  export SANDMETER_HOME=%s\n", quote(filepath.Dir(r.Dir)))
+		fmt.Fprintf(&b, "  export SANDMETER_HOME=%s\n", shell.Quote(filepath.Dir(r.Dir)))
 	}
-	fmt.Fprintf(&b, "  sandmeter run -- uname -a\n  sandmeter shell\n  sandmeter doctor\n  . %s && settler report --by provider\n\n", quote(r.EnvFile()))
+	fmt.Fprintf(&b, "  sandmeter run -- uname -a\n  sandmeter shell\n  sandmeter doctor\n  . %s && settler report --by provider\n\n", shell.Quote(r.EnvFile()))
 	if url := v.Consumer.NATS.URL; url != "" && url != r.NATSURL {
 		b.WriteString("NATS_URL names another server. This stack ignores it; `run` and `shell` do not.\n")
 	}

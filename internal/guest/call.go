@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sandmeter/sandmeter/client/shell"
 	"github.com/sandmeter/sandmeter/internal/guest/wire"
 	"github.com/sandmeter/sandmeter/internal/providers"
 )
@@ -96,7 +97,7 @@ func (b Box) runUploaded(ctx context.Context, c *call) (answer, error) {
 	if err := b.Provider.Upload(ctx, b.ID, name, []byte(exports(c.args))); err != nil {
 		return answer{}, fmt.Errorf("%w: guest %s: %w", ErrNotStarted, c.op, err)
 	}
-	script := `for f in ~/` + name + ` /home/user/` + name + `; do [ -f "$f" ] && . "$f" && rm -f "$f" && exec bash -c ` + quote(runProgram) + `; done`
+	script := `for f in ~/` + name + ` /home/user/` + name + `; do [ -f "$f" ] && . "$f" && rm -f "$f" && exec bash -c ` + shell.Quote(runProgram) + `; done`
 	return b.stream(ctx, c, script, nil)
 }
 

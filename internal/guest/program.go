@@ -9,6 +9,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/sandmeter/sandmeter/client/shell"
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/guest/wire"
 )
@@ -109,9 +110,7 @@ func exports(variables map[string]string) string {
 	var line strings.Builder
 	line.WriteString("builtin export --")
 	for _, name := range slices.Sorted(maps.Keys(variables)) {
-		line.WriteString(" " + quote(name+"="+variables[name]))
+		line.WriteString(" " + shell.Quote(name+"="+variables[name]))
 	}
 	return line.String()
 }
-
-func quote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }

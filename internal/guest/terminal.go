@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sandmeter/sandmeter/client/shell"
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/guest/wire"
 	"github.com/sandmeter/sandmeter/internal/providers"
@@ -46,7 +47,7 @@ func (b Box) OpenTerminal(ctx context.Context, job Job, size events.TerminalSize
 	for _, name := range []string{"ID", "ATTEMPT", "PLACE", "TIMEOUT"} {
 		args.set(name, stage.args.get(name))
 	}
-	script := exports(args) + "; exec bash -c " + quote(runProgram)
+	script := exports(args) + "; exec bash -c " + shell.Quote(runProgram)
 	opened, err := b.Provider.OpenTerminal(ctx, b.ID, providers.TerminalSpec{Script: script, Root: job.Root, Size: size})
 	if err != nil {
 		return nil, b.abandonTerminal(ctx, job.Ref, fmt.Errorf("open a terminal: %w", err))

@@ -14,6 +14,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/sandmeter/sandmeter/client/shell"
 	"github.com/sandmeter/sandmeter/internal/providers"
 )
 
@@ -104,7 +105,7 @@ func shellNames(env map[string]string) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(env)), func(name string) bool { return !shellName.MatchString(name) })
 }
 
-func quote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
+func quote(text string) string { return shell.Quote(text) }
 
 // alarm listens for checkEnv's word, which proves that the script did not run:
 // a script cannot guess it. It is near the start of the output, if anywhere.
