@@ -150,7 +150,7 @@ func (k *call) await(ctx context.Context) (*Result, error) {
 	if k.out != nil {
 		live = k.out.live
 	}
-	overdue, interval := time.Now().Add(k.within+k.patience), firstLook
+	overdue, interval := time.Now().Add(k.within+k.giveUpAfter), firstLook
 	look := time.NewTimer(interval)
 	defer look.Stop()
 	if k.known {

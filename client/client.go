@@ -24,8 +24,8 @@ import (
 )
 
 const (
-	// defaultPatience covers an acquire that times out on one provider and then boots on the other.
-	defaultPatience = 3 * time.Minute
+	// defaultGiveUpAfter covers an acquire that times out on one provider and then boots on the other.
+	defaultGiveUpAfter = 3 * time.Minute
 	// maxCancelWait covers a consumer's death and the takeover of its commands.
 	maxCancelWait = 30 * time.Second
 )
@@ -33,7 +33,7 @@ const (
 // Client sends commands over one NATS connection. It is safe for concurrent use.
 type Client struct {
 	nc          *nats.Conn
-	patience    time.Duration
+	giveUpAfter time.Duration
 	startWithin time.Duration
 	observe     func(*Result)
 }
@@ -43,7 +43,7 @@ type Option func(*Client)
 
 // WithPatience sets how long a call puts up with NATS being unreachable, and
 // how long it waits for a result that is overdue. The default is 3 minutes.
-func WithPatience(d time.Duration) Option { return func(c *Client) { c.patience = d } }
+func WithPatience(d time.Duration) Option { return func(c *Client) { c.giveUpAfter = d } }
 
 // WithStartWithin sets how long a command may wait for a consumer before it
 // expires. The default is 5 minutes.
@@ -56,7 +56,7 @@ func WithObserver(observe func(*Result)) Option { return func(c *Client) { c.obs
 // New does no I/O. The connection stays the caller's to close; open it with
 // nats.MaxReconnects(-1) so that it outlasts a long outage.
 func New(nc *nats.Conn, opts ...Option) *Client {
-	c := &Client{nc: nc, patience: defaultPatience, observe: func(*Result) {}}
+	c := &Client{nc: nc, giveUpAfter: defaultGiveUpAfter, observe: func(*Result) {}}
 	for _, opt := range opts {
 		opt(c)
 	}

@@ -153,7 +153,7 @@ func endsFirst(ctx context.Context, over <-chan struct{}) bool {
 	}
 }
 
-func (c *Client) cancelWait() time.Duration { return min(c.patience, maxCancelWait) }
+func (c *Client) cancelWait() time.Duration { return min(c.giveUpAfter, maxCancelWait) }
 
 // stalls reports whether output stands still for too long before the call is over.
 func (k *call) stalls(over <-chan struct{}) bool {

@@ -37,7 +37,7 @@ func (c *Client) ask(ctx context.Context, subject string, body []byte) (reply ap
 	if err := c.connected(); err != nil {
 		return reply, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, min(requestTimeout, c.patience))
+	ctx, cancel := context.WithTimeout(ctx, min(requestTimeout, c.giveUpAfter))
 	defer cancel()
 	msg, err := c.nc.RequestWithContext(ctx, subject, body)
 	if errors.Is(err, context.DeadlineExceeded) {
@@ -67,16 +67,16 @@ func (c *Client) connected() error {
 	}
 }
 
-// insist tries again until try works, cannot ever work, or patience runs out.
-func (c *Client) insist(ctx context.Context, try func() error) error {
+// retry tries again until try works, cannot ever work, or has failed for giveUpAfter.
+func (c *Client) retry(ctx context.Context, try func() error) error {
 	began := time.Now()
 	for delay := firstRetry; ; delay = min(2*delay, maxRetry) {
 		err := try()
 		switch {
 		case err == nil || errors.Is(err, nats.ErrConnectionClosed) || errors.Is(err, nats.ErrMaxPayload):
 			return err
-		case time.Since(began) > c.patience:
-			return fmt.Errorf("gave up after %v: %w", c.patience, err)
+		case time.Since(began) > c.giveUpAfter:
+			return fmt.Errorf("gave up after %v: %w", c.giveUpAfter, err)
 		case !pause(ctx, delay):
 			return context.Cause(ctx)
 		}
@@ -87,7 +87,7 @@ func (c *Client) insist(ctx context.Context, try func() error) error {
 // Until it may have been, ctx stops it. After that only life does.
 func (c *Client) publish(ctx, life context.Context, op Op, body []byte) (sent bool, err error) {
 	var stopped error
-	err = c.insist(life, func() error {
+	err = c.retry(life, func() error {
 		if !sent && ctx.Err() != nil {
 			stopped = context.Cause(ctx)
 			return nil //nolint:nilerr // ends the tries; stopped holds why
@@ -123,7 +123,7 @@ func (c *Client) read(ctx context.Context, stream string, q query) (msg *nats.Ms
 	if err != nil {
 		return nil, 0, err
 	}
-	err = c.insist(ctx, func() error {
+	err = c.retry(ctx, func() error {
 		reply, err := c.ask(ctx, "$JS.API.STREAM.MSG.GET."+stream, body)
 		if errors.Is(err, jetstream.ErrMsgNotFound) {
 			return nil

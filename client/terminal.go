@@ -153,7 +153,7 @@ func (t *Terminal) Close() error {
 // request tries again only while it is certain that nobody got the request.
 func (t *Terminal) request(ctx context.Context, subject string, body []byte) error {
 	var outcome error
-	err := t.client.insist(ctx, func() error {
+	err := t.client.retry(ctx, func() error {
 		if t.ended() {
 			outcome = ErrTerminalEnded
 			return nil
@@ -161,7 +161,7 @@ func (t *Terminal) request(ctx context.Context, subject string, body []byte) err
 		if err := t.client.connected(); err != nil {
 			return err
 		}
-		limit, cancel := context.WithTimeout(ctx, min(terminalTimeout, t.client.patience))
+		limit, cancel := context.WithTimeout(ctx, min(terminalTimeout, t.client.giveUpAfter))
 		defer cancel()
 		msg, err := t.client.nc.RequestWithContext(limit, subject, body)
 		var reply events.TerminalReply

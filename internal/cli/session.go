@@ -76,13 +76,13 @@ func acquire(ctx context.Context, c *client.Client, userID string, options clien
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	patient, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	callCtx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer afterInterrupt(ctx, cancel)()
 	defer time.AfterFunc(slowAfter, func() {
 		note("still waiting for a sandbox; `sandmeter doctor` tells whether a consumer is running")
 	}).Stop()
-	return c.Acquire(patient, userID, options)
+	return c.Acquire(callCtx, userID, options)
 }
 
 // afterInterrupt calls do once ctx has been over for the grace, unless stop comes first.

@@ -20,7 +20,7 @@ export async function status(link: Link, user_id: string, id: string, { signal, 
 }
 
 /** Asks for a command's status until a consumer has room to answer. */
-async function patientStatus(call: Call, signal: AbortSignal, wait_ms = 0): Promise<ResultWith<"status">> {
+async function statusWithRetry(call: Call, signal: AbortSignal, wait_ms = 0): Promise<ResultWith<"status">> {
   for (;;) {
     try {
       return await status(call.link, call.userId, call.id, { signal, wait_ms });
@@ -41,7 +41,7 @@ class Ownership {
 
   /** Resolves to whether a consumer has begun the command, and rejects with `not_found` if it is another user's. */
   async begun(signal: AbortSignal): Promise<boolean> {
-    if (!this.confirmed && (await patientStatus(this.call, signal)).status.state !== "not_started") this.confirmed = true;
+    if (!this.confirmed && (await statusWithRetry(this.call, signal)).status.state !== "not_started") this.confirmed = true;
     return this.confirmed;
   }
 }
@@ -137,7 +137,7 @@ async function askUntilEnded(call: Call, signal: AbortSignal): Promise<Result> {
   for (const overdue = performance.now() + call.withinMs; performance.now() < overdue; ) {
     // Paced, since a consumer may answer before the wait is over.
     const next = performance.now() + maxRetryMs;
-    const result = await patientStatus(call, signal, maxStatusWaitMs);
+    const result = await statusWithRetry(call, signal, maxStatusWaitMs);
     if (result.status.state === "ended") return result;
     await sleep(next - performance.now(), signal);
   }

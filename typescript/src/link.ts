@@ -60,7 +60,7 @@ export class Link {
     until.addEventListener("abort", () => subscription.unsubscribe(), { once: true });
   }
 
-  /** Tries again until it works or patience runs out. A `SandmeterError` is final. Nothing is tried while disconnected. */
+  /** Tries again until it works or has failed for `patienceMs`. A `SandmeterError` is final. Nothing is tried while disconnected. */
   async retry<T>(signal: AbortSignal, attempt: () => Promise<T>): Promise<T> {
     const began = performance.now();
     for (let delay = firstRetryMs; ; delay = Math.min(2 * delay, maxRetryMs)) {
