@@ -71,6 +71,15 @@ func largeFileKeepsItsLinks(t *testing.T, c *client.Client) {
 	equal(t, "its other name", shell(t, s, "stat -c '%s %a' g; ls -A | grep -c upload || true"), "524289 500\n0\n")
 }
 
+func largeFileKeepsItsGroup(t *testing.T, c *client.Client) {
+	s := acquire(t, c, client.SessionOptions{})
+	// Root may give a file to any group, and another account only to one of its own.
+	group := shell(t, s, "touch f; for g in $(id -G) 1; do chgrp $g f; done; stat -c %g f")
+	_, err := s.Upload(within(t), "f", noise(piece+1))
+	check(t, err)
+	equal(t, "its size and group", shell(t, s, "stat -c '%s %g' f"), "524289 "+group)
+}
+
 func growingDownload(t *testing.T, c *client.Client) {
 	s := acquire(t, c, client.SessionOptions{})
 	shell(t, s, "head -c 600K /dev/zero >log")

@@ -25,7 +25,7 @@ func TestSession(t *testing.T) {
 		"terminal": terminal, "closed terminal": closedTerminal, "files": files, "failed upload": failedUpload,
 		"changed download": changedDownload, "growing download": growingDownload, "folders": folders, "large file keeps its links": largeFileKeepsItsLinks,
 		"stop waiting": stopWaiting, "resume of an unsent ID": resumeOfAnUnsentID, "users are apart": usersAreApart, "keep alive": keepAlive,
-		"wait for one stream": waitForOneStream,
+		"wait for one stream": waitForOneStream, "large file keeps its group": largeFileKeepsItsGroup,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

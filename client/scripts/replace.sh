@@ -7,8 +7,8 @@ file=${file%?.}
 [[ $(stat -c %s "$draft") == "$size" ]] || { echo 'its draft was changed in the sandbox' >&2; exit 1; }
 if [[ -e $file ]]; then
 	[[ -f $file && -w $file ]] || { echo 'it is not a file that may be written' >&2; exit 1; }
-	# A rename would change the owner, or part the file from its other names.
-	if [[ ! -O $file || $(stat -c %h "$file") != 1 ]]; then
+	# A rename would change the owner or the group, or part the file from its other names.
+	if [[ $(stat -c '%u %g %h' "$file") != "$(stat -c '%u %g %h' "$draft")" ]]; then
 		cat "$draft" >|"$file" && rm -f "$draft" && { [[ ! $mode ]] || chmod "$mode" "$file"; }
 		exit
 	fi
