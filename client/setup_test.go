@@ -31,7 +31,7 @@ func TestMain(m *testing.M) {
 func deployment(t *testing.T) (*rig.Rig, *client.Client) {
 	t.Helper()
 	r := rig.New(t, rig.Options{})
-	r.Consumer()
+	r.Consumer("CLOUD_SANDBOX_PROVIDER=miosa") // the flag decides only if it is read within 500 ms
 	return r, client.New(r.NATS.Conn(t, strict(t)))
 }
 

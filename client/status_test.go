@@ -175,9 +175,14 @@ func keepAlive(t *testing.T, c *client.Client) {
 	})
 	equal(t, "the workspace", list.Sessions[0].Workspace, "kept")
 
-	_, err = c.TerminateWorkspace(within(t), kept.UserID(), "")
-	wantErr(t, err, client.ErrInvalidCommand)
-	_, err = c.TerminateWorkspace(within(t), kept.UserID(), "kept")
+	// A release is final even if a late renewal has let the session lapse just now.
+	_, err = kept.Release(within(t))
 	check(t, err)
 	wantErr(t, <-ended, client.ErrSessionClosed)
+
+	_, err = c.TerminateWorkspace(within(t), kept.UserID(), "")
+	wantErr(t, err, client.ErrInvalidCommand)
+	result, err := c.TerminateWorkspace(within(t), kept.UserID(), "kept")
+	check(t, err)
+	equal(t, "sandboxes killed", result.Terminated.Killed, 1)
 }

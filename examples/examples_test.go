@@ -17,6 +17,9 @@ func TestMain(m *testing.M) {
 	testenv.Main(m)
 }
 
+// onMIOSA stands in for the rollout flag, which counts only if it is read within 500 ms.
+const onMIOSA = "CLOUD_SANDBOX_PROVIDER=miosa"
+
 // story is what every example prints.
 var story = regexp.MustCompile(`(?s)miosa:\S+\n.*tick 1\n.*tick 2\n.*tick 3\n.*cancelled\n(cost: )?(\$0\.0*)?[1-9]\d*( micros)?\n$`)
 
@@ -24,7 +27,7 @@ var story = regexp.MustCompile(`(?s)miosa:\S+\n.*tick 1\n.*tick 2\n.*tick 3\n.*c
 func deploy(t *testing.T) []string {
 	as := testenv.ShippedNATS(t, "../deploy/nats.conf")
 	r := rig.New(t, rig.Options{NATSURL: as("consumer")})
-	r.Consumer()
+	r.Consumer(onMIOSA)
 	return slices.Concat(r.MIOSA.Env(), r.E2B.Env(), r.PostHog.Env(), []string{"NATS_URL=" + as("agent")})
 }
 

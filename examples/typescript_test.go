@@ -65,7 +65,7 @@ func TestTypeScriptFirstAgent(t *testing.T) {
 
 	outside := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { t.Errorf("a request for %s left the stack", r.URL) }))
 	defer outside.Close()
-	env := []string{"SANDMETER_HOME=" + t.TempDir()}
+	env := []string{"SANDMETER_HOME=" + t.TempDir(), onMIOSA}
 	for _, name := range []string{"MIOSA_BASE_URL", "E2B_API_URL", "E2B_SANDBOX_URL", "POSTHOG_HOST"} {
 		env = append(env, name+"="+outside.URL)
 	}

@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
-	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -89,12 +88,11 @@ func useFinance(t *testing.T, r *rig.Rig, user string) {
 	t.Helper()
 	credits := filepath.Join(t.TempDir(), "credits.csv")
 	check(t, os.WriteFile(credits, []byte("id,user,usd,reason\n#2,"+user+",-1,slow\na3,"+user+",-2,slow\n"), 0o600))
-	lastMonth := time.Now().UTC().AddDate(0, 0, -31).Format("2006-01")
 	for _, args := range [][]string{
 		{"adjust", "--id", "a1", "--user", user, "--usd=-1.50", "--reason", "outage"},
 		{"adjust", "--file", credits, "--apply", "--allow-new"},
 		{"accept", "--rejected", "--reason", "nothing was lost"},
-		{"close", "--month", lastMonth, "--apply"},
+		{"close", "--month", "2025-01", "--apply"},
 	} {
 		env := []string{"NATS_URL=" + r.NATSURL(), "DATABASE_URL=" + r.DatabaseURL()}
 		if testenv.Start(t, testenv.Build(t, "settler"), env, args...).Wait() != 0 {

@@ -43,7 +43,7 @@ func TestCopyAndStandardInput(t *testing.T) {
 func TestPsAndLimitUnderShippedPermissions(t *testing.T) {
 	d := setup(t)
 	as := testenv.ShippedNATS(t, "../../deploy/nats.conf")
-	rig.New(t, rig.Options{NATSURL: as("consumer")}).Consumer()
+	rig.New(t, rig.Options{NATSURL: as("consumer")}).Consumer(onMIOSA)
 	agent, operator := d.with("NATS_URL="+as("agent")), d.with("NATS_URL="+as("consumer"))
 	d.equal("an idle deployment", operator.do(0, "ps").Stdout(), "Nothing is running.\n")
 

@@ -39,8 +39,13 @@ func TestDoctorOnADeployment(t *testing.T) {
 	}
 
 	r.E2B.Set(func(s *e2bstandin.Switches) { s.ClockSkew = 9 * time.Minute })
-	d.shows(d.with("NATS_URL="+r.NATS.Skewed(t, 10*time.Minute)).do(0, "doctor").Stdout(),
-		"^warn +clocks +the clock of this machine is 10m0s behind NATS's;.*e2b is (59|1m0).*s behind NATS's")
+	skewed := d.with("NATS_URL="+r.NATS.Skewed(t, 10*time.Minute)).do(0, "doctor").Stdout()
+	for whose, want := range map[string]string{"this machine": "10m0s", "e2b": "1m0s"} {
+		behind, err := time.ParseDuration(d.shows(skewed, "^warn +clocks .*the clock of "+whose+` is (\S+) behind NATS's`))
+		d.must(err)
+		// A measurement is good to half its round trip, and doctor allows 3 s for all of them.
+		d.equal("the clock of "+whose, behind.Round(10*time.Second).String(), want)
+	}
 
 	wrongPassword := strings.Replace(r.DatabaseURL(), "sandmeter:", "sandmeter:hunter2", 1)
 	sick := d.with("NATS_URL=nats://ada:hunter2@"+testenv.FreeAddr(t), "DATABASE_URL="+wrongPassword, "ROLLOUT_FLAG=misspelt",

@@ -27,6 +27,9 @@ func TestMain(m *testing.M) {
 	testenv.Main(m)
 }
 
+// onMIOSA stands in for the rollout flag, which counts only if it is read within 500 ms.
+const onMIOSA = "CLOUD_SANDBOX_PROVIDER=miosa"
+
 // machine is one person's machine. Every outside address that a test does not set
 // leads to a server that nothing should call.
 type machine struct {

@@ -10,7 +10,7 @@ import (
 )
 
 func TestBreakAndMendAStandIn(t *testing.T) {
-	d := setup(t)
+	d := setup(t).with(onMIOSA)
 	d.shows(d.do(1, "provider", "break", "miosa").Stderr(), "no `sandmeter up` is running")
 	up := d.up()
 	d.shows(d.do(2, "provider", "break", "modal").Stderr(), "miosa or e2b")

@@ -14,7 +14,7 @@ import (
 func deployed(t *testing.T) (*machine, *rig.Rig) {
 	d := setup(t)
 	r := rig.New(t, rig.Options{})
-	r.Consumer()
+	r.Consumer(onMIOSA)
 	return d.with("NATS_URL=" + r.NATSURL()), r
 }
 

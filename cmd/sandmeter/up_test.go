@@ -16,7 +16,7 @@ import (
 )
 
 func TestUpOnStandIns(t *testing.T) {
-	d := setup(t).with("POSTHOG_API_KEY=phc_real", "POSTHOG_SECRET_KEY=phx_real")
+	d := setup(t).with("POSTHOG_API_KEY=phc_real", "POSTHOG_SECRET_KEY=phx_real", onMIOSA)
 	up := d.up()
 	natsAddr := d.shows(up.Stdout(), "on stand-ins", `NATS_URL=nats://\w{20,}@(127\.0\.0\.1:\d+)$`)
 	if nc, err := nats.Connect("nats://" + natsAddr); err == nil {
@@ -45,7 +45,7 @@ func TestUpOnStandIns(t *testing.T) {
 		return strings.Contains(d.do(0, "run", "true").Stderr(), "miosa could not deliver")
 	})
 	doctor := d.do(0, "doctor").Stdout()
-	d.shows(doctor, "running `sandmeter up`", "^ok +NATS", "^ok +files", "^ok +consumers", "^ok +Postgres", "^ok +PostHog", "^ok +MIOSA", "^ok +E2B", "^warn +switches +miosa")
+	d.shows(doctor, "running `sandmeter up`", "^ok +NATS", "^ok +files", "^ok +consumers", "^ok +Postgres", "^ok +PostHog .* is true", "^ok +MIOSA", "^ok +E2B", "^warn +switches +miosa")
 	d.hides(doctor, d.shows(up.Stdout(), `nats://(\w+)@`), d.shows(up.Stdout(), `sandmeter:(\w+)@`))
 	sourced := d.with(d.shows(up.Stdout(), `(NATS_URL=\S+)`), d.shows(up.Stdout(), `(DATABASE_URL=\S+)`))
 	d.shows(sourced.do(0, "doctor").Stdout(), "running `sandmeter up`", "^ok +MIOSA")
@@ -68,7 +68,7 @@ func TestUpOnStandIns(t *testing.T) {
 }
 
 func TestUpAfterKill(t *testing.T) {
-	d := setup(t)
+	d := setup(t).with(onMIOSA)
 	up := d.up()
 	d.do(0, "run", "echo kept > note")
 	up.Kill()

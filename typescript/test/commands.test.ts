@@ -85,6 +85,22 @@ describe("commands", { concurrency: 4 }, () => {
     assert.deepEqual([resumed.text, waited.text], ["e\ntwo\n", "one\ntwo\n"]);
   });
 
+  test("picking up one stream gives what it has printed, though the newest output is the other's", async (t) => {
+    const { session } = await open(t);
+    const [id, stdout, stderr] = [newId(), new Screen(), new Screen()];
+    const ending = session.exec(`echo out; ${untilGo}; echo err >&2; sleep 600`, { id, onStdout: stdout.write, onStderr: stderr.write });
+    await stdout.shows("out");
+    await shell(session, "touch go");
+    await stderr.shows("err");
+
+    const [waited, resumed] = [new Screen(), new Screen()];
+    const later = [session.wait(id, { onStdout: waited.write }), session.resume(id, { onStdout: resumed.write })];
+    await Promise.all([waited.shows("out"), resumed.shows("out")]);
+    await session.cancel(id);
+    await Promise.all([ending, ...later]);
+    assert.deepEqual([waited.text, resumed.text], ["out\n", "out\n"]);
+  });
+
   test("an ID runs once, and one that was never sent is not used up", async (t) => {
     const { session } = await open(t);
     const id = newId();
@@ -204,9 +220,11 @@ describe("commands", { concurrency: 4 }, () => {
     await sandmeter.acquire(session.userId, { workspace: "kept", lease_ms: 4000 });
     const sessions = async () => (await sandmeter.list(session.userId)).sessions.map(({ session_id }) => session_id);
     await eventually(async () => (await sessions()).join() === session.id);
-    await sandmeter.terminateWorkspace(session.userId, "kept");
+    // A release is final even if a late renewal has let the session lapse just now. Through this object, it does not stop the renewals.
+    await sandmeter.session(session.userId, session.id).release();
     await eventually(() => failures.length > 0);
     assert.equal((failures[0] as SandmeterError).code, "session_closed");
+    assert.equal((await sandmeter.terminateWorkspace(session.userId, "kept")).terminated.killed, 1);
   });
 
   test("a terminal takes input and a new size", async (t) => {

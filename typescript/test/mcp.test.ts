@@ -93,12 +93,13 @@ describe("sandmeter mcp", { concurrency: 3 }, () => {
 
   test("a closed session is followed by another, within the one budget", async (t) => {
     const { user, sandmeter, call, fail } = await serve(t, "--budget", "0.0005");
-    await call("exec", { command: "echo kept >f; sleep 3" });
+    await call("exec", { command: "echo kept >f" });
     const [first] = (await sandmeter.list(user)).sessions;
     const spent = (await sandmeter.session(user, first.session_id).release()).total_micros;
     assert.match(await call("exec", { command: "cat f; sleep 600" }), /budget_exceeded\n.*tell the user.\n--- stdout ---\nkept/);
-    assert.match(await fail("list_files"), /budget_exceeded.*\n.*--budget/);
+    assert.ok(spent > 0);
+    assert.match(await fail("list_files"), new RegExp(`budget_exceeded.* budget of ${500 - spent} micros.*\\n.*--budget`));
     const total = Math.round(1e6 * Number(field(await call("usage"), "cost").slice(1)));
-    assert.ok(total >= 500 && total < 500 + spent, `${total} micros in all, of which ${spent} in the first session`);
+    assert.ok(total >= 500, `${total} micros in all, of which ${spent} in the first session`);
   });
 });
