@@ -99,14 +99,18 @@ stop() {
 	[[ $outcome == "$1" ]] && quietly=''
 }
 
+# With the pipe open for writing too, this tells whether the token is there, and leaves it.
+token_waits() {
+	read -r -t 0 <>"$SMGUEST_TOKEN"
+}
+
 # dismiss_replacement ends a program that the profile put in the shell's place,
-# since one such as "bash -l" never ends by itself. Its arguments lack our line,
-# so it cannot take the token later. With the pipe open for writing too, read
-# tells whether the token is there, and leaves it.
+# since one such as "bash -l" never ends by itself. The token is looked at again,
+# because the command too may take the shell's place.
 dismiss_replacement() {
 	local arguments=()
-	[[ $pid ]] && mapfile -d '' arguments <"/proc/$pid/cmdline"
-	[[ ${arguments[0]} && ${arguments[*]} != *SMGUEST_* ]] && read -r -t 0 <>"$SMGUEST_TOKEN" && kill "-$dismissal" "$pid"
+	[[ $pid ]] && token_waits && mapfile -d '' arguments <"/proc/$pid/cmdline"
+	[[ ${arguments[0]} && ${arguments[*]} != *SMGUEST_* ]] && token_waits && kill "-$dismissal" "$pid"
 }
 
 # Exits ring the waiter's pipe and the files cannot outgrow the limit, so a
