@@ -82,6 +82,8 @@ describe("sandmeter mcp", { concurrency: 3 }, () => {
     assert.match(await fail("exec", { command: "true", timeout_ms: 0 }), /invalid_command: timeout_ms must be/);
     assert.match(await fail("exec", { command: "true", run_as: "admin" }), /invalid_command: run_as must be/);
     assert.match(await fail("exec", { cmd: "true" }), /invalid_command: .*cmd/);
+    assert.match(await fail("exec", { command: null }), /invalid_command: .*missing.*command/);
+    assert.match(await call("exec", { command: "true", cwd: null, env: null, background: null }), /exit_code: 0/);
     assert.match(await fail("port", { port: "80" }), /invalid_command: .*port/);
     assert.match(await fail("write_file", { path: "f", content: "", mode: "rwx" }), /invalid_command: mode must be/);
     assert.match(await fail("read_file", { path: "absent" }), /not_found.*\n.*list_files/);

@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"sync"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -58,7 +59,7 @@ func (s *Server) Serve(ctx context.Context, c *client.Client, transport mcp.Tran
 	defer end()
 	s.hold.client, s.life = c, life
 	server := mcp.NewServer(&mcp.Implementation{Name: "sandmeter", Version: ops.Version()}, &mcp.ServerOptions{Instructions: instructions})
-	server.AddReceivingMiddleware(explainSchemaErrors)
+	server.AddReceivingMiddleware(dropNulls, explainSchemaErrors)
 	readOnly := &mcp.ToolAnnotations{ReadOnlyHint: true}
 	addTool(s, server, &mcp.Tool{Name: "exec", Description: execDescription}, s.exec)
 	addTool(s, server, &mcp.Tool{Name: "status", Description: statusDescription, Annotations: readOnly}, s.status)
@@ -97,6 +98,18 @@ func addTool[Args any](s *Server, server *mcp.Server, tool *mcp.Tool, handle fun
 		}
 		return result, nil, nil
 	})
+}
+
+// dropNulls takes a null argument for one that was left out, as the commands do. Some models send every argument.
+func dropNulls(next mcp.MethodHandler) mcp.MethodHandler {
+	return func(ctx context.Context, method string, request mcp.Request) (mcp.Result, error) {
+		var arguments map[string]json.RawMessage
+		if call, ok := request.GetParams().(*mcp.CallToolParamsRaw); ok && call != nil && json.Unmarshal(call.Arguments, &arguments) == nil {
+			maps.DeleteFunc(arguments, func(_ string, value json.RawMessage) bool { return string(value) == "null" })
+			call.Arguments, _ = json.Marshal(arguments) // it has just been decoded
+		}
+		return next(ctx, method, request)
+	}
 }
 
 // explainSchemaErrors makes the SDK's refusal of arguments, which never reach a tool, read like our own.
