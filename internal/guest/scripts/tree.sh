@@ -40,6 +40,7 @@ holds_terminal() {
 }
 
 # survey sets members to the tree's living processes, and fails if there is none.
+# The shell comes first: if its child died before it, it would go on to its next command.
 survey() {
 	local p seen=0 grew=1 LC_ALL=C
 	local -A parents=() ticks=() found=()
@@ -52,7 +53,8 @@ survey() {
 		[[ ${spared[$p]} == "$p_ticks" ]] && continue
 		ticks[$p]=$p_ticks
 		if [[ ${tree[$p]} == "$p_ticks" || ${tree_sids[$p_sid]} ]] || tagged "$p" || holds_terminal "$p"; then
-			found[$p]=1 members+=("$p")
+			found[$p]=1
+			if ((p == p_sid)); then members=("$p" "${members[@]}"); else members+=("$p"); fi
 		else
 			parents[$p]=$p_parent
 		fi
