@@ -40,11 +40,13 @@ func TestDoctorOnADeployment(t *testing.T) {
 
 	r.E2B.Set(func(s *e2bstandin.Switches) { s.ClockSkew = 9 * time.Minute })
 	skewed := d.with("NATS_URL="+r.NATS.Skewed(t, 10*time.Minute)).do(0, "doctor").Stdout()
-	for whose, want := range map[string]string{"this machine": "10m0s", "e2b": "1m0s"} {
+	for whose, want := range map[string]time.Duration{"this machine": 10 * time.Minute, "e2b": time.Minute} {
 		behind, err := time.ParseDuration(d.shows(skewed, "^warn +clocks .*the clock of "+whose+` is (\S+) behind NATS's`))
 		d.must(err)
 		// A measurement is good to half its round trip, and doctor allows 3 s for all of them.
-		d.equal("the clock of "+whose, behind.Round(10*time.Second).String(), want)
+		if (behind - want).Abs() > 1500*time.Millisecond {
+			t.Errorf("the clock of %s is said to be %s behind, want %s", whose, behind, want)
+		}
 	}
 
 	wrongPassword := strings.Replace(r.DatabaseURL(), "sandmeter:", "sandmeter:hunter2", 1)
