@@ -38,6 +38,14 @@ type local struct {
 
 func (l *local) Traits() providers.Traits { return providers.Traits{} }
 
+// TestMain keeps from the commands whatever descriptors this program was left, since tests list a command's.
+func TestMain(m *testing.M) {
+	for fd := 3; fd < 256; fd++ {
+		syscall.CloseOnExec(fd)
+	}
+	m.Run()
+}
+
 func (l *local) command(ctx context.Context, script string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, "bash", "-c", script)
 	cmd.Dir = "/"
