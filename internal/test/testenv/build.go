@@ -53,8 +53,8 @@ func build(pkg string) (string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Minute)
 	defer cancel()
 	path := filepath.Join(dir, filepath.Base(filepath.Join(packageDir, pkg)))
-	// Leaving out debug information halves the time to link; stack traces keep their names.
-	args := slices.Concat([]string{"build", "-buildvcs=false", "-ldflags=-w", "-o", path}, instrumentation(), []string{pkg})
+	// Unlike go build, go run keeps the linked program in the build cache, for the next package's tests. It is copied instead of run.
+	args := slices.Concat([]string{"run", "-buildvcs=false", "-exec", "cp"}, instrumentation(), []string{pkg, path})
 	cmd := exec.CommandContext(ctx, "go", args...)
 	cmd.Dir = packageDir
 	if output, err := cmd.CombinedOutput(); err != nil {
