@@ -42,6 +42,12 @@ type world struct {
 func setup(t *testing.T, env ...string) *world {
 	t.Helper()
 	t.Parallel()
+	return setupAlone(t, env...)
+}
+
+// setupAlone is for a test that keeps the CPUs busy, and so would starve the others and be starved by them.
+func setupAlone(t *testing.T, env ...string) *world {
+	t.Helper()
 	r := rig.New(t, rig.Options{Env: env})
 	return &world{r, t, r.Consumer()}
 }

@@ -9,7 +9,7 @@ import (
 )
 
 func TestEndlessOutputEndsAtTheLimit(t *testing.T) {
-	w := setup(t)
+	w := setupAlone(t)
 	box := w.OK(s1.Acquire(events.E2B)).Sandbox
 	equal(t, "the bytes", w.ended(w.Do(s1.Exec("yes")), events.StatusOutputLimit).StdoutBytes, events.MaxOutputBytes)
 	w.waitNoProcess(box)

@@ -11,7 +11,7 @@ import (
 )
 
 func TestOneUserOpensAHundredWorkspacesAtOnce(t *testing.T) {
-	w := setup(t, "METER_INTERVAL=1m", "ACK_WAIT=15s", "ACQUIRE_TIMEOUT=60s")
+	w := setupAlone(t, "METER_INTERVAL=1m", "ACK_WAIT=15s", "ACQUIRE_TIMEOUT=60s")
 	w.Consumer()
 	named := func(name string) *events.Acquire {
 		return acquireIn(rig.Session{UserID: s1.UserID, ID: name}, name, events.E2B)
