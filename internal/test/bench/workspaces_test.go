@@ -223,22 +223,21 @@ func (s *fileSite) execMeanwhile(t tree) {
 }
 
 func (s *fileSite) manySmallFiles() {
-	perFile := func(t tree, rounds int) (save, restore []float64) {
-		microseconds := 1e6 / float64(t.files)
-		for range rounds {
-			o := s.lend(t)
-			save = append(save, microseconds*seconds(o.checkpoint))
-			restore = append(restore, microseconds*o.restore())
-			o.leave()
-		}
-		return save, restore
+	const rounds = 3
+	perFile := func(t tree, save, restore *[]float64) {
+		microseconds, o := 1e6/float64(t.files), s.lend(t)
+		defer o.leave()
+		*save = append(*save, microseconds*seconds(o.checkpoint))
+		*restore = append(*restore, microseconds*o.restore())
 	}
 	few, many := newTree(s.b, scaled(20_000), 500), newTree(s.b, scaled(200_000), 500)
 	save := comparison{work: fmt.Sprintf("Checkpoint of %d small files, per file", many.files), baseline: fmt.Sprint(few.files, " files"), unit: "µs", target: atMost(1.3)}
 	restore := save
 	restore.work = fmt.Sprintf("Restore of %d small files, per file", many.files)
-	save.theirs, restore.theirs = perFile(few, 3)
-	save.ours, restore.ours = perFile(many, 1)
+	for range rounds {
+		perFile(few, &save.theirs, &restore.theirs)
+		perFile(many, &save.ours, &restore.ours)
+	}
 	record(s.b, save)
 	record(s.b, restore)
 	record(s.b, comparison{
