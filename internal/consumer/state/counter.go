@@ -53,7 +53,8 @@ func (rec Change) applyRuntimeCount(box *Sandbox, runtime time.Duration, at Time
 	least, most := -ran.MS()-2*int64(countResolution), window.MS()-ran.MS()+2*int64(countResolution)
 
 	diff := theirs - c.TheirMS - (m.RanUntil(at) - c.OurMS)
-	if reset := theirs < c.TheirMS || diff < least; reset && box.Resumed {
+	// While it seems to run, a count that is merely short may be that of a pause that we have yet to notice.
+	if reset := theirs < c.TheirMS || diff < least && !box.Awake(); reset && box.Resumed {
 		diff = theirs - m.Runs.Within(meter.Span{From: box.Run.From, To: at}).MS()
 	}
 	stalled := theirs == c.TheirMS && (box.Awake() || theirs == 0 && !box.NeverRan)
