@@ -108,7 +108,7 @@ func (w *sweeper) compare(ctx context.Context, awake map[string]userBox, began s
 		if known, ok := awake[seen.ID]; !ok {
 			errs = append(errs, w.unexpected(ctx, seen, began))
 		} else if known.box.Surprises(seen, w.records.Now()) {
-			errs = append(errs, w.markMismatch(ctx, known.userID, known.box.Ref, began))
+			errs = append(errs, w.mark(ctx, known, began, state.Change.NoteListMismatch))
 		}
 	})
 	if err != nil {
@@ -116,15 +116,15 @@ func (w *sweeper) compare(ctx context.Context, awake map[string]userBox, began s
 	}
 	for id, known := range awake {
 		if !listed[id] && known.box.State == providers.Running {
-			errs = append(errs, w.markMismatch(ctx, known.userID, known.box.Ref, began))
+			errs = append(errs, w.mark(ctx, known, began, state.Change.NoteUnlisted))
 		}
 	}
 	return errors.Join(errs...)
 }
 
-func (w *sweeper) markMismatch(ctx context.Context, userID string, ref state.Ref, began state.Time) error {
-	_, err := w.records.ChangeSandbox(ctx, userID, ref, func(rec state.Change, box *state.Sandbox) {
-		rec.NoteListMismatch(box, began, w.pool.Health.Sweep().Swept)
+func (w *sweeper) mark(ctx context.Context, known userBox, began state.Time, note func(state.Change, *state.Sandbox, state.Time, state.Time)) error {
+	_, err := w.records.ChangeSandbox(ctx, known.userID, known.box.Ref, func(rec state.Change, box *state.Sandbox) {
+		note(rec, box, began, w.pool.Health.Sweep().Swept)
 	})
 	return unlessOneUsers(ctx, err)
 }

@@ -20,6 +20,15 @@ func (rec Change) NoteListMismatch(box *Sandbox, swept, before Time) {
 	box.CheckAt = min(cmp.Or(box.CheckAt, rec.Now), rec.Now)
 }
 
+// NoteUnlisted is [Change.NoteListMismatch] for a running sandbox that the list lacked. If the check
+// finds it stopped at an unknown time, it is charged until now, however late that check is.
+func (rec Change) NoteUnlisted(box *Sandbox, swept, before Time) {
+	if box.Changed < swept {
+		box.Unlisted = cmp.Or(box.Unlisted, rec.Now)
+	}
+	rec.NoteListMismatch(box, swept, before)
+}
+
 // lastKnownStopped is the last time that a stopped sandbox is known not to have run, given when the latest complete list began.
 func (rec Change) lastKnownStopped(box *Sandbox, swept Time) Time {
 	if box.ListMismatch {

@@ -62,7 +62,7 @@ func (rec Change) Observe(box *Sandbox, o Observation) bool {
 		// The call was repeated, or its sender was held up: the change came at some time since it was sent.
 		rec.markUnverified(box, o.Asked)
 	}
-	box.Seen, box.ListMismatch = max(box.Seen, o.At), false
+	box.Seen, box.ListMismatch, box.Unlisted = max(box.Seen, o.At), false, 0
 	if o.Runtime != nil {
 		counted := o.At
 		if o.State == providers.Gone {

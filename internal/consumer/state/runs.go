@@ -163,7 +163,7 @@ func (rec Change) seenStopped(box *Sandbox, o Observation) {
 		box.endRun(o.At, true)
 	default:
 		gone := cmp.Or(box.Clock.ours(o.GoneAt), meter.Forever)
-		latest := min(o.At, box.Run.To, gone, cmp.Or(box.StopAsked, meter.Forever))
+		latest := min(o.At, box.Run.To, gone, cmp.Or(box.StopAsked, meter.Forever), cmp.Or(box.Unlisted, meter.Forever))
 		rec.markUnverified(box, min(box.Seen, latest))
 		box.endRun(max(latest, box.Seen), false)
 	}
@@ -205,7 +205,7 @@ func (rec Change) beginRun(box *Sandbox, at Time) {
 		box.Ended, box.Resumed = lastN(append(box.Ended, box.Run), keptRuns), true
 	}
 	box.Run, box.RenewAt = Run{Span: meter.Span{From: at, To: at}, Offset: box.Clock.Offset}, 0
-	box.Changed = rec.Now
+	box.Changed, box.Unlisted = rec.Now, 0
 	box.Generation++
 }
 

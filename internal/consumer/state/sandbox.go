@@ -59,6 +59,8 @@ type Sandbox struct {
 	NeverRan bool `json:"never_ran,omitempty"`
 	// ListMismatch means that a list has shown it otherwise than it is believed to be, and no check has followed.
 	ListMismatch bool `json:"questioned,omitempty"`
+	// Unlisted is when a list of what is running first lacked it, since the last check.
+	Unlisted Time `json:"unlisted,omitempty"`
 	// NeedsProbe means that a command lost touch with it, so the next one checks first.
 	NeedsProbe bool `json:"doubted,omitempty"`
 	// Trouble is how it has failed acquires.

@@ -210,6 +210,73 @@ func TestPauseThatOnlyAListSawIsNotCharged(t *testing.T) {
 	w.wantRan(ref, 20*time.Second)
 }
 
+func TestLostRunEndsAtTheFirstListThatLackedIt(t *testing.T) {
+	for name, test := range map[string]struct {
+		listWasWrong bool
+		want         time.Duration
+	}{"the check is late": {false, time.Minute}, "a check has found it running since": {true, 3 * time.Minute}} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			ref, started := w.open("s", events.E2B), w.Now.UTC()
+			for range 2 {
+				w.pass(time.Minute)
+				w.NoteUnlisted(w.Sandbox(ref), w.Now, 0)
+			}
+			if test.listWasWrong {
+				w.see(ref, providers.Sandbox{State: providers.Running, RunStarted: started}, false)
+			}
+			w.pass(time.Minute)
+			w.see(ref, providers.Sandbox{State: providers.Gone}, false)
+			w.wantRan(ref, test.want)
+		})
+	}
+}
+
+// A count that is short by just the earlier runs' length looks like one that began again at the resume.
+func TestPauseThatIsNotYetKnownIsNotTakenForAResetCounter(t *testing.T) {
+	for name, sign := range map[string]func(*world, state.Ref){
+		"the count has agreed in this run": func(w *world, ref state.Ref) { w.report(ref, 80*time.Second, 0) },
+		"a list has lacked it":             func(w *world, ref state.Ref) { w.NoteUnlisted(w.Sandbox(ref), w.Now, 0) },
+		"we have asked for the pause":      func(w *world, ref state.Ref) { w.Take(w.Sandbox(ref), state.Pause) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			ref := w.open("s", events.MIOSA)
+			w.pass(20 * time.Second)
+			w.cause(ref, providers.Paused)
+			w.report(ref, 20*time.Second, 0)
+			w.pass(time.Minute)
+			w.cause(ref, providers.Running)
+			w.pass(time.Minute)
+			sign(w, ref)
+			w.pass(20 * time.Second)
+			w.report(ref, 80*time.Second, 0)
+			w.see(ref, providers.Sandbox{State: providers.Paused}, false)
+			w.report(ref, 80*time.Second, 0)
+			w.wantRan(ref, 80*time.Second)
+		})
+	}
+}
+
+func TestCounterThatResetsAtAResumeStillDatesAPause(t *testing.T) {
+	for _, firstRun := range []time.Duration{40 * time.Second, time.Hour} {
+		w := newWorld(t)
+		ref := w.open("s", events.MIOSA)
+		w.pass(firstRun)
+		w.cause(ref, providers.Paused)
+		w.report(ref, firstRun, 0)
+		w.pass(time.Minute)
+		w.cause(ref, providers.Running)
+		w.pass(time.Minute)
+		w.see(ref, providers.Sandbox{State: providers.Running}, false)
+		w.report(ref, time.Minute, 0)
+		w.pass(30 * time.Second)
+		w.see(ref, providers.Sandbox{State: providers.Paused}, false)
+		w.report(ref, 70*time.Second, 0)
+		w.wantRan(ref, firstRun+70*time.Second)
+	}
+}
+
 func TestWakeThatAListFindsIsChargedFromWhenItHappened(t *testing.T) {
 	w := newWorld(t)
 	ref := w.open("s", events.MIOSA)
