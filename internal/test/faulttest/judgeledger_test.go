@@ -27,7 +27,7 @@ var prices = map[string]struct{ vcpu, gib int64 }{
 var slackPerRun = map[string]time.Duration{events.E2B: time.Second, events.MIOSA: meterInterval}
 
 // slackPerLostRun is added for a run whose end E2B has no record of. That end is known only to lie
-// between two looks at the sandbox, and other faults can keep every consumer from looking for this long.
+// between two lists, and an unplugged provider or a busy machine can put them this far apart.
 const slackPerLostRun = acquireTimeout
 
 // account is a sandbox as it truly was, beside its row of the ledger.

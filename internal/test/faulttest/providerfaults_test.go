@@ -40,6 +40,8 @@ type cloud struct {
 	name   string
 	mu     sync.Mutex
 	spells []*spell
+	// spared are calls that no spell affects for now.
+	spared []standin.Call
 }
 
 // spell is a time in which a provider mistreats requests.
@@ -70,9 +72,19 @@ func (c *cloud) put(s *spell) (lift func()) {
 	}
 }
 
+func (c *cloud) spare(calls ...standin.Call) (end func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.spared = calls
+	return func() { c.spare() }
+}
+
 func (c *cloud) mistreat(r standin.Request) standin.Fault {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if slices.Contains(c.spared, r.Call) {
+		return standin.Fault{}
+	}
 	for _, s := range c.spells {
 		if s.calls != nil && !slices.Contains(s.calls, r.Call) || s.most > 0 && s.hits == s.most {
 			continue

@@ -74,10 +74,7 @@ func quirkFaults(rng *rand.Rand) (faults []fault) {
 		s.PauseDelay, s.HangUpFailsPause = when(on, 2*time.Second), on
 	}))
 	add(events.E2B, "longest run", onE2B(wakes, func(s *e2b.Switches, on bool) { s.PauseRunsAt = when(on, 4*time.Second) }))
-	add(events.E2B, "host lost", func(busy context.Context, w *world, c *cloud, f fault) string {
-		lose := func(_ provider, id string) error { return w.E2B.LoseHost(id) }
-		return mishap{name: "lost", from: standin.StateRunning, execs: 1, act: lose}.strike(busy, w, c, f)
-	})
+	add(events.E2B, "host lost", loseHost)
 
 	leftOut := rng.IntN(2) == 0
 	return append(faults, fault{kind: "PostHog past its quota", lasts: 2 * time.Second, strike: func(_ context.Context, w *world, f fault) {
@@ -86,6 +83,27 @@ func quirkFaults(rng *rand.Rand) (faults []fault) {
 		time.Sleep(f.lasts)
 		w.PostHog.Set(func(s *posthog.Switches) { *s = posthog.Switches{} })
 	}})
+}
+
+// loseHost strikes while the consumers are listing E2B's sandboxes, and no other fault stops them.
+// E2B keeps no record of such a run's end, so without a list no tolerance could be met.
+func loseHost(busy context.Context, w *world, c *cloud, f fault) string {
+	defer c.spare(standin.CallList, standin.CallEvents)()
+	// Each sweep ends by reading the events of all sandboxes.
+	sweeps := func() int {
+		return len(slices.DeleteFunc(c.Requests(), func(r standin.Request) bool { return r.Call != standin.CallEvents || r.Sandbox != "" }))
+	}
+	awaitWholeSweep := func() {
+		if before := sweeps(); !inTime(func() bool { return sweeps() >= before+2 }) {
+			w.t.Error("no consumer lists E2B's sandboxes")
+		}
+	}
+	awaitWholeSweep() // other faults need not wait for a list that hangs already
+	defer w.reserve(append(slices.Clone(consumers), natsServer))()
+	awaitWholeSweep()
+	defer awaitWholeSweep()
+	lose := func(_ provider, id string) error { return w.E2B.LoseHost(id) }
+	return mishap{name: "lost", from: standin.StateRunning, execs: 1, act: lose}.strike(busy, w, c, f)
 }
 
 func when[T any](on bool, value T) (zero T) {
