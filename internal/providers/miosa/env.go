@@ -70,7 +70,7 @@ func (c *Client) Exec(ctx context.Context, id string, command providers.Command)
 // shellLine calls bash by name, since MIOSA's own shell may be any POSIX one. Bash
 // replaces that shell, which takes the line out of the sandbox's process list.
 func shellLine(command providers.Command) (line string, env map[string]string) {
-	line = "exec bash -c " + quote(command.Script) + " </dev/null"
+	line = "exec bash -c " + shell.Quote(command.Script) + " </dev/null"
 	if len(line) <= maxShellLine {
 		return line, command.Env
 	}
@@ -95,7 +95,7 @@ func checkEnv(env map[string]string, word string) string {
 func exportEnv(env map[string]string) string {
 	var line strings.Builder
 	for _, name := range shellNames(env) {
-		line.WriteString("export " + name + "=" + quote(env[name]) + "; ")
+		line.WriteString("export " + name + "=" + shell.Quote(env[name]) + "; ")
 	}
 	return line.String()
 }
@@ -104,8 +104,6 @@ func exportEnv(env map[string]string) string {
 func shellNames(env map[string]string) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(env)), func(name string) bool { return !shellName.MatchString(name) })
 }
-
-func quote(text string) string { return shell.Quote(text) }
 
 // alarm listens for checkEnv's word, which proves that the script did not run:
 // a script cannot guess it. It is near the start of the output, if anywhere.

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 
+	"github.com/sandmeter/sandmeter/client/shell"
 	"github.com/sandmeter/sandmeter/internal/providers"
 )
 
@@ -18,7 +19,7 @@ func (c *Client) Inspect(ctx context.Context, path string) ([]byte, http.Header,
 
 // InspectExec runs a script, and shows each event of its stream.
 func (c *Client) InspectExec(ctx context.Context, id, script string, show func(event string, data []byte)) error {
-	body, err := c.startExec(ctx, id, execRequest{Command: "bash -c " + quote(script)}, 0)
+	body, err := c.startExec(ctx, id, execRequest{Command: "bash -c " + shell.Quote(script)}, 0)
 	if err != nil {
 		return err
 	}
