@@ -108,7 +108,7 @@ func (w *sweeper) compare(ctx context.Context, awake map[string]userBox, began s
 		if known, ok := awake[seen.ID]; !ok {
 			errs = append(errs, w.unexpected(ctx, seen, began))
 		} else if known.box.Surprises(seen, w.records.Now()) {
-			errs = append(errs, w.mark(ctx, known, began, state.Change.NoteListMismatch))
+			errs = append(errs, w.markMismatch(ctx, known, began, false))
 		}
 	})
 	if err != nil {
@@ -116,15 +116,15 @@ func (w *sweeper) compare(ctx context.Context, awake map[string]userBox, began s
 	}
 	for id, known := range awake {
 		if !listed[id] && known.box.State == providers.Running {
-			errs = append(errs, w.mark(ctx, known, began, state.Change.NoteUnlisted))
+			errs = append(errs, w.markMismatch(ctx, known, began, true))
 		}
 	}
 	return errors.Join(errs...)
 }
 
-func (w *sweeper) mark(ctx context.Context, known userBox, began state.Time, note func(state.Change, *state.Sandbox, state.Time, state.Time)) error {
+func (w *sweeper) markMismatch(ctx context.Context, known userBox, began state.Time, lacked bool) error {
 	_, err := w.records.ChangeSandbox(ctx, known.userID, known.box.Ref, func(rec state.Change, box *state.Sandbox) {
-		note(rec, box, began, w.pool.Health.Sweep().Swept)
+		rec.NoteListMismatch(box, began, w.pool.Health.Sweep().Swept, lacked)
 	})
 	return unlessOneUsers(ctx, err)
 }
@@ -156,7 +156,7 @@ func (w *sweeper) unexpected(ctx context.Context, seen providers.Sandbox, began 
 	_, err = w.records.Change(ctx, userID, func(rec state.Change) error {
 		if box := rec.Sandbox(ref); box != nil {
 			stray = false
-			rec.NoteListMismatch(box, began, w.pool.Health.Sweep().Swept)
+			rec.NoteListMismatch(box, began, w.pool.Health.Sweep().Swept, false)
 		} else if w.pool.MarkedUser(seen) != "" {
 			stray = rec.Discover(ref.Provider, observation).Role == state.Stray
 		}

@@ -8,25 +8,20 @@ import (
 )
 
 // NoteListMismatch asks for a check of a sandbox that a list begun at swept showed otherwise than it is believed to be.
-// before is when the list before that one began.
-func (rec Change) NoteListMismatch(box *Sandbox, swept, before Time) {
+// before is when the list before that one began. lacked means that the list did not have it at all: if the
+// check then finds it stopped at an unknown time, it is charged until now, however late that check is.
+func (rec Change) NoteListMismatch(box *Sandbox, swept, before Time, lacked bool) {
 	if box.Changed >= swept {
 		return
+	}
+	if lacked {
+		box.Unlisted = cmp.Or(box.Unlisted, rec.Now)
 	}
 	if !box.Awake() {
 		box.Seen = rec.lastKnownStopped(box, before)
 	}
 	box.ListMismatch = true
 	box.CheckAt = min(cmp.Or(box.CheckAt, rec.Now), rec.Now)
-}
-
-// NoteUnlisted is [Change.NoteListMismatch] for a running sandbox that the list lacked. If the check
-// finds it stopped at an unknown time, it is charged until now, however late that check is.
-func (rec Change) NoteUnlisted(box *Sandbox, swept, before Time) {
-	if box.Changed < swept {
-		box.Unlisted = cmp.Or(box.Unlisted, rec.Now)
-	}
-	rec.NoteListMismatch(box, swept, before)
 }
 
 // lastKnownStopped is the last time that a stopped sandbox is known not to have run, given when the latest complete list began.

@@ -202,7 +202,7 @@ func TestPauseThatOnlyAListSawIsNotCharged(t *testing.T) {
 	w := newWorld(t)
 	ref := w.open("s", events.MIOSA)
 	w.pass(time.Minute)
-	w.NoteListMismatch(w.Sandbox(ref), w.Now, 0)
+	w.NoteListMismatch(w.Sandbox(ref), w.Now, 0, false)
 	// An exec wakes it before the check.
 	w.pass(30 * time.Second)
 	w.see(ref, providers.Sandbox{State: providers.Running}, false)
@@ -220,7 +220,7 @@ func TestLostRunEndsAtTheFirstListThatLackedIt(t *testing.T) {
 			ref, started := w.open("s", events.E2B), w.Now.UTC()
 			for range 2 {
 				w.pass(time.Minute)
-				w.NoteUnlisted(w.Sandbox(ref), w.Now, 0)
+				w.NoteListMismatch(w.Sandbox(ref), w.Now, 0, true)
 			}
 			if test.listWasWrong {
 				w.see(ref, providers.Sandbox{State: providers.Running, RunStarted: started}, false)
@@ -236,7 +236,7 @@ func TestLostRunEndsAtTheFirstListThatLackedIt(t *testing.T) {
 func TestPauseThatIsNotYetKnownIsNotTakenForAResetCounter(t *testing.T) {
 	for name, sign := range map[string]func(*world, state.Ref){
 		"the count has agreed in this run": func(w *world, ref state.Ref) { w.report(ref, 80*time.Second, 0) },
-		"a list has lacked it":             func(w *world, ref state.Ref) { w.NoteUnlisted(w.Sandbox(ref), w.Now, 0) },
+		"a list has lacked it":             func(w *world, ref state.Ref) { w.NoteListMismatch(w.Sandbox(ref), w.Now, 0, true) },
 		"we have asked for the pause":      func(w *world, ref state.Ref) { w.Take(w.Sandbox(ref), state.Pause) },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -285,7 +285,7 @@ func TestWakeThatAListFindsIsChargedFromWhenItHappened(t *testing.T) {
 	lastList := w.Now
 	w.pass(time.Hour)
 	box := w.Sandbox(ref)
-	w.NoteListMismatch(box, w.Now, lastList)
+	w.NoteListMismatch(box, w.Now, lastList, false)
 	// By the time of the check, the list that found it is the latest.
 	w.Observe(box, state.Observation{Sandbox: providers.Sandbox{State: providers.Running}, Generation: box.Generation, At: w.Now, Swept: w.Now, TTL: ttl})
 	w.report(ref, 41*time.Minute, 0)
