@@ -83,7 +83,7 @@ func TestFailedRestoreLeaksNoSandboxAndIsMadeUpLater(t *testing.T) {
 		return standin.Fault{}
 	})
 	w.consumer.Kill()
-	w.consumer = w.Consumer("ACQUIRE_TIMEOUT=8s")
+	w.consumer = w.Consumer(briefAcquire)
 	w.refused(w.Do(s2.Acquire(events.E2B)), events.CodeProviderUnavailable)
 	w.waitOnly(sandboxAt(events.E2B, "none"))
 

@@ -14,7 +14,7 @@ func TestE2BSandboxWhoseAgentIsDeadIsReplacedAndKept(t *testing.T) {
 	t.Parallel()
 	for name, next := range map[string]events.Command{"in its session": s1.Exec("true"), "for a new session": s2.Acquire(events.E2B)} {
 		t.Run(name, func(t *testing.T) {
-			w := setup(t, "ACQUIRE_TIMEOUT=8s", "IDLE_PAUSE_AFTER=1s")
+			w := setup(t, briefAcquire, "IDLE_PAUSE_AFTER=1s")
 			old := w.OK(s1.Acquire(events.E2B)).Sandbox
 			w.must(w.E2B.BreakAgent(old.ID))
 			if next.Op() == events.OpExec {
@@ -29,7 +29,7 @@ func TestE2BSandboxWhoseAgentIsDeadIsReplacedAndKept(t *testing.T) {
 }
 
 func TestPausedSandboxWhoseAgentIsDeadGetsOneMoreChance(t *testing.T) {
-	w := setup(t, "ACQUIRE_TIMEOUT=8s", "IDLE_PAUSE_AFTER=1s")
+	w := setup(t, briefAcquire, "IDLE_PAUSE_AFTER=1s")
 	old := w.OK(s1.Acquire(events.E2B)).Sandbox
 	w.OK(s1.Release())
 	w.waitMetered(old, events.StatePaused, time.Second)
@@ -40,7 +40,7 @@ func TestPausedSandboxWhoseAgentIsDeadGetsOneMoreChance(t *testing.T) {
 }
 
 func TestKeptSandboxWhoseAgentIsDeadStaysTheUsers(t *testing.T) {
-	w := setup(t, "ACQUIRE_TIMEOUT=8s")
+	w := setup(t, briefAcquire)
 	home := w.OK(s1.Acquire(events.E2B)).Sandbox
 	w.must(w.E2B.BreakAgent(home.ID))
 	w.refused(w.Do(keeping(s1)), events.CodeWorkspaceUnavailable)

@@ -32,6 +32,12 @@ var (
 	other = rig.Session{UserID: "zoë@example.com", ID: "s1"}
 )
 
+// briefAcquireTimeout is for a test that waits ACQUIRE_TIMEOUT out. Its healthy acquires get no longer,
+// and one of those can take several seconds while other tests share the CPUs.
+const briefAcquireTimeout = 15 * time.Second
+
+var briefAcquire = "ACQUIRE_TIMEOUT=" + briefAcquireTimeout.String()
+
 // world is a rig with one consumer.
 type world struct {
 	*rig.Rig

@@ -16,7 +16,7 @@ func TestEndlessOutputEndsAtTheLimit(t *testing.T) {
 }
 
 func TestUnconfirmedKillIsNotReportedAsDone(t *testing.T) {
-	w := setup(t, "ACQUIRE_TIMEOUT=5s")
+	w := setup(t, briefAcquire)
 	box := w.OK(s1.Acquire(events.MIOSA)).Sandbox
 	id := w.started(s1.Exec("echo begun; sleep 600"))
 	w.must(w.MIOSA.BreakAgent(box.ID))
@@ -30,7 +30,7 @@ func TestUnconfirmedKillIsNotReportedAsDone(t *testing.T) {
 }
 
 func TestLostCommandIsKilledWhenItsSessionLapses(t *testing.T) {
-	w := setup(t, "ACQUIRE_TIMEOUT=5s", "SESSION_LEASE=2s")
+	w := setup(t, briefAcquire, "SESSION_LEASE=2s")
 	box := w.OK(s1.Acquire(events.E2B)).Sandbox
 	id := w.started(s1.Exec("echo begun; sleep 600"))
 	w.must(w.E2B.BreakAgent(box.ID))

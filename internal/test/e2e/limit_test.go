@@ -93,7 +93,7 @@ func TestOwnLeaseOutlastsACommandAndThenLapses(t *testing.T) {
 }
 
 func TestSessionPaysForItsCommandAfterItHasMoved(t *testing.T) {
-	w := setup(t, "IDLE_PAUSE_AFTER=2s", "ACQUIRE_TIMEOUT=10s")
+	w := setup(t, "IDLE_PAUSE_AFTER=2s", briefAcquire)
 	w.MIOSA.Set(func(s *miosa.Switches) { s.NoWakeOnExec = true })
 	old := w.OK(s1.Acquire(events.MIOSA)).Sandbox
 	id := w.started(s1.Exec(inTwoHalves))

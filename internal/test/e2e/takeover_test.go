@@ -102,7 +102,7 @@ func TestFrozenConsumerChangesNothingWhenItWakes(t *testing.T) {
 }
 
 func TestFrozenConsumerDoesNotMoveAHealthySession(t *testing.T) {
-	w := setup(t, "ACQUIRE_TIMEOUT=5s")
+	w := setup(t, briefAcquire)
 	box := w.OK(s1.Acquire(events.MIOSA)).Sandbox
 	probes := w.MIOSA.Count(standin.CallExec)
 	w.MIOSA.SetFault(once(standin.Fault{Hang: true}, standin.CallExec))
@@ -111,7 +111,7 @@ func TestFrozenConsumerDoesNotMoveAHealthySession(t *testing.T) {
 	w.consumer.Signal(syscall.SIGSTOP)
 	w.Consumer()
 	equal(t, "the sandbox", w.Result(id).Sandbox.Identity, box.Identity)
-	w.waitRan(box, 5*time.Second)
+	w.waitRan(box, briefAcquireTimeout)
 
 	w.consumer.Signal(syscall.SIGCONT)
 	testenv.Eventually(t, "the woken consumer to finish", func() bool { return w.consumer.Metric("sandmeter_running_commands") == 0 })
