@@ -262,7 +262,7 @@ func TestMiosaSandboxInheritsNothingAndNamesItsUser(t *testing.T) {
 		NoEnv  bool   `json:"no_env"`
 		UserID string `json:"external_user_id"`
 	}
-	w.must(json.Unmarshal(w.truth(w.OK(s1.Acquire("")).Sandbox).CreateBody, &body))
+	w.must(json.Unmarshal(w.truth(w.OK(s1.Acquire(events.MIOSA)).Sandbox).CreateBody, &body))
 	if !body.NoEnv || body.UserID != s1.UserID {
 		t.Fatalf("it was created with %+v", body)
 	}

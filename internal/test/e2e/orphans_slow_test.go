@@ -35,14 +35,14 @@ func TestOldSessionsLeaveTheRecordAndStillAnswer(t *testing.T) {
 func TestFailedBootIsInTheLedgerAndDestroyed(t *testing.T) {
 	w := setup(t)
 	w.MIOSA.Set(func(s *miosa.Switches) { s.BootFails, s.BootDelay = true, 100*time.Millisecond })
-	equal(t, "fallback_from", w.OK(s1.Acquire("")).Sandbox.FallbackFrom, events.MIOSA)
+	equal(t, "fallback_from", w.OK(s1.Acquire(events.MIOSA)).Sandbox.FallbackFrom, events.MIOSA)
 	w.waitMetered(w.waitSandbox(events.MIOSA, 1), events.StateDestroyed, time.Second)
 
 	// These are already broken when we first hear of them. Each costs one create, and the third failure opens the breaker.
 	w.MIOSA.Set(func(s *miosa.Switches) { s.BootDelay = 0 })
 	w.MIOSA.SetFault(faulty(standin.Fault{LoseReply: true}, standin.CallCreate))
 	for i := range 3 {
-		equal(t, "fallback_from", w.OK(rig.Session{UserID: fmt.Sprint("u", i), ID: "s"}.Acquire("")).Sandbox.FallbackFrom, events.MIOSA)
+		equal(t, "fallback_from", w.OK(rig.Session{UserID: fmt.Sprint("u", i), ID: "s"}.Acquire(events.MIOSA)).Sandbox.FallbackFrom, events.MIOSA)
 	}
 	equal(t, "MIOSA's sandboxes", len(w.MIOSA.Sandboxes()), 3)
 	w.waitState(w.waitSandbox(events.MIOSA, 3), standin.StateDestroyed)

@@ -45,7 +45,7 @@ func TestCreateThatLandsAfterFallbackIsMeteredAndDestroyed(t *testing.T) {
 	w := setup(t)
 	land := make(chan struct{})
 	w.MIOSA.SetFault(faulty(standin.Fault{Status: http.StatusBadGateway, LateUntil: land}, standin.CallCreate))
-	equal(t, "the provider", w.OK(s1.Acquire("")).Sandbox.Provider, events.E2B)
+	equal(t, "the provider", w.OK(s1.Acquire(events.MIOSA)).Sandbox.Provider, events.E2B)
 	close(land)
 	w.waitMetered(w.waitSandbox(events.MIOSA, 1), events.StateDestroyed, time.Second)
 }
