@@ -82,8 +82,7 @@ func (d *deployment) run(line string, code int, phrases ...string) (stdout strin
 	d.t.Helper()
 	p := d.start(line)
 	got := p.Wait()
-	// In the two streams as they arrived, one can cut a phrase of the other in two.
-	output := p.Stdout() + p.Stderr()
+	output := p.Output()
 	wrong := slices.ContainsFunc(phrases, func(phrase string) bool {
 		phrase, banned := strings.CutPrefix(phrase, "!")
 		return strings.Contains(output, phrase) == banned

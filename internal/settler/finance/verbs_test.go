@@ -67,7 +67,7 @@ func TestTheDocumentedMonthPrintsWhatTheDocsShow(t *testing.T) {
 		for _, step := range strings.Split("\n"+block[1], "\n$ ")[1:] {
 			line, want, _ := strings.Cut(step, "\n")
 			p := a.start(line)
-			if code, got := p.Wait(), p.Stdout()+p.Stderr(); code != 0 || strings.TrimSpace(got) != strings.TrimSpace(want) {
+			if code, got := p.Wait(), p.Output(); code != 0 || strings.TrimSpace(got) != strings.TrimSpace(want) {
 				t.Errorf("$ %s\n%s(exit code %d), but the docs show\n%s", line, got, code, want)
 			}
 			testenv.Eventually(t, "the settler catches up", func() (done bool) {

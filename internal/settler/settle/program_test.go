@@ -24,7 +24,7 @@ func (r *rig) program(env []string, args ...string) *testenv.Process {
 
 func wantExit(t *testing.T, p *testenv.Process, code int, text string) {
 	t.Helper()
-	if got := p.Wait(); got != code || !strings.Contains(p.Stdout()+p.Stderr(), text) {
+	if got := p.Wait(); got != code || !strings.Contains(p.Output(), text) {
 		t.Fatalf("exit code %d, want %d and %q in:\n%s", got, code, text, p.Output())
 	}
 }

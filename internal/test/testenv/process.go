@@ -2,7 +2,6 @@ package testenv
 
 import (
 	"bytes"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -21,7 +20,7 @@ type Process struct {
 	cmd   *exec.Cmd
 	child *tether.Child
 
-	both, stdout, stderr capture
+	stdout, stderr capture
 }
 
 // Start runs a program with env (NAME=value) and nothing of the test's own
@@ -36,7 +35,7 @@ func Start(t testing.TB, binary string, env []string, args ...string) *Process {
 	if coverDir() != "" {
 		p.cmd.Env = append(p.cmd.Env, "GOCOVERDIR="+coverDir())
 	}
-	p.cmd.Stdout, p.cmd.Stderr = io.MultiWriter(&p.stdout, &p.both), io.MultiWriter(&p.stderr, &p.both)
+	p.cmd.Stdout, p.cmd.Stderr = &p.stdout, &p.stderr
 	// A descendant that keeps the pipes open must not hide the program's exit.
 	p.cmd.WaitDelay = 5 * time.Second
 	var err error
@@ -99,8 +98,8 @@ func (p *Process) Wait() int {
 	return p.cmd.ProcessState.ExitCode()
 }
 
-// Output is what the program has written so far to both streams.
-func (p *Process) Output() string { return p.both.String() }
+// Output is Stdout and then Stderr. In the order of arrival, one could cut a phrase of the other in two.
+func (p *Process) Output() string { return p.Stdout() + p.Stderr() }
 
 // Stdout is what the program has written so far to standard output.
 func (p *Process) Stdout() string { return p.stdout.String() }
