@@ -52,8 +52,9 @@ export class Call {
     const body = encode({ id, user_id, start_within_ms, ...rest });
     const most = link.nc.info?.max_payload ?? Infinity;
     if (body.length > most) {
-      const [largest] = Object.entries(rest).sort(([, a], [, b]) => encode({ b }).length - encode({ a }).length);
-      throw new SandmeterError("invalid_command", `${largest?.[0] ?? "user_id"} is too large: the command has ${body.length} bytes, and NATS takes ${most}`);
+      const sizes = Object.entries(rest).map(([field, value]) => ({ field, bytes: encode({ value }).length }));
+      const [largest] = sizes.sort((a, b) => b.bytes - a.bytes);
+      throw new SandmeterError("invalid_command", `${largest?.field ?? "user_id"} is too large: the command has ${body.length} bytes, and NATS takes ${most}`);
     }
     const digest = chosen === undefined ? undefined : createHash("sha256").update(`${op} `).update(body).digest().toString("base64url", 0, 18);
     return new Call(link, id, user_id, (start_within_ms ?? defaultStartWithinMs) + runsMs, { op, body, digest });

@@ -190,6 +190,13 @@ describe("commands", { concurrency: 4 }, () => {
     assert.equal((await sandmeter.terminate(user)).terminated.killed, 1);
   });
 
+  test("a command that is too large is encoded once, and once more to name the field", async (t) => {
+    const { session } = await open(t);
+    const toJSON = t.mock.fn(() => "x".repeat(9_000_000));
+    await assert.rejects(session.exec("true", { cwd: { toJSON } as never }), { code: "invalid_command", message: /\bcwd is too large/ });
+    assert.equal(toJSON.mock.callCount(), 2);
+  });
+
   test("a server is reached through its port, and another user learns nothing of it", async (t) => {
     const { sandmeter, session } = await open(t);
     const { id } = await session.background("echo secret >index.html; exec python3 -u -m http.server 0 --bind 127.0.0.1");
