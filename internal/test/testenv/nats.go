@@ -48,7 +48,10 @@ type NATSServer struct {
 // NATS starts a server with no streams.
 func NATS(t testing.TB, opts ...NATSOption) *NATSServer {
 	t.Helper()
-	cfg := natsd.Config{StoreDir: t.TempDir(), NoSync: true}
+	cfg := natsd.Config{StoreDir: t.TempDir(), NoSync: true, Tune: func(o *server.Options) {
+		// By default a client has 2 s for each, which one on a busy machine can miss.
+		o.AuthTimeout, o.TLSTimeout = Patience.Seconds(), Patience.Seconds()
+	}}
 	for _, opt := range opts {
 		opt(&cfg)
 	}
