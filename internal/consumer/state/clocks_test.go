@@ -149,6 +149,50 @@ func TestChargesHoldWhateverTheProvidersClockSays(t *testing.T) {
 	})
 }
 
+func TestSandboxThatWasNeverSeenRunningIsNotChargedForItsBoot(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		millis := func(name string, least, most int) time.Duration {
+			return time.Duration(rapid.IntRange(least, most).Draw(t, name)) * time.Millisecond
+		}
+		p := &skewed{world: newWorld(t), skew: millis("skew", -600_000, 600_000), dated: rapid.Bool().Draw(t, "dated at first")}
+		p.Want("", events.E2B, "token")
+		p.pass(millis("boot", 0, 60_000))
+		p.start()
+		bare := p.answer(0, true)
+		bare.Sandbox = providers.Sandbox{ID: "box", State: providers.Running}
+		p.ref, p.dated = p.CompleteCreate("token", bare).Ref, true
+		p.pass(millis("run", 1, 30_000))
+		p.settle()
+		p.pause()
+		history := func() { p.ApplyHistory(p.Sandbox(p.ref), p.history, p.answer(0, false).Clock) }
+		switch rapid.SampledFrom([]string{"destroyed", "seen paused", "history first", "resumed"}).Draw(t, "what follows") {
+		case "destroyed":
+			p.cause(p.ref, providers.Gone)
+			p.pass(millis("wait", 0, 30_000))
+			history()
+		case "seen paused":
+			p.pass(millis("wait", 0, 30_000))
+			p.history = nil
+			p.call(nil)
+		case "history first":
+			p.pass(millis("wait", 0, 30_000))
+			history()
+			p.call(nil)
+		case "resumed":
+			p.cause(p.ref, providers.Paused)
+			p.pass(millis("wait", 3000, 30_000))
+			p.call(p.start)
+			p.pass(millis("second run", 3000, 30_000))
+			p.call(p.pause)
+			history()
+		}
+		history()
+		if got, _ := p.charged(p.ref); (got - p.ran).Abs() > time.Duration(p.runs)*time.Second {
+			t.Fatalf("charged %s for %d runs of %s", got, p.runs, p.ran)
+		}
+	})
+}
+
 func TestOurOwnCallsPlaceAClockThatNoHeaderTells(t *testing.T) {
 	for _, skew := range []time.Duration{-90 * time.Second, 90 * time.Second} {
 		p := newSkewed(t, skew, false, 0, 0)

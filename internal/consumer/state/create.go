@@ -113,12 +113,9 @@ func (rec Change) CompleteCreate(token string, s Observation) *Sandbox {
 	if role == Current {
 		box.WantedUntil = rec.Now.Add(rec.Policy.AcquireTimeout)
 	}
-	switch {
-	case s.State == providers.Running && s.VCPUs == 0:
+	if s.State == providers.Running && s.VCPUs == 0 {
 		// A bare answer gives neither the size, which sets the price, nor the run's start. It has to be asked for.
 		s.State = providers.Starting
-	case s.State != providers.Running && s.State != providers.Starting:
-		rec.booted(box, s)
 	}
 	s.Generation = box.Generation
 	rec.Observe(box, s)

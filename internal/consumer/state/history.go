@@ -41,6 +41,7 @@ func (rec Change) applyLaterHistory(box *Sandbox, runs []providers.Run) {
 
 // applyRun takes one finished run, whose times are on the provider's clock.
 func (rec Change) applyRun(box *Sandbox, theirs meter.Span) {
+	box.bootedBy(theirs.From - box.Clock.Offset)
 	run, offset := box.matchRun(theirs), box.Clock.Offset
 	if run != nil {
 		offset = run.Offset
@@ -67,6 +68,23 @@ func (rec Change) applyRun(box *Sandbox, theirs meter.Span) {
 	}
 }
 
+// bootedBy takes the start of a run in history as the end of the boot, if the sandbox stopped before we saw it run.
+func (s *Sandbox) bootedBy(started Time) {
+	for _, run := range s.knownRuns() {
+		if assumed := run.Key == 0 && run.SeenRunning == 0 && !run.Exact; assumed && started <= run.To+2*countResolution {
+			s.delayStart(run, started.Clamp(run.From, run.To))
+		}
+	}
+}
+
+func (s *Sandbox) knownRuns() []*Run {
+	known := []*Run{&s.Run}
+	for i := range s.Ended {
+		known = append(known, &s.Ended[i])
+	}
+	return known
+}
+
 // onProviderClock gives the run as the provider would.
 func (r Run) onProviderClock() meter.Span {
 	return meter.Span{From: cmp.Or(r.Key, r.From+r.Offset), To: r.To + r.Offset}
@@ -75,12 +93,8 @@ func (r Run) onProviderClock() meter.Span {
 // matchRun finds the known run that history tells of, or gives nil. That is the one which
 // began nearest to it, if the two overlap, or else one that we first met in its middle.
 func (s *Sandbox) matchRun(theirs meter.Span) *Run {
-	known := []*Run{&s.Run}
-	for i := range s.Ended {
-		known = append(known, &s.Ended[i])
-	}
 	distance := func(r *Run) Time { return abs(r.onProviderClock().From - theirs.From) }
-	nearest := slices.MinFunc(known, func(a, b *Run) int { return cmp.Compare(distance(a), distance(b)) })
+	nearest := slices.MinFunc(s.knownRuns(), func(a, b *Run) int { return cmp.Compare(distance(a), distance(b)) })
 	ours := nearest.onProviderClock()
 	sameStart := distance(nearest) <= 2*countResolution && ours.From < theirs.To && ours.To > theirs.From
 	if sameStart || (nearest.Key == 0 && theirs.Has(ours.From)) {

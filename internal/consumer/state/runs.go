@@ -93,7 +93,6 @@ func (s *Sandbox) deadline(o Observation) Time {
 
 // booted takes off the time that a new sandbox spent starting, which no provider bills.
 func (rec Change) booted(box *Sandbox, o Observation) {
-	box.followClock(o.Clock)
 	theirs := o.RunStarted
 	if theirs.IsZero() {
 		theirs = o.FirstStarted
@@ -107,8 +106,13 @@ func (rec Change) booted(box *Sandbox, o Observation) {
 	if abs(claimed-started) > countResolution {
 		rec.markUnverified(box, box.Run.From)
 	}
-	box.Meter.Runs = box.Meter.Runs.Without(meter.Span{From: box.Run.From, To: started})
-	box.Run.From, box.Run.Offset = started, box.Clock.Offset
+	box.delayStart(&box.Run, started)
+}
+
+// delayStart moves the start of a run that has been charged since its create was sent.
+func (s *Sandbox) delayStart(run *Run, started Time) {
+	s.Meter.Runs = s.Meter.Runs.Without(meter.Span{From: run.From, To: started})
+	run.From, run.Offset = started, s.Clock.Offset
 }
 
 // restarted begins a run that the provider gives the start of. If the run before
@@ -143,6 +147,9 @@ func (rec Change) woke(box *Sandbox, o Observation) {
 
 // seenStopped ends the run, if one is open, of a sandbox that is paused, broken or gone.
 func (rec Change) seenStopped(box *Sandbox, o Observation) {
+	if box.Booting {
+		rec.booted(box, o)
+	}
 	newRun := box.isNewRun(o.Sandbox)
 	if newRun {
 		rec.restarted(box, o)
