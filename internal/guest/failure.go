@@ -39,6 +39,8 @@ func lost(what string) error {
 		return fmt.Errorf("%w: the command's record in the spool was removed or changed", ErrLost)
 	case "output":
 		return fmt.Errorf("%w: the command's output in the spool was removed or cut", ErrLost)
+	case "change":
+		return fmt.Errorf("%w: the program that was changing the files was killed, or the sandbox restarted", ErrLost)
 	case "supervisor":
 		return fmt.Errorf("%w: the command's supervisor was killed, or the sandbox restarted", ErrLost)
 	}

@@ -22,31 +22,6 @@ const (
 	lastJSONSecond = 253402300799
 )
 
-// WriteFile writes up to events.MaxFileChunk bytes, making parent folders, and
-// gives the file's size. Relative paths start at home. The file keeps its mode,
-// owner and other names. Without an offset its content is replaced, and
-// atomically wherever that allows.
-func (b Box) WriteFile(ctx context.Context, path string, content []byte, offset *int64) (size int64, err error) {
-	return b.WriteFileMode(ctx, path, content, offset, nil)
-}
-
-// WriteFileMode is WriteFile, and also gives the file chmod's bits, unless mode is nil.
-func (b Box) WriteFileMode(ctx context.Context, path string, content []byte, offset *int64, mode *uint32) (size int64, err error) {
-	if len(content) > events.MaxFileChunk {
-		return 0, events.Errorf(events.CodeInvalidCommand, "one write takes at most %d bytes, got %d", events.MaxFileChunk, len(content))
-	}
-	c := b.newCall(wire.OpWrite, false)
-	c.args.setData(content)
-	if mode != nil {
-		c.args.set("MODE", fmt.Sprintf("%04o", *mode))
-	}
-	if offset != nil {
-		c.args.setInt("OFFSET", *offset)
-	}
-	_, size, err = b.runFile(ctx, c, path, 0)
-	return size, err
-}
-
 // ReadFile gives up to length bytes, at most events.MaxFileChunk, and the whole
 // file's size. The content is never nil; past the end it is empty.
 func (b Box) ReadFile(ctx context.Context, path string, offset, length int64) (content []byte, size int64, err error) {
@@ -54,7 +29,7 @@ func (b Box) ReadFile(ctx context.Context, path string, offset, length int64) (c
 	c := b.newCall(wire.OpRead, false)
 	c.args.setInt("OFFSET", offset)
 	c.args.setInt("LENGTH", length)
-	content, size, err = b.runFile(ctx, c, path, int(length))
+	content, size, err = b.runRead(ctx, c, path, int(length))
 	if len(content) > 0 {
 		size = max(size, offset+int64(len(content)))
 	}
@@ -65,7 +40,7 @@ func (b Box) ReadFile(ctx context.Context, path string, offset, length int64) (c
 func (b Box) ListFiles(ctx context.Context, path string) (files []events.FileInfo, truncated bool, err error) {
 	c := b.newCall(wire.OpList, false)
 	c.args.setInt("LENGTH", maxListed)
-	listing, more, err := b.runFile(ctx, c, path, maxListed*maxEntryBytes)
+	listing, more, err := b.runRead(ctx, c, path, maxListed*maxEntryBytes)
 	if err != nil {
 		return nil, false, err
 	}
@@ -93,17 +68,8 @@ func (b Box) ListFiles(ctx context.Context, path string) (files []events.FileInf
 	return files, more != 0, nil
 }
 
-// RemoveFile removes a file, a link, or a folder with all that it holds. It
-// refuses the home and the folders above it.
-func (b Box) RemoveFile(ctx context.Context, path string) error {
-	c := b.newCall(wire.OpRemove, false)
-	c.silence = briefLimit
-	_, _, err := b.runFile(ctx, c, path, 0)
-	return err
-}
-
-// runFile gives the call's data, of at most limit bytes, and its number.
-func (b Box) runFile(ctx context.Context, c *call, path string, limit int) ([]byte, int64, error) {
+// runRead gives the call's data, of at most limit bytes, and its number.
+func (b Box) runRead(ctx context.Context, c *call, path string, limit int) ([]byte, int64, error) {
 	data := []byte{}
 	c.args.set("PATH", path)
 	c.data = func(_ wire.Kind, part []byte) error {
@@ -114,20 +80,26 @@ func (b Box) runFile(ctx context.Context, c *call, path string, limit int) ([]by
 		return nil
 	}
 	a, err := b.run(ctx, c)
-	if err != nil && (c.op == wire.OpRead || c.op == wire.OpList) {
+	if err != nil {
 		return nil, 0, unread(err)
 	}
+	number, err := a.number(path)
 	if err != nil {
-		return nil, 0, unstarted(err)
+		return nil, 0, err
 	}
+	return data, number, nil
+}
+
+// number reads the answer to a call on a path.
+func (a answer) number(path string) (int64, error) {
 	if a.kind != wire.Done || len(a.fields) != 1 {
-		return nil, 0, a.failure(fmt.Sprintf("%.200q", path))
+		return 0, a.failure(fmt.Sprintf("%.200q", path))
 	}
 	number, err := strconv.ParseUint(a.fields[0], 10, 63)
 	if err != nil {
-		return nil, 0, wire.ErrDamaged
+		return 0, wire.ErrDamaged
 	}
-	return data, int64(number), nil
+	return int64(number), nil
 }
 
 // parseEntry reads stat's "%f %s %Y ./%n".

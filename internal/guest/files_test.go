@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/sandmeter/sandmeter/internal/events"
+	"github.com/sandmeter/sandmeter/internal/guest"
 )
 
 func invalid(t *testing.T, err error, message string) {
@@ -156,7 +157,7 @@ func TestWriteGivesTheModeAskedFor(t *testing.T) {
 	s.write("linked", "")
 	must(t, os.Link(s.home+"/linked", s.home+"/other"))
 	for name, offset := range map[string]*int64{"d/new": nil, "linked": nil, "part": new(int64(2))} {
-		_, err := s.WriteFileMode(s.ctx, name, []byte("x"), offset, new(uint32(0o751)))
+		_, err := s.Change(s.ctx, guest.Change{Path: name, Content: []byte("x"), Offset: offset, Mode: new(uint32(0o751))})
 		must(t, err)
 	}
 	equal(t, "modes", s.shell("mkdir usual; [ $(stat -c %a d) = $(stat -c %a usual) ] && stat -c %a d/new other part"), "751\n751\n751\n")

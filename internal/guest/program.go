@@ -22,25 +22,27 @@ var scripts embed.FS
 const runProgram = `eval "$` + wire.Prefix + `PROGRAM"`
 
 var (
-	supervisor  = assemble("claim", "tree", "profile", "op_supervise")
-	fileProgram = assemble("op_file")
-	programs    = map[string]string{
-		wire.OpStart:       assemble("claim", "epoch", "find", "prepare", "follower", "op_start"),
-		wire.OpFollow:      assemble("claim", "epoch", "find", "follower", "op_follow"),
-		wire.OpStatus:      assemble("claim", "epoch", "find", "follower", "op_status"),
-		wire.OpKill:        assemble("claim", "epoch", "find", "tree", "stopper", "op_kill"),
-		wire.OpKillSession: assemble("claim", "find", "tree", "stopper", "op_kill_session"),
-		wire.OpStage:       assemble("claim", "prepare", "op_stage"),
-		wire.OpTerminal:    assemble("claim", "tree", "profile", "op_terminal"),
-		wire.OpLineMode:    assemble("claim", "op_line_mode"),
-		wire.OpMend:        assemble("op_mend"),
-		wire.OpScript:      assemble("choose", "op_script"),
-		wire.OpProbe:       assemble("epoch", "choose", "profile", "op_probe"),
-		wire.OpSample:      assemble("op_sample"),
-		wire.OpWrite:       fileProgram,
-		wire.OpRead:        fileProgram,
-		wire.OpList:        fileProgram,
-		wire.OpRemove:      fileProgram,
+	supervisor    = assemble("claim", "tree", "profile", "op_supervise")
+	readProgram   = assemble("op_file")
+	changeProgram = assemble("claim", "epoch", "find", "change", "op_file")
+	programs      = map[string]string{
+		wire.OpStart:        assemble("claim", "epoch", "find", "prepare", "follower", "op_start"),
+		wire.OpFollow:       assemble("claim", "epoch", "find", "follower", "op_follow"),
+		wire.OpStatus:       assemble("claim", "epoch", "find", "follower", "op_status"),
+		wire.OpKill:         assemble("claim", "epoch", "find", "tree", "stopper", "op_kill"),
+		wire.OpKillSession:  assemble("claim", "find", "tree", "stopper", "op_kill_session"),
+		wire.OpStage:        assemble("claim", "prepare", "op_stage"),
+		wire.OpTerminal:     assemble("claim", "tree", "profile", "op_terminal"),
+		wire.OpLineMode:     assemble("claim", "op_line_mode"),
+		wire.OpMend:         assemble("op_mend"),
+		wire.OpScript:       assemble("choose", "op_script"),
+		wire.OpProbe:        assemble("epoch", "choose", "profile", "op_probe"),
+		wire.OpSample:       assemble("op_sample"),
+		wire.OpRead:         readProgram,
+		wire.OpList:         readProgram,
+		wire.OpWrite:        changeProgram,
+		wire.OpRemove:       changeProgram,
+		wire.OpFollowChange: assemble("claim", "epoch", "find", "change", "op_follow_change"),
 	}
 )
 

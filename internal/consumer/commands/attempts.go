@@ -107,6 +107,15 @@ type startSink struct{ started bool }
 func (s *startSink) Started(int, string)                           { s.started = true }
 func (*startSink) Output(events.OutputStream, int64, []byte) error { return nil }
 
+// checkDisk fails if the sandbox has gone back to a snapshot since the start. It may then have forgotten a command that ran.
+func (h *handler) checkDisk(ctx context.Context, attempt start) error {
+	rolledBack, err := h.sessions.RolledBack(ctx, h.from.UserID, attempt.Sandbox)
+	if rolledBack {
+		return unknown("sandbox %s went back to its last pause while the command may have been running", attempt.Sandbox)
+	}
+	return err
+}
+
 // route finds where a command runs, once it is its turn. failed is why the try before did not work, if there was one.
 func (h *handler) route(ctx context.Context, c *events.InSandbox, tries int, failed error) (*sessions.Route, error) {
 	wanted := func() bool { return h.stillStartable(ctx) == nil }

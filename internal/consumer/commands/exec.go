@@ -69,7 +69,7 @@ func (f *follower) run(ctx context.Context, route *sessions.Route) (guest.End, e
 		}
 		if f.conclusive(err, route != nil) {
 			if route == nil {
-				return end, cmp.Or(f.checkDisk(ctx), err)
+				return end, cmp.Or(f.h.checkDisk(ctx, f.attempt), err)
 			}
 			return end, err
 		}
@@ -111,15 +111,6 @@ func (f *follower) conclusive(err error, sentStart bool) bool {
 		return !f.out.begun() && (sentStart || !refusal.Retryable)
 	}
 	return err == nil || (errors.Is(err, guest.ErrNotStarted) && !f.out.begun())
-}
-
-// checkDisk fails if the sandbox has gone back to a snapshot since the start. It may then have forgotten a command that ran.
-func (f *follower) checkDisk(ctx context.Context) error {
-	rolledBack, err := f.h.sessions.RolledBack(ctx, f.h.from.UserID, f.attempt.Sandbox)
-	if rolledBack {
-		return unknown("sandbox %s went back to its last pause while the command may have been running", f.attempt.Sandbox)
-	}
-	return err
 }
 
 // untilOverdue is how long the sandbox still has to end the command by itself.
@@ -186,7 +177,7 @@ func (f *follower) checkSandbox(ctx context.Context, cause error, hopeless bool)
 	case hopeless:
 		return end, true, unknownEnd(cause)
 	}
-	if err := f.checkDisk(ctx); err != nil {
+	if err := f.h.checkDisk(ctx, f.attempt); err != nil {
 		return end, true, err
 	}
 	f.h.log().Debug("lost touch with a command; trying again", "provider", f.attempt.Sandbox.Provider, "sandbox_id", f.attempt.Sandbox.ID, "error", cause)

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/sandmeter/sandmeter/internal/consumer/sessions"
+	"github.com/sandmeter/sandmeter/internal/consumer/state"
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/guest"
 	"github.com/sandmeter/sandmeter/internal/wait"
@@ -30,7 +30,7 @@ var (
 type sandboxCall func(ctx context.Context, box guest.Box) error
 
 // call makes a call that ends at its deadline, or with its session. A sandbox could otherwise keep it, and the charge, going for ever.
-func (h *handler) call(ctx context.Context, route *sessions.Route, call sandboxCall) error {
+func (h *handler) call(ctx context.Context, tag string, sandbox state.Ref, call func(context.Context) error) error {
 	limit := max(h.runner.AcquireTimeout, leastCallTimeout)
 	if h.op == events.OpFileRemove {
 		limit = max(limit, removeTimeout)
@@ -39,29 +39,15 @@ func (h *handler) call(ctx context.Context, route *sessions.Route, call sandboxC
 	defer stop(nil)
 	defer time.AfterFunc(limit, func() { stop(errCallTimedOut) }).Stop()
 	defer wait.Every(ctx, sessionLook, func(ctx context.Context) {
-		if why, _, _ := h.sessions.Stopped(ctx, h.from.UserID, h.from.SessionID, route.Tag, route.Binding.Ref); why != "" {
+		if why, _, _ := h.sessions.Stopped(ctx, h.from.UserID, h.from.SessionID, tag, sandbox); why != "" {
 			stop(errSessionEnded)
 		}
 	})()
-	err := call(ctx, route.Box)
+	err := call(ctx)
 	if err != nil && ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
 	return err
-}
-
-// alter changes files, at most once.
-func (h *handler) alter(ctx context.Context, c *events.InSandbox, change sandboxCall) error {
-	return h.attempts(ctx, c, false, func(_ start, route *sessions.Route) error {
-		if route == nil {
-			return unknown("the consumer that was carrying out this %s stopped; send it again under a new id if that is safe", h.op)
-		}
-		err := h.call(ctx, route, change)
-		if _, refused := errors.AsType[*events.Error](err); err == nil || refused || errors.Is(err, guest.ErrNotStarted) || ctx.Err() != nil {
-			return err
-		}
-		return unknown("the %s may or may not have happened: %v", h.op, err)
-	})
 }
 
 // inspect reads up to size bytes from the sandbox, which is safe to try again. It gives the sandbox that answered.
@@ -75,7 +61,7 @@ func (h *handler) inspect(ctx context.Context, c *events.InSandbox, size int64, 
 		if err := h.awaitReadMemory(ctx, route.Binding.Provider, size); err != nil {
 			return nil, err
 		}
-		failed = h.call(ctx, route, read)
+		failed = h.call(ctx, route.Tag, route.Binding.Ref, func(ctx context.Context) error { return read(ctx, route.Box) })
 		if _, refused := errors.AsType[*events.Error](failed); failed == nil || refused {
 			return route.Binding.Describe(), failed
 		}
@@ -102,25 +88,6 @@ func (h *handler) awaitReadMemory(ctx context.Context, provider string, size int
 		return nil
 	}
 	return cmp.Or(ctx.Err(), h.startable(h.entry()), errNoRoom)
-}
-
-func (h *handler) writeFile(ctx context.Context, c *events.FileWrite) (result events.Result, err error) {
-	err = h.alter(ctx, c.Target(), func(ctx context.Context, box guest.Box) error {
-		var mode *uint32
-		if bits, given := c.Permissions(); given {
-			mode = &bits
-		}
-		size, err := box.WriteFileMode(ctx, c.Path, c.Content, c.Offset, mode)
-		if err == nil {
-			result.File = &events.File{Size: size}
-		}
-		return err
-	})
-	return result, err
-}
-
-func (h *handler) removeFile(ctx context.Context, c *events.FileRemove) (events.Result, error) {
-	return events.Result{}, h.alter(ctx, c.Target(), func(ctx context.Context, box guest.Box) error { return box.RemoveFile(ctx, c.Path) })
 }
 
 func (h *handler) readFile(ctx context.Context, c *events.FileRead) (result events.Result, err error) {

@@ -47,7 +47,7 @@ type entry struct {
 	// Attempts counts the starts, and Start is the latest.
 	Attempts int   `json:"attempts,omitempty"`
 	Start    start `json:"start,omitzero"`
-	// Refused is an exec's start that the provider says it did not pass on. Its next start in that
+	// Refused is a start that the provider says it did not pass on. Its next start in that
 	// sandbox takes the same name, so that the sandbox runs only one of them whatever the provider did.
 	Refused start `json:"refused,omitzero"`
 	// Cancels are those that name this command. Only one by its own user counts.
@@ -247,10 +247,10 @@ func (h *handler) claim(ctx context.Context, next start) (bool, error) {
 	return err == nil && h.entry().Start.By == h.name, err
 }
 
-// unclaim follows a [guest.ErrNotStarted]. Only an exec has a claim in the sandbox that a second start can share.
+// unclaim follows a [guest.ErrNotStarted]. A terminal's claim in the sandbox cannot be shared by a second start.
 func (h *handler) unclaim(ctx context.Context, attempt start, why error) error {
 	return h.edit(ctx, func(e *entry) error {
-		if h.op == events.OpExec && !errors.Is(why, guest.ErrCalledOff) {
+		if h.op != events.OpTerminal && !errors.Is(why, guest.ErrCalledOff) {
 			e.noteRefusal(attempt)
 		} else {
 			e.callOff(attempt)

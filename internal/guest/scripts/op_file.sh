@@ -160,5 +160,6 @@ file_remove() {
 export LC_ALL=C
 set -o pipefail
 need_home
+[[ $SMGUEST_ID ]] && claim_change
 locate "$SMGUEST_PATH"
 "$SMGUEST_OP"

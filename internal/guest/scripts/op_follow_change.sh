@@ -1,0 +1,2 @@
+LC_ALL=C
+repeat_answer
