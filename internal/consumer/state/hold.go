@@ -70,6 +70,11 @@ func (rec Change) Bind(s *Session, b Binding, from Time) bool {
 		rec.takeReadings(box)
 	}
 	s.Binding, s.CameFrom = b, Ref{}
+	for _, other := range rec.Sessions {
+		if other.Binding.Ref == b.Ref {
+			other.Binding.Epoch = b.Epoch // under an old one, no start of theirs could be called off
+		}
+	}
 	rec.WorkedIn(box)
 	rec.completeFresh(rec.EditWorkspace(s.Workspace))
 	s.Binds++

@@ -88,6 +88,19 @@ func TestReopenedSessionIsToldWhereTheUserWorkedSince(t *testing.T) {
 	}
 }
 
+func TestEpochThatOneSessionFindsHoldsForAllInItsSandbox(t *testing.T) {
+	w := newWorld(t)
+	ref := w.open("a", events.MIOSA)
+	w.open("b", events.MIOSA)
+	w.open("elsewhere", events.E2B)
+	w.Bind(w.Session("a", w.Now), state.Binding{Ref: ref, Epoch: "after a restart"}, w.Now)
+	for id, want := range map[string]string{"a": "after a restart", "b": "after a restart", "elsewhere": ""} {
+		if got := w.Session(id, w.Now).Binding.Epoch; got != want {
+			t.Errorf("session %s has the epoch %q, want %q", id, got, want)
+		}
+	}
+}
+
 func TestStaleAnswerIsIgnored(t *testing.T) {
 	w := newWorld(t)
 	ref := w.open("s", events.MIOSA)
