@@ -95,7 +95,14 @@ func (h *handler) killTarget(ctx context.Context, c *events.Cancel, target *entr
 	if err != nil {
 		return "", errors.Join(guest.ErrLost, err)
 	}
-	return kill(ctx, box, attempt.ref(c.TargetID), events.StatusCancelled)
+	status, err := kill(ctx, box, attempt.ref(c.TargetID), events.StatusCancelled)
+	if status == events.CancelNotStarted || errors.Is(err, guest.ErrLost) {
+		// A sandbox that went back to a snapshot has lost the command together with its claim.
+		if rolledBack, err := h.sessions.RolledBack(ctx, c.UserID, attempt.Sandbox); rolledBack || err != nil {
+			return events.CancelAlreadyEnded, err
+		}
+	}
+	return status, err
 }
 
 // killRefused makes sure of a start that the provider refused. As in [handler.confirmRefusal], its word stands if the sandbox cannot be asked.

@@ -63,10 +63,10 @@ func (h *handler) followChange(ctx, callCtx context.Context, attempt start, chan
 	}
 	for backoff := wait.Provider.Backoff(); ; {
 		size, err := box.FollowChange(callCtx, change)
-		if decided(err) {
+		if decided(err) || errors.Is(err, guest.ErrLost) {
 			return size, cmp.Or(h.checkDisk(ctx, attempt), err)
 		}
-		if errors.Is(err, guest.ErrLost) || callCtx.Err() != nil {
+		if callCtx.Err() != nil {
 			return 0, err
 		}
 		backoff.Log(ctx, "learn what came of a change of files", err)

@@ -174,11 +174,12 @@ func (f *follower) checkSandbox(ctx context.Context, cause error, hopeless bool)
 		return guest.End{Status: events.StatusCancelled, Duration: f.h.runner.Clock.Since(f.attempt.At)}, true, nil
 	case fate == sessions.Lost:
 		return end, true, unknown("sandbox %s was lost while the command may have been running", f.attempt.Sandbox)
-	case hopeless:
-		return end, true, unknownEnd(cause)
 	}
 	if err := f.h.checkDisk(ctx, f.attempt); err != nil {
 		return end, true, err
+	}
+	if hopeless {
+		return end, true, unknownEnd(cause)
 	}
 	f.h.log().Debug("lost touch with a command; trying again", "provider", f.attempt.Sandbox.Provider, "sandbox_id", f.attempt.Sandbox.ID, "error", cause)
 	return end, false, nil

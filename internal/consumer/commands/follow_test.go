@@ -14,6 +14,7 @@ import (
 	"github.com/sandmeter/sandmeter/client"
 	"github.com/sandmeter/sandmeter/internal/clock"
 	"github.com/sandmeter/sandmeter/internal/consumer/commands"
+	"github.com/sandmeter/sandmeter/internal/consumer/state"
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/guest/wire"
 	"github.com/sandmeter/sandmeter/internal/providers"
@@ -100,6 +101,44 @@ func TestRefusedStartIsNotRetryableOnceTheSandboxHasSpokenOfIt(t *testing.T) {
 			result, err := session.Exec(t.Context(), client.Command{Line: "true"}, client.Output{})
 			if !errors.Is(err, answer.want) {
 				t.Fatalf("got %+v and %v, want the error %v", result, err, answer.want)
+			}
+		})
+	}
+}
+
+func TestCancelAfterARollbackSaysThatTheCommandHasEnded(t *testing.T) {
+	t.Parallel()
+	for name, answer := range map[string]struct {
+		kind  wire.Kind
+		field string
+	}{
+		"the snapshot has the same epoch": {wire.Killed, string(events.CancelNotStarted)},
+		"the snapshot has another":        {wire.Lost, "claim"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := newCore(t, 0)
+			c.Pools[events.E2B].Provider = proxy{Provider: c.E2B, exec: func(op string, command providers.Command, deliver func(providers.Command) error) error {
+				switch op {
+				case wire.OpKill:
+					_, err := io.WriteString(command.Stdout, wire.Frame(command.Env[wire.Prefix+"NONCE"], answer.kind, answer.field))
+					return err
+				case wire.OpFollow: // so that its end is not seen
+					return io.ErrUnexpectedEOF
+				}
+				return deliver(command)
+			}}
+			session, box := openSession(t, c)
+			takeCommands(t, c)
+			begun, err := session.Background(t.Context(), client.Command{Line: "true"})
+			if err != nil {
+				t.Fatal(err)
+			}
+			rollBack := func(_ state.Change, box *state.Sandbox) { box.Rollbacks.Count++ }
+			if _, err := c.Store.Records.ChangeSandbox(t.Context(), "ada", state.Ref{Provider: box.Provider, ID: box.ID}, rollBack); err != nil {
+				t.Fatal(err)
+			}
+			if status, err := session.Cancel(t.Context(), begun.ID); status != events.CancelAlreadyEnded {
+				t.Fatalf("got %q and %v", status, err)
 			}
 		})
 	}
