@@ -137,6 +137,12 @@ func (h *handler) stillStartable(ctx context.Context) error {
 	return h.startable(h.entry())
 }
 
+// answered reports whether a call worked or was refused, so that trying it again would not help.
+func answered(err error) bool {
+	_, refused := errors.AsType[*events.Error](err)
+	return err == nil || refused
+}
+
 // beforeRetry waits as the provider asked, or ends a command that has not run after too many tries.
 func (h *handler) beforeRetry(ctx context.Context, backoff *wait.Backoff, cause error) error {
 	delay := retryDelay(backoff, cause)

@@ -50,10 +50,7 @@ func (h *handler) change(ctx context.Context, c *events.InSandbox, change guest.
 }
 
 // decided reports whether a change is known to have been made, refused or never begun.
-func decided(err error) bool {
-	_, refused := errors.AsType[*events.Error](err)
-	return err == nil || refused || errors.Is(err, guest.ErrNotStarted)
-}
+func decided(err error) bool { return answered(err) || errors.Is(err, guest.ErrNotStarted) }
 
 // followChange asks the sandbox what came of a change whose answer was lost, until callCtx ends or nothing more can be learnt.
 func (h *handler) followChange(ctx, callCtx context.Context, attempt start, change guest.Change) (int64, error) {

@@ -2,7 +2,6 @@ package commands
 
 import (
 	"context"
-	"errors"
 
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/wait"
@@ -25,7 +24,7 @@ func (h *handler) checkpoint(ctx context.Context, c *events.Checkpoint) (result 
 			return result, events.Errorf(events.CodeSandboxChanged, "the session had to leave %s before its files were stored; no checkpoint was taken", meant.Identity)
 		}
 		result.Checkpoint, failed = h.sessions.Checkpoint(ctx, c.UserID, route.Binding.Ref)
-		if _, refused := errors.AsType[*events.Error](failed); failed == nil || refused {
+		if answered(failed) {
 			return result, failed
 		}
 		if err := h.beforeRetry(ctx, backoff, failed); err != nil {

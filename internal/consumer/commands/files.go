@@ -62,7 +62,7 @@ func (h *handler) inspect(ctx context.Context, c *events.InSandbox, size int64, 
 			return nil, err
 		}
 		failed = h.call(ctx, route.Tag, route.Binding.Ref, func(ctx context.Context) error { return read(ctx, route.Box) })
-		if _, refused := errors.AsType[*events.Error](failed); failed == nil || refused {
+		if answered(failed) {
 			return route.Binding.Describe(), failed
 		}
 		h.read.release()

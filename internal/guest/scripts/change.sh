@@ -20,9 +20,7 @@ repeat_answer() {
 
 # claim_change returns only in the one call that may make the change.
 claim_change() {
-	[[ -d $claims ]] || make_folders
-	open_claim && record claim "$SMGUEST_NONCE" - "$boot" $$ "$own_ticks"
-	read_claim
+	enter_claim
 	if [[ ! $tag$gate ]]; then
 		# The owner of a full disk must be able to clear it. Touching the epoch
 		# takes no room, and after that a missing claim proves nothing.

@@ -31,6 +31,13 @@ record() {
 	echo "$*" >&3
 }
 
+# enter_claim competes for the claim, and reads who has it.
+enter_claim() {
+	[[ -d $claims ]] || make_folders
+	open_claim && record claim "$SMGUEST_NONCE" "${SMGUEST_SESSION:--}" "$boot" $$ "$own_ticks"
+	read_claim
+}
+
 # read_claim takes in the records that are new since the last call.
 read_claim() {
 	local line

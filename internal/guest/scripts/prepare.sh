@@ -26,9 +26,7 @@ session_is_closed() {
 take_claim() {
 	[[ -e $claim ]] || need_home
 	[[ -d $claims ]] || ! lacks mkdir || answer r "$why"
-	[[ -d $claims ]] || make_folders
-	open_claim && record claim "$SMGUEST_NONCE" "${SMGUEST_SESSION:--}" "$boot" $$ "$own_ticks"
-	read_claim
+	enter_claim
 	[[ $tag$gate ]] || refuse_unwritable
 	[[ $tag == "$SMGUEST_NONCE" && ! $gate ]] || return 1
 	# A session is closed before its claims are read, so one of us sees the other.
