@@ -64,8 +64,7 @@ func TestFollowWaitsForAChangeUnderWay(t *testing.T) {
 	for _, killed := range []bool{false, true} {
 		t.Run(fmt.Sprint("killed: ", killed), func(t *testing.T) {
 			s := setup(t)
-			s.write("bin/dd", "#!/bin/sh\ntouch ~/up; until [ -e ~/go ]; do sleep 0.02; done; PATH=/usr/bin:/bin exec dd \"$@\"\n")
-			s.env = append(s.env, "PATH="+s.home+"/bin:/usr/bin:/bin")
+			s.replaceTool("dd", `touch ~/up; until [ -e ~/go ]; do sleep 0.02; done; PATH=/usr/bin:/bin exec dd "$@"`)
 			ctx, kill := context.WithCancel(s.ctx)
 			defer kill()
 			s.before = func(c *providers.Command) error {
@@ -102,11 +101,7 @@ func TestChangeThatMayHaveGoneWithoutAClaimIsNeverCalledOff(t *testing.T) {
 	_, err := s.FollowChange(s.ctx, older)
 	is(t, err, guest.ErrLost)
 
-	// No byte can be written, as on a full disk.
-	s.before = func(c *providers.Command) error {
-		c.Script = "trap '' XFSZ; ulimit -f 0; " + c.Script
-		return nil
-	}
+	s.before = noRoom
 	removal := func(id string) guest.Change {
 		s.write(id, "old")
 		return guest.Change{Ref: s.job(id, "").Ref, Path: id, Remove: true}

@@ -10,7 +10,6 @@ import (
 
 	"github.com/sandmeter/sandmeter/internal/events"
 	"github.com/sandmeter/sandmeter/internal/guest"
-	"github.com/sandmeter/sandmeter/internal/providers"
 )
 
 func TestStartFollowAndKillAgreeOnWhetherItRan(t *testing.T) {
@@ -119,10 +118,7 @@ func TestClaimWhoseMakerDiedIsCalledOff(t *testing.T) {
 
 func TestAttemptIsCalledOffEvenIfNoByteCanBeWritten(t *testing.T) {
 	s := setup(t)
-	s.before = func(c *providers.Command) error {
-		c.Script = "trap '' XFSZ; ulimit -f 0; " + c.Script
-		return nil
-	}
+	s.before = noRoom
 	job := s.job("c", "touch ran")
 	_, err := s.Start(s.ctx, job, &recorder{})
 	invalid(t, err, "cannot be written")

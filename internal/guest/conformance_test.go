@@ -8,7 +8,7 @@ import (
 
 func TestConformanceWithoutPrivileges(t *testing.T) {
 	s := setup(t)
-	s.sudo("exit 1")
+	s.replaceTool("sudo", "exit 1")
 	s.write(".profile", "echo welcome; echo warning >&2; PATH=/usr/bin:/bin VALUE=profile; cd /\n")
 	s.unprivileged()
 	facts, err := s.Probe(s.ctx)

@@ -175,7 +175,7 @@ func TestFollowersExitWhenTheirReaderHasGone(t *testing.T) {
 
 func TestRefusalsAreTheUsersAndAreRepeated(t *testing.T) {
 	s := setup(t)
-	s.sudo("exit 1")
+	s.replaceTool("sudo", "exit 1")
 	s.write("locked/inner/f", "")
 	s.unprivileged()
 	must(t, os.Chmod(s.home+"/locked", 0))
@@ -202,7 +202,7 @@ func TestRefusalsAreTheUsersAndAreRepeated(t *testing.T) {
 
 func TestRootGoesThroughSudoWithoutShowingItTheJob(t *testing.T) {
 	s := setup(t)
-	s.sudo(`shift; echo "$*" >>~/sudo.log; exec env -i PATH=/usr/bin:/bin HOME=/elsewhere USER=root "$@"`)
+	s.replaceTool("sudo", `shift; echo "$*" >>~/sudo.log; exec env -i PATH=/usr/bin:/bin HOME=/elsewhere USER=root "$@"`)
 	s.unprivileged()
 	job := s.job("c", `echo "$USER $HOME $SECRET"`)
 	job.Root, job.Env = true, events.Env{"SECRET": "hunter2'\n"}

@@ -178,9 +178,15 @@ func (s *sandbox) unprivileged() {
 	}
 }
 
-// sudo replaces sudo with a script, whatever the machine has.
-func (s *sandbox) sudo(script string) {
-	s.write("bin/sudo", "#!/bin/sh\n"+script+"\n")
+// noRoom lets a command write no byte, as on a full disk.
+func noRoom(c *providers.Command) error {
+	c.Script = "trap '' XFSZ; ulimit -f 0; " + c.Script
+	return nil
+}
+
+// replaceTool puts a script in a program's place, whatever the machine has.
+func (s *sandbox) replaceTool(name, script string) {
+	s.write("bin/"+name, "#!/bin/sh\n"+script+"\n")
 	s.env = append(s.env, "PATH="+s.home+"/bin:/usr/bin:/bin")
 }
 

@@ -15,7 +15,7 @@ import (
 // setupTools gives a sandbox whose login shell finds only the tools under ~/tools.
 func setupTools(t *testing.T) *sandbox {
 	s := setup(t)
-	s.sudo("exit 1")
+	s.replaceTool("sudo", "exit 1")
 	s.write(".profile", "echo hello; PATH=~/tools\n")
 	return s
 }

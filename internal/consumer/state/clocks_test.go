@@ -103,16 +103,17 @@ func (p *skewed) failPause() {
 	p.Finish(box, state.Pause, false)
 }
 
+func millis(t *rapid.T, name string, least, most int) time.Duration {
+	return time.Duration(rapid.IntRange(least, most).Draw(t, name)) * time.Millisecond
+}
+
 func TestChargesHoldWhateverTheProvidersClockSays(t *testing.T) {
 	skews := []time.Duration{0, 2 * time.Second, 30 * time.Second, 90 * time.Second, 10 * time.Minute}
 	rapid.Check(t, func(t *rapid.T) {
-		millis := func(name string, least, most int) time.Duration {
-			return time.Duration(rapid.IntRange(least, most).Draw(t, name)) * time.Millisecond
-		}
-		skew := rapid.SampledFrom(skews).Draw(t, "skew")*time.Duration(rapid.SampledFrom([]int{-1, 1}).Draw(t, "sign")) + millis("jitter", 0, 999)
-		p := newSkewed(t, skew, true, millis("latency", 1, 200), millis("boot", 0, 5000))
+		skew := rapid.SampledFrom(skews).Draw(t, "skew")*time.Duration(rapid.SampledFrom([]int{-1, 1}).Draw(t, "sign")) + millis(t, "jitter", 0, 999)
+		p := newSkewed(t, skew, true, millis(t, "latency", 1, 200), millis(t, "boot", 0, 5000))
 		for range rapid.IntRange(1, 12).Draw(t, "steps") {
-			p.pass(millis("wait", 3000, 40_000))
+			p.pass(millis(t, "wait", 3000, 40_000))
 			p.settle()
 			toggle := p.start
 			if p.running() {
@@ -151,38 +152,35 @@ func TestChargesHoldWhateverTheProvidersClockSays(t *testing.T) {
 
 func TestSandboxThatWasNeverSeenRunningIsNotChargedForItsBoot(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		millis := func(name string, least, most int) time.Duration {
-			return time.Duration(rapid.IntRange(least, most).Draw(t, name)) * time.Millisecond
-		}
-		p := &skewed{world: newWorld(t), skew: millis("skew", -600_000, 600_000), dated: rapid.Bool().Draw(t, "dated at first")}
+		p := &skewed{world: newWorld(t), skew: millis(t, "skew", -600_000, 600_000), dated: rapid.Bool().Draw(t, "dated at first")}
 		p.Want("", events.E2B, "token")
-		p.pass(millis("boot", 0, 60_000))
+		p.pass(millis(t, "boot", 0, 60_000))
 		p.start()
 		bare := p.answer(0, true)
 		bare.Sandbox = providers.Sandbox{ID: "box", State: providers.Running}
 		p.ref, p.dated = p.CompleteCreate("token", bare).Ref, true
-		p.pass(millis("run", 1, 30_000))
+		p.pass(millis(t, "run", 1, 30_000))
 		p.settle()
 		p.pause()
 		history := func() { p.ApplyHistory(p.Sandbox(p.ref), p.history, p.answer(0, false).Clock) }
 		switch rapid.SampledFrom([]string{"destroyed", "seen paused", "history first", "resumed"}).Draw(t, "what follows") {
 		case "destroyed":
 			p.cause(p.ref, providers.Gone)
-			p.pass(millis("wait", 0, 30_000))
+			p.pass(millis(t, "wait", 0, 30_000))
 			history()
 		case "seen paused":
-			p.pass(millis("wait", 0, 30_000))
+			p.pass(millis(t, "wait", 0, 30_000))
 			p.history = nil
 			p.call(nil)
 		case "history first":
-			p.pass(millis("wait", 0, 30_000))
+			p.pass(millis(t, "wait", 0, 30_000))
 			history()
 			p.call(nil)
 		case "resumed":
 			p.cause(p.ref, providers.Paused)
-			p.pass(millis("wait", 3000, 30_000))
+			p.pass(millis(t, "wait", 3000, 30_000))
 			p.call(p.start)
-			p.pass(millis("second run", 3000, 30_000))
+			p.pass(millis(t, "second run", 3000, 30_000))
 			p.call(p.pause)
 			history()
 		}

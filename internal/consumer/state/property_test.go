@@ -31,7 +31,7 @@ func TestEntriesSumToRunningTimeAtTheRate(t *testing.T) {
 		}
 		t.Repeat(map[string]func(*rapid.T){
 			"wait": func(t *rapid.T) {
-				d := time.Duration(rapid.IntRange(0, 200_000).Draw(t, "ms")) * time.Millisecond
+				d := millis(t, "ms", 0, 200_000)
 				w.pass(d)
 				for ref, on := range running {
 					if on {

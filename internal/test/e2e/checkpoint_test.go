@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -80,7 +78,7 @@ func TestFilesSurviveAnOutageAndComeBack(t *testing.T) {
 	w.MIOSA.SetFault(failing(http.StatusServiceUnavailable))
 	w.waitCheckpoints("unreachable", 1)
 	// No checkpoint has this edit.
-	w.must(os.WriteFile(filepath.Join(w.MIOSA.Home(first.ID), "src/both"), []byte("miosa\n"), 0o644))
+	w.putFile(first, "src/both", "miosa\n")
 	second := w.prints(s1, "cd src; cat * | xargs; echo two >edited; echo e2b >both; rm deleted", "one one one")
 	equal(t, "the provider", second.Provider, events.E2B)
 	if at := w.restoredFrom(second, first, false).CheckpointAt; at.Before(written.Add(-time.Second)) || at.After(time.Now()) {

@@ -155,10 +155,16 @@ func (w *world) file(box *events.Sandbox, name string) string {
 	return string(content)
 }
 
+// putFile writes a file in a sandbox's home, behind the consumer's back.
+func (w *world) putFile(box *events.Sandbox, name, content string) {
+	w.t.Helper()
+	w.must(os.WriteFile(filepath.Join(w.provider(box.Provider).Home(box.ID), name), []byte(content), 0o644))
+}
+
 // letGo ends the wait of untilGo.
 func (w *world) letGo(box *events.Sandbox) {
 	w.t.Helper()
-	w.must(os.WriteFile(filepath.Join(w.provider(box.Provider).Home(box.ID), "go"), nil, 0o644))
+	w.putFile(box, "go", "")
 }
 
 // untilGo is a piece of shell that waits for letGo.

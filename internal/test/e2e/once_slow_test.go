@@ -3,8 +3,6 @@
 package e2e
 
 import (
-	"os"
-	"path/filepath"
 	"testing"
 
 	"github.com/sandmeter/sandmeter/internal/events"
@@ -16,7 +14,7 @@ func TestFileIsRemovedOnceWhateverTheReply(t *testing.T) {
 		w := setup(t)
 		box := w.OK(s1.Acquire(name)).Sandbox
 		ids := w.underEveryReply(name, func(id string) events.Command {
-			w.must(os.WriteFile(filepath.Join(w.provider(name).Home(box.ID), id), []byte("x"), 0o644))
+			w.putFile(box, id, "x")
 			c := &events.FileRemove{AtPath: s1.At(startMark + "/" + id)}
 			c.ID = id
 			return c

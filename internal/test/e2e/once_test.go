@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -111,7 +109,7 @@ func TestWriteWhoseConsumerDiedHasItsResultAndIsNotMadeAgain(t *testing.T) {
 	box := w.OK(s1.Acquire(events.MIOSA)).Sandbox
 	id := w.unansweredWrite(s1, box)
 	w.consumer.Kill()
-	w.must(os.WriteFile(filepath.Join(w.MIOSA.Home(box.ID), "f"), []byte("later"), 0o644))
+	w.putFile(box, "f", "later")
 	w.must(w.MIOSA.Pause(box.ID))
 	w.Consumer()
 	if result := w.Result(id); !result.OK || result.File.Size != 3 || w.file(box, "f") != "later" {
